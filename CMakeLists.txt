@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(graphrun VERSION 0.1.0 LANGUAGES CXX)
+
+option(GRAPHRUN_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(GRAPHRUN_WERROR "Treat warnings in the source as errors" OFF)
+set(GRAPHRUN_SANITIZE "" CACHE STRING "Sanitizers to build with, such as thread or address,undefined")
+
+include(cmake/Compiler.cmake)
+include(cmake/Dependencies.cmake)
+include(cmake/Layers.cmake)
+
+# A folder of core may include only those above it here; cmake/check_layers.py reads this order.
+graphrun_layer(core/base PUBLIC fmt::fmt Threads::Threads)
+graphrun_layer(core/tensor PUBLIC graphrun_base)
+graphrun_layer(core/model PUBLIC graphrun_tensor)
+graphrun_layer(core/formats PUBLIC graphrun_model PRIVATE nlohmann_json::nlohmann_json ONNX::onnx_proto ZLIB::ZLIB)
+graphrun_layer(core/ir PUBLIC graphrun_tensor)
+graphrun_layer(core/device PUBLIC graphrun_ir)
+graphrun_layer(core/ops PUBLIC graphrun_ir graphrun_model)
+graphrun_layer(core/cost PUBLIC graphrun_device)
+graphrun_layer(core/passes PUBLIC graphrun_cost)
+graphrun_layer(core/plan PUBLIC graphrun_cost)
+graphrun_layer(core/trace PUBLIC graphrun_plan)
+graphrun_layer(core/exec PUBLIC graphrun_trace)
+graphrun_layer(core/engine PUBLIC graphrun_exec graphrun_ops graphrun_passes)
+
+graphrun_layer(devices/cpu PUBLIC graphrun_device PRIVATE DNNL::dnnl hwy::hwy hwloc::hwloc)
+graphrun_layer(devices/sim PUBLIC graphrun_cpu)
+
+if(GRAPHRUN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

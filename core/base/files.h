@@ -1,0 +1,64 @@
+// Reading files without copying them, and writing them whole or not at all.
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+namespace graphrun {
+
+/// A file's bytes: mapped, or read into memory if it is a pipe.
+class MappedFile {
+ public:
+  /// Refuses, naming the path, a file that cannot be read.
+  static std::shared_ptr<const MappedFile> open(const std::filesystem::path& path);
+
+  /// Bytes that are already in memory.
+  explicit MappedFile(std::string contents) : contents_(std::move(contents)), text_(contents_) {}
+  MappedFile(const MappedFile&) = delete;
+  MappedFile& operator=(const MappedFile&) = delete;
+  ~MappedFile();
+
+  std::string_view text() const { return text_; }
+  std::span<const std::byte> bytes() const { return std::as_bytes(std::span(text_)); }
+
+  /// Takes the pages under `range` out of the process's memory. They come back if they are read again.
+  void release(std::span<const std::byte> range) const;
+
+ private:
+  std::string contents_;
+  std::string_view text_;
+  bool mapped_ = false;
+};
+
+/// Writes beside `path`, and replaces it only on commit(). A pipe or a terminal is written directly.
+/// Opening refuses a path that cannot be written; a later failure, such as a full disk, is a failed run.
+class AtomicFile {
+ public:
+  explicit AtomicFile(const std::filesystem::path& path);
+  AtomicFile(const AtomicFile&) = delete;
+  AtomicFile& operator=(const AtomicFile&) = delete;
+  ~AtomicFile();
+
+  void write(std::span<const std::byte> bytes);
+  void write(std::string_view text) { write(std::as_bytes(std::span(text))); }
+  void commit();
+
+ private:
+  [[noreturn]] void fail_with_errno() const;
+
+  std::filesystem::path path_;
+  std::filesystem::path target_;  ///< `path_` with links followed.
+  std::filesystem::path temporary_;
+  int descriptor_ = -1;
+};
+
+void write_file(const std::filesystem::path& path, std::string_view text);
+
+/// Refuses a path that write_file() could not open, and leaves it as it is.
+void check_writable(const std::filesystem::path& path);
+
+}  // namespace graphrun

@@ -1,0 +1,30 @@
+// Numbers as they were written, before anything has given them a type.
+#pragma once
+
+#include <cstdint>
+#include <variant>
+#include <vector>
+
+#include "core/tensor/tensor.h"
+
+namespace graphrun {
+
+/// uint64_t is only for what int64_t cannot hold.
+using Number = std::variant<bool, int64_t, uint64_t, double>;
+
+/// A number, or a rectangular nested list of them.
+struct Literal {
+  Shape shape;
+  std::vector<Number> numbers;  ///< Row-major.
+};
+
+/// The type that its spelling implies: bool, int64 (uint64 if it must be) or float32.
+DType natural_dtype(const Literal& literal);
+
+/// Whether `dtype` holds the number: floats hold all; integers, the whole numbers in range, 4.0 too.
+bool holds(DType dtype, const Number& number);
+
+/// Refuses a number that `dtype` does not hold.
+Tensor to_tensor(const Literal& literal, DType dtype);
+
+}  // namespace graphrun

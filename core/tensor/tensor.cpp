@@ -1,0 +1,127 @@
+#include "core/tensor/tensor.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <mutex>
+#include <utility>
+
+#include "core/base/files.h"
+#include "core/tensor/convert.h"
+
+namespace graphrun {
+
+struct Tensor::Storage {
+  Memory memory;  ///< With a file: the aligned copy, if one was needed.
+  std::shared_ptr<const MappedFile> file;
+  std::span<const std::byte> in_file;
+  std::once_flag copied;
+};
+
+Tensor::Tensor(DType dtype, Shape shape) : Tensor(dtype, std::move(shape), nullptr) {
+  storage_->memory = allocate_host(byte_size());
+}
+
+Tensor::Tensor(DType dtype, Shape shape, Memory memory)
+    : dtype_(dtype),
+      shape_(std::move(shape)),
+      count_(element_count(shape_)),
+      storage_(std::make_shared<Storage>()) {
+  storage_->memory = std::move(memory);
+}
+
+Tensor::Tensor(DType dtype, Shape shape, std::shared_ptr<const MappedFile> file,
+               std::span<const std::byte> bytes)
+    : Tensor(dtype, std::move(shape), nullptr) {
+  GRAPHRUN_ASSERT(std::ssize(bytes) == byte_size());
+  storage_->file = std::move(file);
+  storage_->in_file = bytes;
+}
+
+Tensor Tensor::filled(DType dtype, Shape shape, double value) {
+  Tensor tensor(dtype, std::move(shape));
+  with_type(dtype, [&]<typename T>() { std::ranges::fill(tensor.mutable_values<T>(), convert<T>(value)); });
+  return tensor;
+}
+
+const std::byte* Tensor::data() const {
+  Storage& storage = *storage_;
+  if (!storage.file) return storage.memory.get();
+  const auto address = reinterpret_cast<uintptr_t>(storage.in_file.data());
+  if (address != 0 && address % size_of(dtype_) == 0) return storage.in_file.data();
+  std::call_once(storage.copied, [&] {
+    storage.memory = allocate_host(byte_size());
+    std::ranges::copy(storage.in_file, storage.memory.get());
+    release_pages();
+  });
+  return storage.memory.get();
+}
+
+std::span<const std::byte> Tensor::raw() const {
+  if (storage_->file) return storage_->in_file;
+  return {storage_->memory.get(), static_cast<size_t>(byte_size())};
+}
+
+std::byte* Tensor::mutable_data() {
+  GRAPHRUN_ASSERT(!storage_->file);
+  return storage_->memory.get();
+}
+
+double Tensor::double_at(int64_t index) const {
+  return with_type(dtype_, [&]<typename T>() { return convert<double>(values<T>()[index]); });
+}
+
+int64_t Tensor::integer_at(int64_t index) const {
+  return with_type(dtype_, [&]<typename T>() { return convert<int64_t>(values<T>()[index]); });
+}
+
+Tensor Tensor::reshaped(Shape shape) const {
+  GRAPHRUN_ASSERT(element_count(shape) == count_);
+  Tensor result = *this;
+  result.shape_ = std::move(shape);
+  return result;
+}
+
+Tensor Tensor::cast(DType dtype) const {
+  if (dtype == dtype_) return *this;
+  Tensor result(dtype, shape_);
+  with_type(dtype_, [&]<typename From>() {
+    with_type(dtype, [&]<typename To>() {
+      const std::span<const From> from = values<From>();
+      To* to = result.mutable_values<To>().data();
+      for (const From value : from) *to++ = convert<To>(value);
+    });
+  });
+  return result;
+}
+
+Tensor Tensor::clone() const {
+  Tensor result(dtype_, shape_);
+  std::ranges::copy(raw(), result.mutable_data());
+  return result;
+}
+
+void Tensor::release_pages() const {
+  if (storage_->file) storage_->file->release(storage_->in_file);
+}
+
+bool identical(const Tensor& a, const Tensor& b) {
+  if (a.dtype() != b.dtype() || a.shape() != b.shape()) return false;
+  return a.identity() == b.identity() || std::ranges::equal(a.raw(), b.raw());
+}
+
+std::string describe(DType dtype, std::span<const int64_t> shape) {
+  return std::string(name_of(dtype)) + to_string(shape);
+}
+
+std::string describe(const Tensor& tensor) { return describe(tensor.dtype(), tensor.shape()); }
+
+std::string format_element(const Tensor& tensor, int64_t index) {
+  if (std::isnan(tensor.double_at(index))) return "nan";  // Whatever its sign bit.
+  return with_type(tensor.dtype(), [&]<typename T>() {
+    return fmt::format("{}", static_cast<Widened<T>>(tensor.values<T>()[index]));
+  });
+}
+
+}  // namespace graphrun

@@ -1,0 +1,114 @@
+// A row-major array in host memory. Copies share the elements.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <initializer_list>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/base/memory.h"
+#include "core/tensor/dtype.h"
+#include "core/tensor/shape.h"
+
+namespace graphrun {
+
+class MappedFile;
+
+class Tensor {
+ public:
+  /// No tensor; it tests false.
+  Tensor() = default;
+
+  /// Uninitialised elements.
+  Tensor(DType dtype, Shape shape);
+
+  /// Elements that are already in `memory`.
+  Tensor(DType dtype, Shape shape, Memory memory);
+
+  /// Read-only elements that stay in a file, and are not touched until they are used. `bytes` lies in
+  /// `file`, has exactly the tensor's size and need not be aligned.
+  Tensor(DType dtype, Shape shape, std::shared_ptr<const MappedFile> file, std::span<const std::byte> bytes);
+
+  template <typename T>
+  static Tensor of(Shape shape, const std::vector<T>& values) {
+    Tensor tensor(dtype_of<T>(), std::move(shape));
+    GRAPHRUN_ASSERT(tensor.count() == std::ssize(values));
+    std::copy(values.begin(), values.end(), tensor.mutable_values<T>().begin());
+    return tensor;
+  }
+
+  /// Every element is `value`, converted as by Cast.
+  static Tensor filled(DType dtype, Shape shape, double value);
+
+  explicit operator bool() const { return storage_ != nullptr; }
+  DType dtype() const { return dtype_; }
+  const Shape& shape() const { return shape_; }
+  int rank() const { return static_cast<int>(shape_.size()); }
+  int64_t count() const { return count_; }
+  int64_t byte_size() const { return count_ * size_of(dtype_); }
+
+  /// Aligned for the element type. A misaligned tensor in a file is copied on the first call.
+  const std::byte* data() const;
+
+  /// The bytes where they lie, perhaps misaligned: for those who only copy them.
+  std::span<const std::byte> raw() const;
+
+  /// For whoever made the tensor, before it is shared.
+  std::byte* mutable_data();
+
+  template <typename T>
+  std::span<const T> values() const {
+    GRAPHRUN_ASSERT(dtype_ == dtype_of<T>());
+    return {reinterpret_cast<const T*>(data()), static_cast<size_t>(count_)};
+  }
+
+  template <typename T>
+  std::span<T> mutable_values() {
+    GRAPHRUN_ASSERT(dtype_ == dtype_of<T>());
+    return {reinterpret_cast<T*>(mutable_data()), static_cast<size_t>(count_)};
+  }
+
+  /// One element in row-major order, converted as by Cast.
+  double double_at(int64_t index) const;
+  int64_t integer_at(int64_t index) const;
+
+  Tensor reshaped(Shape shape) const;  ///< Shares the elements.
+  Tensor cast(DType dtype) const;      ///< Shares them if the type is the same.
+  Tensor clone() const;
+
+  /// The same for tensors that share their elements.
+  const void* identity() const { return storage_.get(); }
+
+  /// Lets go of the file's pages, once the elements have been copied to where they are used.
+  void release_pages() const;
+
+ private:
+  struct Storage;
+
+  DType dtype_ = DType::float32;
+  Shape shape_;
+  int64_t count_ = 0;
+  std::shared_ptr<Storage> storage_;
+};
+
+struct NamedTensor {
+  std::string name;
+  Tensor tensor;
+};
+
+using NamedTensors = std::vector<NamedTensor>;
+
+/// The same type, shape and bytes.
+bool identical(const Tensor& a, const Tensor& b);
+
+/// "float32[2,3]"
+std::string describe(DType dtype, std::span<const int64_t> shape);
+std::string describe(const Tensor& tensor);
+
+/// One element, in the fewest digits that read back as the same value: "0.1", "-3", "true", "nan".
+std::string format_element(const Tensor& tensor, int64_t index);
+
+}  // namespace graphrun
