@@ -1,0 +1,68 @@
+// A compiled primitive, and what a device is told in order to compile one.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "core/base/cancellation.h"
+#include "core/base/parallel.h"
+#include "core/ir/primitive.h"
+
+namespace graphrun {
+
+struct Operand {
+  DType dtype = DType::float32;
+  Shape shape;
+  Strides strides;
+  /// If the elements are known now: the tensor that holds them, from element `offset` on.
+  Tensor constant;
+  int64_t offset = 0;
+
+  int64_t count() const { return element_count(shape); }
+};
+
+/// Map, Iota, Gather, Reduce, MatMul and Conv reach a device only inside Fused.
+///
+/// Operands are row-major, except that:
+/// - what a Fused step loads, and what Concat takes, may have any strides;
+/// - the results of Concat, and of Fused with no head or tail, may have their axes in any order;
+/// - a MatMul's factors need only a stride of 1 on one of the last two axes, and none negative;
+/// - a Conv's weights may have any strides if they are constant;
+/// - the data and the results of Conv and Pool have axis 1 innermost, on a device that is `channels_last`.
+///
+/// Inputs may be empty, but some output is not. Buffers are aligned only for their element type. An
+/// output shares no bytes with an input, except in Fused with no head or tail: there the only output may
+/// lie exactly on a loaded input of the same element size and strides.
+struct KernelRequest {
+  const Primitive& primitive;
+  std::vector<Operand> inputs;
+  std::vector<Operand> outputs;
+  int threads = 1;  ///< The most that it may use. Its results must not depend on how many turn up.
+};
+
+/// What the thread that runs a kernel lends to it.
+struct Workspace {
+  Parallel& parallel;
+  std::byte* scratch;  ///< Kernel::scratch_bytes() of aligned memory, with no meaning between runs.
+  const Cancellation& cancellation;
+};
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+
+  /// `buffers` holds the address of the first element of each input, then of each output. A kernel
+  /// never runs beside itself, and allocates nothing. Bad data, such as an index, throws Error.
+  virtual void run(std::byte* const* buffers, const Workspace& workspace) = 0;
+
+  /// The implementation that was chosen, for people.
+  virtual std::string name() const = 0;
+
+  virtual int64_t scratch_bytes() const { return 0; }
+
+  /// The bytes of the kernel's own copy of a constant input, or 0. With a copy, it ignores that buffer.
+  virtual int64_t packed_bytes(size_t /*input*/) const { return 0; }
+};
+
+}  // namespace graphrun

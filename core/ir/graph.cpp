@@ -1,0 +1,47 @@
+#include "core/ir/graph.h"
+
+#include <fmt/format.h>
+
+#include <utility>
+
+#include "core/base/text.h"
+#include "core/ir/shape_rules.h"
+
+namespace graphrun {
+
+std::string describe(const Origin& origin) {
+  return fmt::format("node {} ({})", quote(origin.name), printable(origin.op));
+}
+
+NodeId Graph::add(Node node) {
+  std::vector<const Type*> input_types;
+  input_types.reserve(node.inputs.size());
+  for (const ValueId input : node.inputs) input_types.push_back(&type(input));
+  std::vector<Type> types = result_types(node.primitive, input_types);
+
+  const NodeId id(nodes.size());
+  node.outputs.clear();
+  for (Type& result : types) node.outputs.push_back(values.add({.type = std::move(result), .producer = id}));
+  return nodes.add(std::move(node));
+}
+
+IdVector<ValueId, std::vector<NodeId>> users_of(const Graph& graph) {
+  IdVector<ValueId, std::vector<NodeId>> users(graph.values.size());
+  for (const NodeId id : graph.nodes.ids()) {
+    for (const ValueId input : graph.nodes[id].inputs) {
+      if (users[input].empty() || users[input].back() != id) users[input].push_back(id);
+    }
+  }
+  return users;
+}
+
+ValueId view_source(const Graph& graph, ValueId value) {
+  while (graph.producer(value).is<View>()) value = graph.producer(value).inputs[0];
+  return value;
+}
+
+const Constant* constant_behind(const Graph& graph, ValueId value) {
+  return graph.producer(view_source(graph, value)).as<Constant>();
+}
+
+}  // namespace graphrun

@@ -1,0 +1,118 @@
+// A graph of primitives, and the tables that all of a model's graphs share.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/base/device_name.h"
+#include "core/base/id.h"
+#include "core/ir/primitive.h"
+
+namespace graphrun {
+
+/// A user's node, input or variable. Errors, traces and explanations speak of these.
+struct Origin {
+  std::string name;
+  std::string op;
+  std::optional<DeviceName> pin;
+  std::optional<bool> expensive;
+};
+
+/// `node "h" (MatMul)`
+std::string describe(const Origin& origin);
+
+/// Where a value's elements lie, once layouts are chosen.
+struct Layout {
+  ValueId base;  ///< The value that owns the bytes: itself, unless it is a view.
+  int64_t offset = 0;
+  Strides strides;
+};
+
+struct Value {
+  Type type;
+  NodeId producer;
+  Layout layout;
+};
+
+struct Node {
+  Primitive primitive;
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
+  std::vector<NodeId> after;       ///< Control edges.
+  OriginId origin;                 ///< The user's node that it is named after.
+  std::vector<OriginId> covers;    ///< If it does the work of several: all of them, in order.
+  DeviceId device;
+
+  template <typename... Kinds>
+  bool is() const {
+    return is_any_of<Kinds...>(primitive);
+  }
+
+  /// The primitive, or null if it is of another kind.
+  template <typename Kind>
+  const Kind* as() const {
+    return std::get_if<Kind>(&primitive);
+  }
+
+  /// The user's nodes whose work it does.
+  std::span<const OriginId> origins() const { return covers.empty() ? std::span(&origin, 1) : covers; }
+};
+
+struct Graph {
+  IdVector<NodeId, Node> nodes;  ///< Each comes after all that it depends on.
+  IdVector<ValueId, Value> values;
+  std::vector<ValueId> results;
+  std::vector<NodeId> targets;  ///< Nodes that run even if nothing uses them.
+
+  const Type& type(ValueId value) const { return values[value].type; }
+  const Node& producer(ValueId value) const { return nodes[values[value].producer]; }
+
+  /// Appends `node`, and makes its outputs. Refuses inputs that its primitive does not take.
+  NodeId add(Node node);
+};
+
+struct Variable {
+  OriginId origin;
+  Tensor initial;
+  bool internal = false;  ///< The runtime's own state, such as a random node's count of draws.
+  DeviceId device;
+};
+
+/// One value, or one control edge, on its way between two devices.
+struct Transfer {
+  std::string tensor;  ///< The value's name.
+  DeviceId from;
+  DeviceId to;
+  int64_t bytes = 0;
+  OriginId producer;
+  std::vector<OriginId> consumers;
+  std::string_view reason;  ///< "input", "output", "edge" or "control".
+};
+
+/// All that the passes work on.
+struct Program {
+  Graph graph;
+  IdVector<OriginId, Origin> origins;
+  IdVector<VariableId, Variable> variables;
+  IdVector<TransferId, Transfer> transfers;
+};
+
+/// For each value, the nodes that take it, in order and once each.
+IdVector<ValueId, std::vector<NodeId>> users_of(const Graph& graph);
+
+/// Calls `visit` with each node that `node` depends on, perhaps more than once.
+template <typename Visit>
+void for_each_predecessor(const Graph& graph, const Node& node, const Visit& visit) {
+  for (const ValueId input : node.inputs) visit(graph.values[input].producer);
+  for (const NodeId before : node.after) visit(before);
+}
+
+/// The value that `value` is a view of, through any number of views; or `value` itself.
+ValueId view_source(const Graph& graph, ValueId value);
+
+/// The Constant that `value` is, or is a view of; or null.
+const Constant* constant_behind(const Graph& graph, ValueId value);
+
+}  // namespace graphrun

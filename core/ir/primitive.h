@@ -1,0 +1,262 @@
+// The primitives: what every user operator is lowered to, and all that a device has to run.
+//
+// Nothing broadcasts or converts implicitly. Only Map, Gather and the primitives that merely move
+// elements (Concat, Pad, Delay, Scatter that replaces) take float16 and bfloat16: lowering widens the rest.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "core/base/id.h"
+#include "core/ir/dim.h"
+#include "core/ir/function.h"
+#include "core/tensor/random.h"
+#include "core/tensor/tensor.h"
+
+namespace graphrun {
+
+// ---- Values that no kernel computes.
+
+/// The graph's parameter number `index`.
+struct Input {
+  int index = 0;
+  Type type;
+};
+
+struct Constant {
+  Tensor value;
+  /// For numbers that came from symbolic dimensions: the Dim::formula of each element, as uint64.
+  /// Passes must not test the elements of such a constant.
+  Tensor formulas;
+};
+
+/// The same elements in the same row-major order.
+struct Reshape {
+  Dims dims;
+};
+
+/// Axis k of the result is axis `permutation[k]` of the input.
+struct Transpose {
+  Axes permutation;
+};
+
+/// Along each axis, `dims` elements from `starts` on, `steps` apart. A step may be negative.
+struct Slice {
+  Dims starts;
+  Shape steps;
+  Dims dims;
+};
+
+/// Repeats axes of size 1, and adds leading ones, by numpy's rule.
+struct Broadcast {
+  Dims dims;
+};
+
+/// Another way to index the input: strides, not a copy.
+struct View {
+  std::variant<Reshape, Transpose, Slice, Broadcast> how;
+};
+
+// ---- Work on a device.
+
+/// Applies a scalar function to inputs of one shape. `result` is its result type.
+struct Map {
+  Function function = Function::cast;
+  DType result = DType::float32;
+};
+
+/// Each element is its own row-major position, as int64.
+struct Iota {
+  Dims dims;
+};
+
+enum class Combiner : uint8_t { sum, product, max, min };
+
+/// Combines the axes [first_axis, end_axis), which stay, with size 1. Over nothing it gives the
+/// identity: 0, 1, the lowest value (-inf) or the highest. NaN wins in max and min, which also take bool.
+struct Reduce {
+  Combiner combiner = Combiner::sum;
+  int first_axis = 0;
+  int end_axis = 0;
+};
+
+/// The int64 position of the largest or smallest element on an axis, which stays, with size 1.
+struct ArgReduce {
+  Combiner combiner = Combiner::max;
+  int axis = 0;
+  bool last_of_ties = false;
+};
+
+/// Running sums or products along an axis.
+struct Prefix {
+  Combiner combiner = Combiner::sum;
+  int axis = 0;
+  bool exclusive = false;
+  bool reverse = false;
+};
+
+/// The first `count` of the last axis in stable sorted order, NaN counting as the largest. Two
+/// results: the values, and their int64 positions.
+struct Sort {
+  Dim count;
+  bool descending = false;
+};
+
+/// [..., M, K] by [K, N], or by [..., K, N] with the same leading sizes.
+struct MatMul {};
+
+/// A window that slides over the axes from 2 on. Each member has one entry for each such axis.
+struct Window {
+  Shape strides;
+  Shape dilations;
+  Shape pads_before;
+  Shape pads_after;
+};
+
+/// Data [N, C, ...] and weights [M, C / groups, ...]. A bias is a separate Map.
+struct Conv {
+  Window window;
+  int64_t groups = 1;
+};
+
+struct Pool {
+  enum class Kind : uint8_t { max, average, average_with_pads };
+  Kind kind = Kind::max;
+  Shape size;
+  Window window;
+  /// Keeps a last window that overhangs the padding, if it starts before the trailing pad. The
+  /// overhang never counts in an average.
+  bool round_up = false;
+};
+
+/// Data and int32 or int64 indices: ONNX's Gather. A negative index counts from the end; one out of
+/// range fails.
+struct Gather {
+  int axis = 0;
+};
+
+/// Data [N, W], int64 rows [M] in [0, N), and updates [M, W], which replace those rows of a copy of
+/// the data, or are combined with them, in order.
+struct Scatter {
+  std::optional<Combiner> combiner;
+};
+
+struct Concat {
+  int axis = 0;
+};
+
+/// Data, and the scalar that surrounds it. No amount is negative.
+struct Pad {
+  Dims before;
+  Dims after;
+};
+
+/// Over the last axis.
+struct Softmax {
+  bool logarithm = false;
+};
+
+/// Over the last axis: (x - mean) / sqrt(variance + epsilon), or x / sqrt(mean(x^2) + epsilon) if not
+/// `centered`. Inputs after x, each as long as that axis: none, a scale, or a scale and a shift.
+struct Normalize {
+  double epsilon = 0;
+  bool centered = true;
+};
+
+/// float32 numbers from fill_random(). The input is the draw, a uint64 scalar.
+struct Random {
+  Distribution distribution = Distribution::uniform;
+  uint64_t key = 0;
+  Dims dims;
+};
+
+/// Copies its input after a time, spent asleep or spinning.
+struct Delay {
+  double microseconds = 0;
+  bool busy = false;
+};
+
+// ---- A fused cluster: one pass over memory, described for any device.
+
+/// One value of a cluster's formula, for each row-major position. Steps refer to earlier steps.
+struct Step {
+  enum class Kind : uint8_t {
+    load,      ///< The element of input args[0] at this position in that input's own shape.
+    head,      ///< The element of the head's result.
+    position,  ///< The position itself, as int64.
+    apply,     ///< `function` of the steps args[0..arity).
+    lookup,    ///< The element of the rank-1 input args[0] that the step args[1] indexes, as in Gather.
+    gather,    ///< The element of Gather(input args[0], input args[1]) along the axis args[2].
+  };
+  Kind kind = Kind::load;
+  DType dtype = DType::float32;
+  Function function = Function::cast;
+  std::array<int, 3> args{};
+  OriginId origin;  ///< Whom to blame if it fails.
+};
+
+struct Fused {
+  struct Result {
+    int step = 0;
+    Dims dims;  ///< As many elements as `space`.
+  };
+
+  /// A product of the first two inputs, which the steps then finish.
+  std::variant<std::monostate, MatMul, Conv> head;
+  Dims space;  ///< The positions: the shape of the head's result, or of the tail's input, if there is one.
+  std::vector<Step> steps;
+  std::vector<Result> results;
+  /// Reduces the last of `results`, whose dims are `space`, in place of storing it. Never with a head.
+  std::optional<Reduce> tail;
+};
+
+// ---- The runtime's own.
+
+/// A snapshot of a variable.
+struct Read {
+  VariableId variable;
+  Type type;
+};
+
+/// Sets a variable. No result.
+struct Write {
+  VariableId variable;
+};
+
+/// Offers its input, or with none only the news that it ran, to the Recv of the same transfer.
+struct Send {
+  TransferId transfer;
+};
+
+struct Recv {
+  TransferId transfer;
+  std::optional<Type> type;  ///< Absent for a control edge.
+};
+
+using Primitive = std::variant<Input, Constant, View, Map, Iota, Reduce, ArgReduce, Prefix, Sort, MatMul, Conv,
+                               Pool, Gather, Scatter, Concat, Pad, Softmax, Normalize, Random, Delay, Fused,
+                               Read, Write, Send, Recv>;
+
+template <typename... Kinds>
+bool is_any_of(const Primitive& primitive) {
+  return (std::holds_alternative<Kinds>(primitive) || ...);
+}
+
+/// "MatMul"
+std::string_view name_of(const Primitive& primitive);
+std::string_view name_of(Combiner combiner);
+
+/// The scalar function that combines two elements.
+constexpr Function function_of(Combiner combiner) {
+  constexpr std::array functions = {Function::add, Function::mul, Function::max, Function::min};
+  return functions[static_cast<size_t>(combiner)];
+}
+
+/// Whether the results depend on the inputs alone, so that it may be evaluated early, or once for two.
+bool is_pure(const Primitive& primitive);
+
+}  // namespace graphrun

@@ -1,0 +1,49 @@
+// Appends primitives to a graph on behalf of one user node at a time. It is the vocabulary in which
+// operators are written: its methods broadcast, widen and check, which primitives do not.
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "core/ir/graph.h"
+
+namespace graphrun {
+
+/// Thrown when lowering needs the elements of a value that only a run can give.
+struct ValueUnknown {
+  ValueId value;
+};
+
+class Builder {
+ public:
+  /// Gives a parameter's elements when a shape depends on them, or no tensor if they are not known.
+  using ParameterSource = std::function<Tensor(int index)>;
+
+  Builder(Program& program, Graph& graph, ParameterSource parameters);
+
+  /// What follows is emitted for `origin`, and waits for the nodes `after`.
+  void start_node(OriginId origin, std::vector<NodeId> after);
+
+  const Graph& graph() const { return graph_; }
+  Type type(ValueId value) const { return graph_.type(value); }
+
+  NodeId emit_node(Primitive primitive, std::vector<ValueId> inputs);
+  ValueId emit(Primitive primitive, std::vector<ValueId> inputs);  ///< Its first result.
+
+  /// The elements of a value that depends only on constants, shapes and known parameters. Those of a
+  /// parameter count as symbolic. Throws ValueUnknown for any other value.
+  const Constant& elements(ValueId value);
+
+  ValueId constant(Tensor value);
+  ValueId reshape(ValueId x, Dims dims);
+
+  /// A uint64 scalar that counts this node's earlier runs, kept in an internal variable.
+  ValueId next_draw();
+
+ private:
+  Program& program_;
+  Graph& graph_;
+};
+
+}  // namespace graphrun
