@@ -1,0 +1,102 @@
+#include "core/ir/evaluate.h"
+
+#include <algorithm>
+
+#include "core/base/overloaded.h"
+#include "core/ir/evaluate_rules.h"
+#include "core/ir/node_error.h"
+#include "core/ir/shape_rules.h"
+
+namespace graphrun {
+namespace {
+
+using evaluator::Inputs;
+using Tensors = std::vector<Tensor>;
+
+std::vector<Type> types_of_results(const Primitive& primitive, Inputs inputs) {
+  std::vector<Type> types;
+  types.reserve(inputs.size());
+  std::vector<const Type*> pointers;
+  for (const Tensor& input : inputs) {
+    pointers.push_back(&types.emplace_back(Type{input.dtype(), static_dims(input.shape())}));
+  }
+  return result_types(primitive, pointers);
+}
+
+/// The step's elements, in any shape.
+Tensor evaluate_step(const Fused& fused, const Step& step, Inputs in, Inputs earlier) {
+  const auto& args = step.args;
+  switch (step.kind) {
+    case Step::Kind::load: return in[args[0]];
+    case Step::Kind::position: return evaluate(Iota{fused.space}, {})[0];
+    case Step::Kind::lookup: return evaluate(Gather{0}, Tensors{in[args[0]], earlier[args[1]]})[0];
+    case Step::Kind::gather: return evaluate(Gather{args[2]}, Tensors{in[args[0]], in[args[1]]})[0];
+    case Step::Kind::head: {
+      const Conv* conv = std::get_if<Conv>(&fused.head);
+      return evaluate(conv != nullptr ? Primitive(*conv) : MatMul{}, in.first(2))[0];
+    }
+    case Step::Kind::apply: {
+      Tensors arguments;
+      for (int k = 0; k < info(step.function).arity; ++k) arguments.push_back(earlier[args[k]]);
+      return evaluate(Map{step.function, step.dtype}, arguments)[0];
+    }
+  }
+  GRAPHRUN_UNREACHABLE();
+}
+
+Tensors evaluate_fused(const Fused& fused, Inputs in) {
+  Tensors steps;
+  for (const Step& step : fused.steps) {
+    try {
+      steps.push_back(evaluate_step(fused, step, in, steps).reshaped(sizes(fused.space)));
+    } catch (const Error& error) {
+      throw NodeError(step.origin, error.what());
+    }
+  }
+  Tensors results;
+  for (const Fused::Result& result : fused.results) {
+    results.push_back(steps[result.step].reshaped(sizes(result.dims)));
+  }
+  if (fused.tail) results.back() = evaluate(*fused.tail, Tensors{results.back()})[0];
+  return results;
+}
+
+}  // namespace
+
+std::vector<Tensor> evaluate(const Primitive& primitive, std::span<const Tensor> inputs) {
+  const std::vector<Type> types = types_of_results(primitive, inputs);
+  if (std::ranges::all_of(types, [](const Type& type) { return type.count() == 0; })) {
+    Tensors empty;
+    for (const Type& type : types) empty.emplace_back(type.dtype, type.shape());
+    return empty;
+  }
+  const Shape shape = types[0].shape();
+  return match(
+      primitive, [&](const Constant& constant) { return Tensors{constant.value}; },
+      [&](const Delay&) { return Tensors{inputs[0]}; },
+      [&](const Fused& fused) { return evaluate_fused(fused, inputs); },
+      [&](const auto& kind) -> Tensors {
+        if constexpr (requires { evaluator::compute(kind, inputs, shape); }) {
+          return Tensors{evaluator::compute(kind, inputs, shape)};
+        }
+        GRAPHRUN_UNREACHABLE();
+      });
+}
+
+std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> parameters) {
+  IdVector<ValueId, Tensor> values(graph.values.size());
+  const auto values_of = [&](const std::vector<ValueId>& ids) {
+    Tensors tensors;
+    for (const ValueId id : ids) tensors.push_back(values[id]);
+    return tensors;
+  };
+  for (const Node& node : graph.nodes) {
+    const Input* input = node.as<Input>();
+    Tensors results =
+        input != nullptr ? Tensors{parameters[input->index]} : evaluate(node.primitive, values_of(node.inputs));
+    for (size_t k = 0; k < results.size(); ++k) values[node.outputs[k]] = std::move(results[k]);
+  }
+  return values_of(graph.results);
+}
+
+}  // namespace graphrun
