@@ -11,7 +11,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 LAYER = re.compile(r"^\s*graphrun_layer\(((?:core|devices)/\w+)", re.MULTILINE)
-INCLUDE = re.compile(r'\s*#\s*include\s*(?:"([^"]+)"|<((?:core|devices|cli|tests)/[^>]+)>)')
+INCLUDE = re.compile(r'\s*#\s*include\s*["<]([^">]+)')
+OURS = ("core", "devices", "cli", "tests")
 
 
 def layer_of(path: Path) -> str:
@@ -28,10 +29,10 @@ def problems_in(file: Path, layers: list[str]) -> Iterator[str]:
     for number, line in enumerate((ROOT / file).read_text().splitlines(), 1):
         if not (match := INCLUDE.match(line)):
             continue
-        header = Path(match[1] or match[2])
-        if ".." in header.parts or (ROOT / file.parent / header).exists():
+        header = Path(match[1])
+        if ".." in header.parts or ('"' in match[0] and (ROOT / file.parent / header).exists()):
             yield f"{file}:{number}: name {header} by its path from the root"
-        elif (ROOT / header.parts[0]).is_dir() and layer_of(header) not in allowed:
+        elif header.parts[0] in OURS and layer_of(header) not in allowed:
             yield f"{file}:{number}: {layer} may not include {header}, which is not in a layer above it"
 
 

@@ -42,6 +42,17 @@ create_environment() {
   create_with_rattler "$@"
 }
 
+# The compilers' settings name the prefix without quotes, so a space in it would split their arguments.
+escape_spaces() {
+  local prefix=$1 file text
+  for file in "$prefix"/lib/gcc/*/*/specs "$prefix"/bin/*.cfg; do
+    [[ -f $file ]] || continue
+    text=$(<"$file")
+    rm "$file" # it may be a hard link into the package cache
+    printf '%s\n\n' "${text//"$prefix"/"${prefix// /\\ }"}" >"$file"
+  done
+}
+
 # require NAME: makes .deps/NAME match its list. The stamp is written last, so an interrupted install starts
 # over; it holds the prefix too, as an environment does not survive a move.
 require() (
@@ -59,10 +70,11 @@ require() (
   mapfile -t pypi < <(sed -n 's/^pypi://p' <<<"$packages")
   rm -rf "$prefix/stamp" "$prefix"
   create_environment "$prefix" "${conda[@]}"
-  if ((${#pypi[@]})); then "$prefix/bin/python" -m pip install --quiet --root-user-action=ignore "${pypi[@]}"; fi
+  if [[ $prefix == *" "* ]]; then escape_spaces "$prefix"; fi
+  if ((${#pypi[@]})); then "$prefix/bin/python" -m pip install --quiet "${pypi[@]}"; fi
   printf '%s\n' "$prefix" "$packages" >"$prefix/stamp"
 )
 
 # The user's own Python set-up must not leak into the environments.
 unset PYTHONHOME PYTHONPATH
-export PYTHONNOUSERSITE=1
+export PYTHONNOUSERSITE=1 PIP_ROOT_USER_ACTION=ignore
