@@ -1,0 +1,1 @@
+"""graphrun beside other engines, on the same graphs, cores and inputs. Run it with `./dev bench`."""

@@ -1,0 +1,21 @@
+"""The checkout's folders, and the Python environments that `./dev` installs in it."""
+
+import functools
+import subprocess
+import sys
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+DEPS = ROOT / ".deps"
+WORKLOADS = DEPS / "workloads"
+
+
+def dev(*arguments: str) -> None:
+    subprocess.run([ROOT / "dev", *arguments], stdout=sys.stderr, check=True)
+
+
+@functools.cache
+def python_of(environment: str) -> Path:
+    """The interpreter of an environment in cmake/environments, which is installed on first need."""
+    dev("install", environment)
+    return DEPS / environment / "bin" / "python"

@@ -1,0 +1,84 @@
+"""What is measured: the table of workloads, and the files that they read."""
+
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.checkout import ROOT, WORKLOADS, python_of
+
+
+@dataclass(frozen=True)
+class Writer:
+    """A module of this package that writes a graph's files, and the environment that it needs."""
+
+    module: str
+    environment: str
+    writes_json: bool = False
+
+
+SYNTHETIC = Writer("synthetic", "bench", writes_json=True)
+EXPORTED = Writer("models", "bench-export")
+PUBLISHED = Writer("published", "bench")
+
+
+@dataclass(frozen=True)
+class Workload:
+    """One comparison: graphrun with its first setting, against its other settings and the peers."""
+
+    graph: str
+    writer: Writer
+    variant: str = ""
+    """Tells apart the workloads that share a graph."""
+    settings: tuple[str, ...] = ("",)
+    """graphrun's flags, one row of the results for each entry."""
+    peers: bool = True
+    rewrites: bool = True
+    """False to time the executor alone, with every engine's graph rewriting off."""
+    min_threads: int = 1
+    default: bool = True
+
+    @property
+    def name(self) -> str:
+        return f"{self.graph}/{self.variant}" if self.variant else self.graph
+
+    def file(self, suffix: str) -> Path:
+        return WORKLOADS / f"{self.graph}.{suffix}"
+
+    def write_files(self) -> None:
+        """Does nothing if they are newer than their writer. The inputs land last, and mark a whole set."""
+        inputs, source = self.file("in.npz"), ROOT / "bench" / f"{self.writer.module}.py"
+        if inputs.exists() and inputs.stat().st_mtime > source.stat().st_mtime:
+            return
+        python = python_of(self.writer.environment)
+        print(f"writing {self.graph}", file=sys.stderr)
+        WORKLOADS.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=WORKLOADS) as folder:
+            module = f"bench.{self.writer.module}"
+            subprocess.run(
+                [python, "-m", module, folder, self.graph], cwd=ROOT, stdout=sys.stderr, check=True
+            )
+            for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == inputs.name):
+                file.replace(WORKLOADS / file.name)
+
+
+TIMED = [
+    Workload("chain", SYNTHETIC, rewrites=False),
+    Workload("stencil", SYNTHETIC, rewrites=False),
+    Workload("towers", SYNTHETIC),
+    Workload("towers", SYNTHETIC, "inter-op", ("--inter-op=2", "--inter-op=1"), peers=False, min_threads=2),
+    Workload("matmul3", SYNTHETIC),
+    Workload("hashing", SYNTHETIC),
+    Workload("resnet50", EXPORTED),
+    Workload("minilm-published", PUBLISHED),
+    Workload("resnet18", EXPORTED, default=False),
+    Workload("mobilenetv2", EXPORTED, default=False),
+    Workload("googlenet", EXPORTED, default=False),
+    Workload("minilm", EXPORTED, default=False),
+    Workload("bert", EXPORTED, default=False),
+    Workload("vit", EXPORTED, default=False),
+]
+
+# Measured for peak memory, not time.
+MEMORY = [Workload("hashing-large", SYNTHETIC)]
