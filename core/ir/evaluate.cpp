@@ -92,8 +92,8 @@ std::vector<Tensor> evaluate(const Graph& graph, std::span<const Tensor> paramet
   };
   for (const Node& node : graph.nodes) {
     const Input* input = node.as<Input>();
-    Tensors results =
-        input != nullptr ? Tensors{parameters[input->index]} : evaluate(node.primitive, values_of(node.inputs));
+    Tensors results = input != nullptr ? Tensors{parameters[input->index]}
+                                       : evaluate(node.primitive, values_of(node.inputs));
     for (size_t k = 0; k < results.size(); ++k) values[node.outputs[k]] = std::move(results[k]);
   }
   return values_of(graph.results);

@@ -73,7 +73,8 @@ Tensor compute(const Iota& /*iota*/, Inputs /*in*/, const Shape& shape) {
 
 Tensor compute(const Random& random, Inputs in, const Shape& shape) {
   Tensor result(DType::float32, shape);
-  fill_random(random.distribution, random.key, in[0].values<uint64_t>()[0], 0, result.mutable_values<float>());
+  fill_random(random.distribution, random.key, in[0].values<uint64_t>()[0], 0,
+              result.mutable_values<float>());
   return result;
 }
 

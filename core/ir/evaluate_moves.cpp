@@ -45,7 +45,8 @@ Block block_of(const View& view, const Tensor& x, const Shape& shape) {
   match(
       view.how, [](const Reshape&) { GRAPHRUN_UNREACHABLE(); },
       [&](const Transpose& transpose) {
-        for (int axis = 0; axis < x.rank(); ++axis) block.strides[axis] = strides[transpose.permutation[axis]];
+        for (int axis = 0; axis < x.rank(); ++axis)
+          block.strides[axis] = strides[transpose.permutation[axis]];
       },
       [&](const Slice& slice) {
         for (int axis = 0; axis < x.rank(); ++axis) {

@@ -16,7 +16,7 @@ struct Cover {
     int64_t in_window;
     int64_t in_data;
   };
-  std::vector<Tap> taps;        ///< Those that fall on the data.
+  std::vector<Tap> taps;  ///< Those that fall on the data.
   int64_t taps_with_pads = 0;
 };
 
@@ -96,7 +96,8 @@ Tensor compute(const Conv& conv, Inputs in, const Shape& shape) {
       T sum = 0;
       for (int64_t c = 0; c < depth; ++c) {
         for (const auto [in_window, in_data] : cover.taps) {
-          sum = multiply_add(x[(first_plane + c) * area + in_data], w[(filter * depth + c) * taps + in_window], sum);
+          sum = multiply_add(x[(first_plane + c) * area + in_data],
+                             w[(filter * depth + c) * taps + in_window], sum);
         }
       }
       return sum;
@@ -111,14 +112,16 @@ Tensor compute(const Pool& pool, Inputs in, const Shape& shape) {
   return with_widest(in[0].dtype(), [&]<typename T>() {
     const std::vector<T> x = elements<T>(in[0]);
     const T start = elements<T>(identity)[0];
-    return slide(pool.window, pool.size, in[0], shape, [&](const Cover& cover, int64_t image, int64_t channel) {
-      T total = start;
-      for (const Cover::Tap& tap : cover.taps) {
-        total = scalar::combine(combiner, total, x[(image * shape[1] + channel) * area + tap.in_data]);
-      }
-      if (pool.kind == Pool::Kind::max) return total;
-      return total / static_cast<T>(pool.kind == Pool::Kind::average ? std::ssize(cover.taps) : cover.taps_with_pads);
-    });
+    return slide(
+        pool.window, pool.size, in[0], shape, [&](const Cover& cover, int64_t image, int64_t channel) {
+          T total = start;
+          for (const Cover::Tap& tap : cover.taps) {
+            total = scalar::combine(combiner, total, x[(image * shape[1] + channel) * area + tap.in_data]);
+          }
+          if (pool.kind == Pool::Kind::max) return total;
+          return total / static_cast<T>(pool.kind == Pool::Kind::average ? std::ssize(cover.taps)
+                                                                         : cover.taps_with_pads);
+        });
   });
 }
 

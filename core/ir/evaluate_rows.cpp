@@ -15,7 +15,8 @@ template <typename Change>
 Tensor with_rows_changed(const Tensor& x, const Change& change) {
   std::vector<double> values = elements<double>(x);
   const auto length = static_cast<size_t>(x.shape().back());
-  for (size_t start = 0; start < values.size(); start += length) change(std::span(values).subspan(start, length));
+  for (size_t start = 0; start < values.size(); start += length)
+    change(std::span(values).subspan(start, length));
   return Tensor::of(x.shape(), values).cast(x.dtype());
 }
 

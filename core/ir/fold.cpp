@@ -14,8 +14,8 @@ using Formulas = std::vector<uint64_t>;
 
 /// An element as a Dim. The size of a float is its bits, which serve as well in a fingerprint.
 Dim dim_at(const Constant& x, int64_t index) {
-  const int64_t size =
-      is_float(x.value.dtype()) ? std::bit_cast<int64_t>(x.value.double_at(index)) : x.value.integer_at(index);
+  const int64_t size = is_float(x.value.dtype()) ? std::bit_cast<int64_t>(x.value.double_at(index))
+                                                 : x.value.integer_at(index);
   return {size, x.formulas ? x.formulas.values<uint64_t>()[index] : Dim::fixed};
 }
 
@@ -75,7 +75,8 @@ Tensor mixed(const Primitive& primitive, Inputs in, const Tensor& result) {
   for (const Constant& input : in) {
     for (int64_t i = 0; input.formulas && i < input.value.count(); ++i) from.push_back(dim_at(input, i));
   }
-  return Tensor::of(result.shape(), Formulas(result.count(), Dim::derived(0, name_of(primitive), from).formula));
+  return Tensor::of(result.shape(),
+                    Formulas(result.count(), Dim::derived(0, name_of(primitive), from).formula));
 }
 
 /// The formulas of a primitive that only moves elements. Its second input may be indices, which say where.
@@ -98,7 +99,8 @@ Tensor formulas_of_result(const Primitive& primitive, Inputs in, const Tensor& r
 }
 
 bool any_symbolic(const Tensor& formulas) {
-  return std::ranges::any_of(formulas.values<uint64_t>(), [](uint64_t formula) { return formula != Dim::fixed; });
+  return std::ranges::any_of(formulas.values<uint64_t>(),
+                             [](uint64_t formula) { return formula != Dim::fixed; });
 }
 
 }  // namespace

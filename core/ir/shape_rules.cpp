@@ -19,7 +19,8 @@ constexpr DTypes arithmetic_types = integer_types | real_types;
 std::string text(const Dims& dims) { return to_string(sizes(dims)); }
 
 void require_count(Inputs in, size_t count) {
-  if (in.size() != count) refuse("needs {}, not {}", count_of(static_cast<int64_t>(count), "input"), in.size());
+  if (in.size() != count)
+    refuse("needs {}, not {}", count_of(static_cast<int64_t>(count), "input"), in.size());
 }
 
 void require_type(DType dtype, DTypes allowed) {
@@ -61,7 +62,8 @@ Dim agreed(Dim first, Dim other) { return first.symbolic() && !other.symbolic() 
 Dims viewed(const Reshape& reshape, const Type& x) {
   const int64_t count = element_count(sizes(reshape.dims));
   if (count != x.count()) {
-    refuse("cannot reshape {} to {}: {} elements are not {}", text(x.dims), text(reshape.dims), x.count(), count);
+    refuse("cannot reshape {} to {}: {} elements are not {}", text(x.dims), text(reshape.dims), x.count(),
+           count);
   }
   return reshape.dims;
 }
@@ -71,7 +73,8 @@ Dims viewed(const Transpose& transpose, const Type& x) {
   Axes all(x.dims.size());
   std::iota(all.begin(), all.end(), 0);
   if (!std::ranges::is_permutation(order, all)) {
-    refuse("{} is not an order of the axes of {}", to_string(Shape(order.begin(), order.end())), text(x.dims));
+    refuse("{} is not an order of the axes of {}", to_string(Shape(order.begin(), order.end())),
+           text(x.dims));
   }
   Dims dims;
   for (const int axis : order) dims.push_back(x.dims[axis]);
@@ -110,7 +113,8 @@ void check_window(const Window& window, const Type& x, const Shape& size) {
       refuse("the {} {} must have one entry for each of the {} spatial axes of {}", what, to_string(values),
              x.rank() - 2, text(x.dims));
     }
-    if (std::ranges::min(values) < least) refuse("the {} {} must be at least {}", what, to_string(values), least);
+    if (std::ranges::min(values) < least)
+      refuse("the {} {} must be at least {}", what, to_string(values), least);
   };
   check(size, "kernel sizes", 1);
   check(window.strides, "strides", 1);
@@ -240,7 +244,8 @@ Type rule(const MatMul& /*product*/, Inputs in) {
     if (from_a.size == from_b.size) return;
     refuse("cannot multiply {} by {}: {} is not {}", text(a), text(b), from_a.size, from_b.size);
   };
-  if (b.size() != 2 && b.size() != a.size()) refuse("cannot multiply {} by {}: the ranks differ", text(a), text(b));
+  if (b.size() != 2 && b.size() != a.size())
+    refuse("cannot multiply {} by {}: the ranks differ", text(a), text(b));
   require_equal(a.back(), b[b.size() - 2]);
   Dims dims = a;
   for (size_t axis = 0; axis + 2 < b.size(); ++axis) {
@@ -295,7 +300,8 @@ Type rule(const Scatter& scatter, Inputs in) {
   if (scatter.combiner) require_type(x.dtype, types_for(*scatter.combiner));
   if (x.rank() != 2 || rows.rank() != 1 || rows.dtype != DType::int64 ||
       in[2]->shape() != Shape{rows.dims[0].size, x.dims[1].size}) {
-    refuse("cannot scatter the updates {} to the rows {} of {}", text(in[2]->dims), to_string(rows), text(x.dims));
+    refuse("cannot scatter the updates {} to the rows {} of {}", text(in[2]->dims), to_string(rows),
+           text(x.dims));
   }
   return x;
 }
@@ -313,8 +319,8 @@ Type rule(const Concat& concat, Inputs in) {
       dim = axis == concat.axis ? dim + input->dims[axis] : agreed(dim, input->dims[axis]);
     }
     if (!fits) {
-      refuse("cannot join {} and {} along axis {}: the other axes differ", text(in[0]->dims), text(input->dims),
-             concat.axis);
+      refuse("cannot join {} and {} along axis {}: the other axes differ", text(in[0]->dims),
+             text(input->dims), concat.axis);
     }
   }
   return result;
@@ -348,8 +354,8 @@ Type rule(const Normalize& /*normalize*/, Inputs in) {
   for (const Type* input : in.subspan(1)) {
     require_same_type(x.dtype, input->dtype);
     if (input->count() != x.dims.back().size) {
-      refuse("a scale or shift for {} needs {}, not {}", text(x.dims), count_of(x.dims.back().size, "element"),
-             text(input->dims));
+      refuse("a scale or shift for {} needs {}, not {}", text(x.dims),
+             count_of(x.dims.back().size, "element"), text(input->dims));
     }
   }
   return x;
@@ -381,7 +387,8 @@ void check_step(const Fused& fused, int index, Inputs in, const Type& space) {
     case Step::Kind::load: return require_fills_space(*input(0));
     case Step::Kind::head: return GRAPHRUN_ASSERT(fused.head.index() != 0 && step.dtype == space.dtype);
     case Step::Kind::position: return GRAPHRUN_ASSERT(step.dtype == DType::int64);
-    case Step::Kind::gather: return require_fills_space(rule(Gather{step.args[2]}, std::array{input(0), input(1)}));
+    case Step::Kind::gather:
+      return require_fills_space(rule(Gather{step.args[2]}, std::array{input(0), input(1)}));
     case Step::Kind::lookup:
       return GRAPHRUN_ASSERT(input(0)->rank() == 1 && input(0)->dtype == step.dtype &&
                              index_types.contains(earlier(1).dtype));
