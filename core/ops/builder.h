@@ -1,9 +1,9 @@
-// Appends primitives to a graph on behalf of one user node at a time. It is the vocabulary in which
-// operators are written: its methods broadcast, widen and check, which primitives do not.
+// Appends primitives to a graph on behalf of one user node at a time. Operators are written in the
+// vocabulary of term.h and axes.h, which broadcasts and checks on top of it.
 #pragma once
 
 #include <functional>
-#include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "core/ir/graph.h"
@@ -36,14 +36,21 @@ class Builder {
   const Constant& elements(ValueId value);
 
   ValueId constant(Tensor value);
-  ValueId reshape(ValueId x, Dims dims);
+  ValueId reshape(ValueId x, Dims dims);  ///< `x` itself, if it has those dims.
 
   /// A uint64 scalar that counts this node's earlier runs, kept in an internal variable.
   ValueId next_draw();
 
  private:
+  std::vector<NodeId> unfolded_ancestors(ValueId value);
+  void fold_node(const Node& node);
+
   Program& program_;
   Graph& graph_;
+  ParameterSource parameters_;
+  OriginId origin_;
+  std::vector<NodeId> after_;
+  std::unordered_map<ValueId, Constant> known_;
 };
 
 }  // namespace graphrun

@@ -1,0 +1,42 @@
+// A node's attributes, read as the kind of value that its operator wants. One of another kind is refused.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <string_view>
+
+#include "core/model/model.h"
+
+namespace graphrun::ops {
+
+class Attributes {
+ public:
+  explicit Attributes(const ModelNode& node) : node_(node) {}
+
+  bool has(std::string_view name) const { return node_.attribute(name) != nullptr; }
+
+  /// 4.0 counts as a whole number, here and in integers().
+  int64_t integer(std::string_view name, int64_t fallback = 0) const;
+  double real(std::string_view name, double fallback = 0) const;
+  bool flag(std::string_view name, bool fallback = false) const;
+
+  /// One number counts as a list of one.
+  std::optional<Shape> integers(std::string_view name) const;
+
+  /// One of `choices`; the first, if it is absent.
+  std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
+
+  /// Given by name, or by ONNX's number.
+  DType dtype(std::string_view name, DType fallback = DType::float32) const;
+
+  /// No tensor if it is absent. A literal takes `literal_type`, or else the type of its spelling.
+  Tensor tensor(std::string_view name, std::optional<DType> literal_type = {}) const;
+
+ private:
+  /// No tensor if it is absent. `kind` says what is wanted, for the message.
+  Tensor numbers(std::string_view name, DType dtype, std::string_view kind, bool single) const;
+
+  const ModelNode& node_;
+};
+
+}  // namespace graphrun::ops

@@ -1,0 +1,55 @@
+// Terms rearranged and reduced along their axes. Nothing here emits a primitive that would do nothing.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "core/ops/term.h"
+
+namespace graphrun::ops {
+
+/// In [0, rank). A negative axis counts from the end; one out of range is refused.
+int resolve_axis(int64_t axis, int rank);
+
+/// The same for each, in the order given. Refuses an axis that is named twice.
+Axes resolve_axes(std::span<const Dim> axes, int rank);
+
+/// first, first + 1, ..., end - 1.
+Axes axis_range(int first, int end);
+
+/// `a`, then `b`.
+Dims join(Dims a, const Dims& b);
+
+/// Refuse a term of another form, calling it `what`.
+void require_rank(Term x, int rank, std::string_view what);
+void require_least_rank(Term x, int rank, std::string_view what);
+void require_shape(Term x, const Dims& dims, std::string_view what);
+
+/// A term of one element, with no axes. Refuses any other.
+Term as_scalar(Term x, std::string_view what);
+
+Term reshape(Term x, Dims dims);
+Term squeeze(Term x, const Axes& axes);
+
+/// The axes [first, end) as one.
+Term merge_axes(Term x, int first, int end);
+
+/// `x` with trailing axes of size 1, so that its first axis meets `axis` of a tensor of rank `rank`.
+Term align(Term x, int axis, int rank);
+
+Term transpose(Term x, Axes permutation);
+Term swap_axes(Term x, int a, int b);
+
+/// The Slice that takes all of `x`, to be narrowed.
+Slice whole(Term x);
+Term slice(Term x, Slice how);
+Term slice_axis(Term x, int axis, Dim start, Dim count);
+
+/// 0, 1, ..., count - 1, as int64.
+Term iota(Builder& builder, Dim count);
+
+/// The reduced axes stay, with size 1.
+Term reduce(Combiner combiner, Term x, Axes axes);
+Term mean(Term x, const Axes& axes);
+
+}  // namespace graphrun::ops

@@ -1,0 +1,94 @@
+#include "core/ops/builder.h"
+
+#include <algorithm>
+#include <unordered_set>
+#include <utility>
+
+#include "core/base/hash.h"
+#include "core/ir/evaluate.h"
+
+namespace graphrun {
+namespace {
+
+/// Each element of a parameter is a symbol of its own.
+Constant as_symbols(Tensor value, int parameter) {
+  Tensor formulas(DType::uint64, value.shape());
+  uint64_t position = 0;
+  for (uint64_t& formula : formulas.mutable_values<uint64_t>())
+    formula = hash_mix(parameter, position++) | 1U;
+  return {std::move(value), std::move(formulas)};
+}
+
+}  // namespace
+
+Builder::Builder(Program& program, Graph& graph, ParameterSource parameters)
+    : program_(program), graph_(graph), parameters_(std::move(parameters)) {}
+
+void Builder::start_node(OriginId origin, std::vector<NodeId> after) {
+  origin_ = origin;
+  after_ = std::move(after);
+}
+
+NodeId Builder::emit_node(Primitive primitive, std::vector<ValueId> inputs) {
+  return graph_.add(
+      {.primitive = std::move(primitive), .inputs = std::move(inputs), .after = after_, .origin = origin_});
+}
+
+ValueId Builder::emit(Primitive primitive, std::vector<ValueId> inputs) {
+  return graph_.nodes[emit_node(std::move(primitive), std::move(inputs))].outputs.front();
+}
+
+const Constant& Builder::elements(ValueId value) {
+  for (const NodeId id : unfolded_ancestors(value)) fold_node(graph_.nodes[id]);
+  return known_.at(value);
+}
+
+/// The nodes to fold, in order, before `value` is known. Looks up the parameters that it meets, so that
+/// nothing is computed for a value that turns out to be unknown.
+std::vector<NodeId> Builder::unfolded_ancestors(ValueId value) {
+  std::unordered_set<NodeId> found;
+  for (std::vector<ValueId> pending = {value}; !pending.empty();) {
+    const ValueId next = pending.back();
+    pending.pop_back();
+    if (known_.contains(next)) continue;
+    const Node& node = graph_.producer(next);
+    if (const auto* input = node.as<Input>()) {
+      Tensor given = parameters_ ? parameters_(input->index) : Tensor();
+      if (!given) throw ValueUnknown{value};
+      known_.emplace(next, as_symbols(std::move(given), input->index));
+    } else if (const auto* literal = node.as<Constant>()) {
+      known_.emplace(next, *literal);
+    } else if (!is_pure(node.primitive)) {
+      throw ValueUnknown{value};
+    } else if (found.insert(graph_.values[next].producer).second) {
+      pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
+    }
+  }
+  std::vector<NodeId> order(found.begin(), found.end());
+  std::ranges::sort(order);
+  return order;
+}
+
+void Builder::fold_node(const Node& node) {
+  std::vector<Constant> inputs;
+  for (const ValueId input : node.inputs) inputs.push_back(known_.at(input));
+  std::vector<Constant> results = fold(node.primitive, inputs);
+  for (size_t k = 0; k < results.size(); ++k) known_.emplace(node.outputs[k], std::move(results[k]));
+}
+
+ValueId Builder::constant(Tensor value) { return emit(Constant{std::move(value)}, {}); }
+
+ValueId Builder::reshape(ValueId x, Dims dims) {
+  return graph_.type(x).dims == dims ? x : emit(View{Reshape{std::move(dims)}}, {x});
+}
+
+ValueId Builder::next_draw() {
+  const VariableId counter = program_.variables.add(
+      {.origin = origin_, .initial = Tensor::filled(DType::uint64, {}, 0), .internal = true});
+  const ValueId draw = emit(Read{counter, Type{DType::uint64, {}}}, {});
+  const ValueId one = constant(Tensor::filled(DType::uint64, {}, 1));
+  emit_node(Write{counter}, {emit(Map{Function::add, DType::uint64}, {draw, one})});
+  return draw;
+}
+
+}  // namespace graphrun

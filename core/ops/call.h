@@ -1,0 +1,60 @@
+// What an operator's lowering sees of its node: inputs whose types are checked, and attributes.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "core/ops/attributes.h"
+#include "core/ops/axes.h"
+#include "core/ops/operators.h"
+#include "core/ops/table.h"
+
+namespace graphrun::ops {
+
+class Call : public Attributes {
+ public:
+  /// Gives each literal its type and emits it. Refuses an input of a type that `op` does not take.
+  Call(Builder& builder, const Operator& op, const Invocation& invocation);
+
+  Builder& builder() const { return builder_; }
+  int opset() const { return invocation_.opset; }
+  int results_wanted() const { return invocation_.results_wanted; }
+  int results_named() const { return static_cast<int>(invocation_.node.outputs.size()); }
+  uint64_t random_key() const { return invocation_.random_key; }
+
+  /// The type that the matching inputs share, before any widening.
+  DType main_type() const { return main_type_; }
+
+  Term input(size_t position) const;  ///< One that the table requires.
+  std::optional<Term> optional_input(size_t position) const;
+  Terms inputs() const;  ///< All that are given.
+
+  /// The elements of the input `name`; or the attribute, at an opset where it is one.
+  std::optional<Dims> list(std::string_view name) const;
+  Dims required_list(std::string_view name) const;
+
+  /// The same for a required list of exactly one number.
+  Dim single(std::string_view name) const;
+
+  /// The attribute "axis", resolved.
+  int axis(int rank, int fallback = 0) const { return resolve_axis(integer("axis", fallback), rank); }
+
+ private:
+  const InputRule& rule(size_t position) const;
+  std::string label(size_t position) const;
+  DType choose_main_type() const;
+  Term typed_input(size_t position) const;
+  Term typed_literal(size_t position, const Literal& literal) const;
+
+  Builder& builder_;
+  const Operator& op_;
+  const Invocation& invocation_;
+  DType main_type_;
+  std::vector<std::optional<Term>> inputs_;
+};
+
+/// No list of sizes or axes is longer, so a longer one is refused before it is computed.
+inline constexpr int64_t longest_list = int64_t{1} << 20U;
+
+}  // namespace graphrun::ops

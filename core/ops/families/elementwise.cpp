@@ -1,0 +1,210 @@
+// Arithmetic, comparisons, logic and conversions, element by element.
+#include <limits>
+
+#include "core/ops/call.h"
+
+namespace graphrun::ops {
+namespace {
+
+template <Function function>
+Term unary(const Call& call) {
+  return map(function, {call.input(0)});
+}
+
+template <Function function>
+Term binary(const Call& call) {
+  return map(function, {call.input(0), call.input(1)});
+}
+
+template <Function function>
+Term swapped(const Call& call) {
+  return map(function, {call.input(1), call.input(0)});
+}
+
+template <Function function>
+Term combine_all(const Call& call) {
+  Term result = call.input(0);
+  for (size_t k = 1; call.optional_input(k); ++k) result = map(function, {result, call.input(k)});
+  return result;
+}
+
+Term average(const Call& call) {
+  const Dim count = std::ssize(call.inputs());
+  return count == 1 ? call.input(0) : combine_all<Function::add>(call) / count;
+}
+
+Term reciprocal(const Call& call) { return map(Function::div, {1, call.input(0)}); }
+
+/// -1 is true as a bool, and all ones as any integer.
+Term invert(const Call& call) {
+  return map(Function::bit_xor, {call.input(0), filled(call.builder(), call.main_type(), {}, -1)});
+}
+
+Term bit_shift(const Call& call) {
+  const bool left = call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
+  return left ? binary<Function::shift_left>(call) : binary<Function::shift_right>(call);
+}
+
+Term modulo(const Call& call) {
+  if (call.flag("fmod")) return binary<Function::rem>(call);
+  if (is_float(call.main_type()))
+    refuse("Mod of {} needs the attribute \"fmod\": 1", name_of(call.main_type()));
+  return binary<Function::mod>(call);
+}
+
+/// A type that holds both the base and the exponent well enough.
+DType power_type(DType base, DType exponent) {
+  if (base == exponent) return base;
+  if (is_integer(base)) return is_float(exponent) ? DType::float64 : DType::int64;
+  return exponent == DType::float64 ? exponent : base;
+}
+
+Term power(const Call& call) {
+  const Term x = call.input(0);
+  const Term y = call.input(1);
+  const auto like_result = [&](Term term) { return broadcast(term, common_dims(x.dims(), y.dims())); };
+  const std::optional<double> exponent = static_number(y);
+  if (exponent == 1) return like_result(x);
+  if (exponent == 2) return like_result(x * x);
+  if (exponent == 3) return like_result(x * x * x);
+  if (exponent == 0.5 && is_float(x.dtype())) return like_result(sqrt(x));
+  const DType dtype = power_type(x.dtype(), y.dtype());
+  return cast(map(Function::pow, {cast(x, dtype), cast(y, dtype)}), x.dtype());
+}
+
+Term is_infinite(const Call& call) {
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const Term x = call.input(0);
+  const bool negative = call.flag("detect_negative", true);
+  const bool positive = call.flag("detect_positive", true);
+  if (negative && positive) return equal(abs(x), infinity);
+  if (negative || positive) return equal(x, positive ? infinity : -infinity);
+  return filled(call.builder(), DType::boolean, x.dims(), 0);
+}
+
+Term choose(const Call& call) { return where(call.input(0), call.input(1), call.input(2)); }
+
+Term clip(const Call& call) {
+  Term x = call.input(0);
+  if (call.has("min")) x = max(x, call.real("min"));
+  if (call.has("max")) x = min(x, call.real("max"));
+  if (const auto low = call.optional_input(1)) x = max(x, as_scalar(*low, "min"));
+  if (const auto high = call.optional_input(2)) x = min(x, as_scalar(*high, "max"));
+  return x;
+}
+
+Term cast_to(const Call& call) { return cast(call.input(0), call.dtype("to")); }
+Term cast_like(const Call& call) { return cast(call.input(0), call.input(1).dtype()); }
+
+double known_scalar(const Call& call, size_t position, std::string_view what, double fallback) {
+  const std::optional<Term> given = call.optional_input(position);
+  return given ? call.builder().elements(as_scalar(*given, what).id()).value.double_at(0) : fallback;
+}
+
+Terms dropout(const Call& call) {
+  if (known_scalar(call, 2, "training_mode", 0) != 0 && known_scalar(call, 1, "ratio", 0.5) != 0) {
+    refuse("training mode is not supported");
+  }
+  const Term x = call.input(0);
+  if (call.results_wanted() < 2) return {x};
+  return {x, filled(call.builder(), call.opset() < 10 ? x.dtype() : DType::boolean, x.dims(), 1)};
+}
+
+template <Function function>
+Operator unary_row(std::string_view name, int opset) {
+  return {name, opset, info(function).types, {"X"}, {}, unary<function>};
+}
+
+template <Function function>
+Operator binary_row(std::string_view name, int opset, DTypes types = info(function).types) {
+  return {name, opset, types, {"A", "B"}, {}, binary<function>};
+}
+
+}  // namespace
+
+Operators elementwise_operators() {
+  using F = Function;
+  const InputRule many = matching("data").variadic();
+  // These two concern only the 8-bit floats.
+  const AttributeRule saturate = since(19, "saturate");
+  const AttributeRule round_mode = since(24, "round_mode");
+  return {
+      unary_row<F::neg>("Neg", 6),
+      unary_row<F::abs>("Abs", 6),
+      unary_row<F::sign>("Sign", 9),
+      unary_row<F::floor>("Floor", 6),
+      unary_row<F::ceil>("Ceil", 6),
+      unary_row<F::round>("Round", 11),
+      unary_row<F::sqrt>("Sqrt", 6),
+      unary_row<F::exp>("Exp", 6),
+      unary_row<F::log>("Log", 6),
+      unary_row<F::erf>("Erf", 9),
+      unary_row<F::sin>("Sin", 7),
+      unary_row<F::cos>("Cos", 7),
+      unary_row<F::tan>("Tan", 7),
+      unary_row<F::asin>("Asin", 7),
+      unary_row<F::acos>("Acos", 7),
+      unary_row<F::atan>("Atan", 7),
+      unary_row<F::sinh>("Sinh", 9),
+      unary_row<F::cosh>("Cosh", 9),
+      unary_row<F::asinh>("Asinh", 9),
+      unary_row<F::acosh>("Acosh", 9),
+      unary_row<F::atanh>("Atanh", 9),
+      unary_row<F::is_nan>("IsNaN", 9),
+      unary_row<F::relu>("Relu", 6),
+      unary_row<F::tanh>("Tanh", 6),
+      unary_row<F::sigmoid>("Sigmoid", 6),
+      unary_row<F::softplus>("Softplus", 1),
+      binary_row<F::add>("Add", 7),
+      binary_row<F::sub>("Sub", 7),
+      binary_row<F::mul>("Mul", 7),
+      binary_row<F::div>("Div", 7),
+      binary_row<F::equal>("Equal", 7),
+      binary_row<F::less>("Less", 7),
+      binary_row<F::less_equal>("LessOrEqual", 12),
+      binary_row<F::bit_and>("And", 7, DType::boolean),
+      binary_row<F::bit_or>("Or", 7, DType::boolean),
+      binary_row<F::bit_xor>("Xor", 7, DType::boolean),
+      binary_row<F::bit_and>("BitwiseAnd", 18, integer_types),
+      binary_row<F::bit_or>("BitwiseOr", 18, integer_types),
+      binary_row<F::bit_xor>("BitwiseXor", 18, integer_types),
+      {"Greater", 7, number_types, {"A", "B"}, {}, swapped<F::less>},
+      {"GreaterOrEqual", 12, number_types, {"A", "B"}, {}, swapped<F::less_equal>},
+      {"Not", 1, DType::boolean, {"X"}, {}, invert},
+      {"BitwiseNot", 18, integer_types, {"X"}, {}, invert},
+      {"BitShift", 11, unsigned_types, {"X", "Y"}, {required("direction")}, bit_shift},
+      {"Reciprocal", 6, float_types, {"X"}, {}, reciprocal},
+      {"Mod", 10, number_types, {"A", "B"}, {"fmod"}, modulo},
+      {"Pow", 7, float_types, {"X", "Y"}, {}, power, Work::widened},
+      {"Pow", 12, number_types, {"X", typed("Y", number_types)}, {}, power, Work::widened},
+      {"IsInf", 10, float_types, {"X"}, {"detect_negative", "detect_positive"}, is_infinite},
+      {"Sum", 6, number_types, {many}, {}, combine_all<F::add>},
+      {"Max", 6, number_types, {many}, {}, combine_all<F::max>},
+      {"Min", 6, number_types, {many}, {}, combine_all<F::min>},
+      {"Mean", 6, float_types, {many}, {}, average, Work::widened},
+      {"Where", 9, all_types, {typed("condition", DType::boolean), "X", "Y"}, {}, choose},
+      {"Clip",
+       6,
+       number_types,
+       {"input", matching("min").optional().attribute_before(11),
+        matching("max").optional().attribute_before(11)},
+       {},
+       clip},
+      {"Cast", 6, all_types, {"input"}, {required("to"), saturate, round_mode}, cast_to},
+      {"CastLike",
+       15,
+       all_types,
+       {"input", typed("target_type", all_types)},
+       {saturate, round_mode},
+       cast_like},
+      {"Dropout",
+       7,
+       float_types,
+       {"data", typed("ratio", float_types).optional().attribute_before(12),
+        typed("training_mode", DType::boolean).optional().since(12)},
+       {since(12, "seed")},
+       dropout},
+  };
+}
+
+}  // namespace graphrun::ops

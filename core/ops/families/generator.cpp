@@ -1,0 +1,131 @@
+// Operators that make a tensor from a few numbers: constants, ranges and random values.
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "core/base/checked.h"
+#include "core/base/hash.h"
+#include "core/ops/call.h"
+
+namespace graphrun::ops {
+namespace {
+
+Term constant_value(const Call& call) {
+  if (call.has("value_string") || call.has("value_strings")) refuse("the type string is not supported");
+  if (call.has("sparse_value")) refuse("sparse tensors are not supported");
+  const auto as_list = [](const Tensor& tensor) {
+    return tensor ? tensor.reshaped({tensor.count()}) : tensor;
+  };
+  std::vector<Tensor> given = {call.tensor("value"), call.tensor("value_float", DType::float32),
+                               call.tensor("value_int", DType::int64),
+                               as_list(call.tensor("value_floats", DType::float32)),
+                               as_list(call.tensor("value_ints", DType::int64))};
+  std::erase_if(given, [](const Tensor& tensor) { return !tensor; });
+  if (given.empty()) refuse("the attribute \"value\" is missing");
+  if (given.size() > 1) refuse("only one attribute may give the value, but {} do", given.size());
+  return constant(call.builder(), given[0]);
+}
+
+Term constant_of_shape(const Call& call) {
+  const Dims dims = call.required_list("input");
+  const Tensor value = call.tensor("value");
+  if (!value) return filled(call.builder(), DType::float32, dims, 0);
+  if (value.count() != 1)
+    refuse("the attribute \"value\" must have one element, but it is {}", describe(value));
+  return broadcast(constant(call.builder(), value.reshaped({})), dims);
+}
+
+Dim integer_range_length(Dim start, Dim limit, Dim delta) {
+  const Dim span = delta.size > 0 ? limit - start : start - limit;
+  const Dim step = delta.size > 0 ? delta : Dim(0) - delta;
+  if (step == 1 && span.size >= 0) return span;
+  return Dim::derived(ceil_div(std::max<int64_t>(span.size, 0), step.size), "range", std::array{span, step});
+}
+
+Dim range_length(Term start, Term limit, Term delta) {
+  const auto real = [](Term x) { return x.builder().elements(x.id()).value.double_at(0); };
+  const std::array numbers = {numbers_of(start)[0], numbers_of(limit)[0], numbers_of(delta)[0]};
+  if (real(delta) == 0) refuse("delta is 0");
+  if (is_integer(start.dtype())) return integer_range_length(numbers[0], numbers[1], numbers[2]);
+  const double length = std::ceil((real(limit) - real(start)) / real(delta));
+  if (!(length < 0x1p62)) {
+    refuse("the range from {} to {} by {} has no usable length", real(start), real(limit), real(delta));
+  }
+  return Dim::derived(static_cast<int64_t>(std::max(length, 0.0)), "range", numbers);
+}
+
+Term range(const Call& call) {
+  const Term start = as_scalar(call.input(0), "start");
+  const Term limit = as_scalar(call.input(1), "limit");
+  const Term delta = as_scalar(call.input(2), "delta");
+  Term result = cast(iota(call.builder(), range_length(start, limit, delta)), start.dtype());
+  if (static_number(delta) != 1) result = result * delta;
+  return static_number(start) == 0 ? result : result + start;
+}
+
+Term draw(const Call& call, Distribution distribution, const Dims& dims, DType default_type) {
+  const DType dtype = call.dtype("dtype", default_type);
+  if (!is_float(dtype))
+    refuse("random values are floats, not {}; set the attribute \"dtype\"", name_of(dtype));
+  // ONNX stores the seed as a float32, so the same graph in JSON must round it likewise.
+  const auto seed = std::bit_cast<uint32_t>(static_cast<float>(call.real("seed")));
+  const uint64_t key = call.has("seed") ? hash_mix(0, seed) : call.random_key();
+  const Term count(call.builder(), call.builder().next_draw());
+  const Term unit =
+      cast(emit(Random{distribution, key, dims}, {count}), is_half(dtype) ? DType::float32 : dtype);
+  if (distribution == Distribution::normal) {
+    return cast(affine(unit, call.real("scale", 1), call.real("mean")), dtype);
+  }
+  return cast(affine(unit, call.real("high", 1) - call.real("low"), call.real("low")), dtype);
+}
+
+template <Distribution distribution>
+Term random_of_shape(const Call& call) {
+  return draw(call, distribution, call.required_list("shape"), DType::float32);
+}
+
+template <Distribution distribution>
+Term random_like(const Call& call) {
+  return draw(call, distribution, call.input(0).dims(), call.main_type());
+}
+
+}  // namespace
+
+Operators generator_operators() {
+  using enum Distribution;
+  return {
+      {"Constant",
+       1,
+       all_types,
+       {},
+       {"value", since(11, "sparse_value"), since(12, "value_float"), since(12, "value_floats"),
+        since(12, "value_int"), since(12, "value_ints"), since(12, "value_string"),
+        since(12, "value_strings")},
+       constant_value},
+      {"ConstantOfShape", 9, all_types, {indices("input")}, {"value"}, constant_of_shape},
+      {"Range",
+       11,
+       negatable_types,
+       {"start", "limit", "delta"},
+       {since(27, "stash_type")},
+       range,
+       Work::widened},
+      {"RandomNormal",
+       1,
+       float_types,
+       {},
+       {required("shape"), "dtype", "seed", "mean", "scale"},
+       random_of_shape<normal>},
+      {"RandomUniform",
+       1,
+       float_types,
+       {},
+       {required("shape"), "dtype", "seed", "low", "high"},
+       random_of_shape<uniform>},
+      {"RandomNormalLike", 1, all_types, {"input"}, {"dtype", "seed", "mean", "scale"}, random_like<normal>},
+      {"RandomUniformLike", 1, all_types, {"input"}, {"dtype", "seed", "low", "high"}, random_like<uniform>},
+  };
+}
+
+}  // namespace graphrun::ops

@@ -1,0 +1,179 @@
+// Operators that read or write elements by position. The general gathers and scatters become one
+// row-major index into flattened data.
+#include "core/ops/call.h"
+
+namespace graphrun::ops {
+namespace {
+
+/// The position of each element along `axis`, ready to broadcast against a tensor of these dims.
+Term positions_along(Builder& builder, const Dims& dims, int axis) {
+  return align(iota(builder, dims[axis]), axis, static_cast<int>(dims.size()));
+}
+
+/// An index that may count from the end, as an int64 in [0, size). The run fails if it is out of range.
+Term checked_index(Term index, Dim size) {
+  return map(Function::wrap_index, {cast(index, DType::int64), size});
+}
+
+/// The row-major position of `coordinates` among the leading axes of `data`.
+Term flat_index(Term data, const Terms& coordinates) {
+  Term index = coordinates[0];
+  for (int axis = 1; axis < std::ssize(coordinates); ++axis)
+    index = index * data.dim(axis) + coordinates[axis];
+  return index;
+}
+
+/// For GatherElements and ScatterElements: where in the flattened data each index points.
+Term element_positions(const Call& call) {
+  const Term data = call.input(0);
+  const Term index = call.input(1);
+  const int indexed = call.axis(data.rank());
+  require_rank(index, data.rank(), "the indices");
+  Terms coordinates;
+  for (int axis = 0; axis < data.rank(); ++axis) {
+    if (axis != indexed && index.dim(axis).size > data.dim(axis).size) {
+      refuse("the indices {} are larger than the data {} along axis {}", to_string(index.shape()),
+             to_string(data.shape()), axis);
+    }
+    coordinates.push_back(axis == indexed ? checked_index(index, data.dim(axis))
+                                          : positions_along(call.builder(), index.dims(), axis));
+  }
+  return flat_index(data, coordinates);
+}
+
+/// For GatherND and ScatterND: each tuple of indices names one row of the data, once its first
+/// `axes` axes are merged.
+struct Rows {
+  Term index;
+  int axes;
+};
+
+Rows tuple_rows(Term data, Term tuples, int64_t batch_axes) {
+  require_least_rank(tuples, 1, "the indices");
+  const int last = tuples.rank() - 1;
+  const int64_t length = tuples.dim(last).size;
+  if (batch_axes < 0 || batch_axes > last || batch_axes + length > data.rank()) {
+    refuse("the indices {} do not fit the data {} with {} batch axes", to_string(tuples.shape()),
+           to_string(data.shape()), batch_axes);
+  }
+  const auto batch = static_cast<int>(batch_axes);
+  const Dims dims = tuples.dims(0, last);
+  if (sizes(tuples.dims(0, batch)) != sizes(data.dims(0, batch))) {
+    refuse("the indices {} and the data {} differ in a batch axis", to_string(tuples.shape()),
+           to_string(data.shape()));
+  }
+  Terms coordinates;
+  for (int axis = 0; axis < batch; ++axis) coordinates.push_back(positions_along(data.builder(), dims, axis));
+  for (int k = 0; k < length; ++k) {
+    coordinates.push_back(checked_index(reshape(slice_axis(tuples, last, k, 1), dims), data.dim(batch + k)));
+  }
+  if (coordinates.empty()) return {filled(data.builder(), DType::int64, dims, 0), 0};
+  return {broadcast(flat_index(data, coordinates), dims), static_cast<int>(coordinates.size())};
+}
+
+std::optional<Combiner> scatter_combiner(const Call& call) {
+  const std::string_view how = call.choice("reduction", {"none", "add", "mul", "max", "min"});
+  const bool logical = call.main_type() == DType::boolean;
+  if (how == "none") return std::nullopt;
+  if (how == "add") return logical ? Combiner::max : Combiner::sum;
+  if (how == "mul") return logical ? Combiner::min : Combiner::product;
+  return how == "max" ? Combiner::max : Combiner::min;
+}
+
+Term scatter_rows(const Call& call, const Rows& rows) {
+  const Term data = call.input(0);
+  const Dims row = data.dims(rows.axes, data.rank());
+  require_shape(call.input(2), join(rows.index.dims(), row), "the updates");
+  const std::optional<Combiner> combiner = scatter_combiner(call);
+  const auto as_rows = [&](Term x, Dim count) {
+    return reshape(combiner ? widen(x) : x, {count, product(row)});
+  };
+  const Dim count = product(rows.index.dims());
+  const Term result = emit(Scatter{combiner}, {as_rows(data, product(data.dims(0, rows.axes))),
+                                               reshape(rows.index, {count}), as_rows(call.input(2), count)});
+  return cast(reshape(result, data.dims()), data.dtype());
+}
+
+Term gather(const Call& call) { return emit(Gather{call.axis(call.input(0).rank())}, call.inputs()); }
+
+Term gather_elements(const Call& call) {
+  const Term data = call.input(0);
+  return emit(Gather{0}, {merge_axes(data, 0, data.rank()), element_positions(call)});
+}
+
+Term gather_tuples(const Call& call) {
+  const Rows rows = tuple_rows(call.input(0), call.input(1), call.integer("batch_dims"));
+  return emit(Gather{0}, {merge_axes(call.input(0), 0, rows.axes), rows.index});
+}
+
+Term scatter_elements(const Call& call) {
+  return scatter_rows(call, {element_positions(call), call.input(0).rank()});
+}
+
+Term scatter_tuples(const Call& call) {
+  return scatter_rows(call, tuple_rows(call.input(0), call.input(1), 0));
+}
+
+/// Column minus row, for each element of the matrices in `x`.
+Term diagonal_numbers(Term x) {
+  const Dims matrix = x.dims(x.rank() - 2, x.rank());
+  const Term row = positions_along(x.builder(), matrix, 0);
+  return positions_along(x.builder(), matrix, 1) - row;
+}
+
+Term triangle(const Call& call) {
+  const Term x = call.input(0);
+  require_least_rank(x, 2, "the input");
+  const std::optional<Term> given = call.optional_input(1);
+  const Operand k = given ? Operand(cast(as_scalar(*given, "k"), DType::int64)) : 0;
+  const Term diagonal = diagonal_numbers(x);
+  return where(call.flag("upper", true) ? less_equal(k, diagonal) : less_equal(diagonal, k), x, 0);
+}
+
+Term eye_like(const Call& call) {
+  const Term x = call.input(0);
+  require_rank(x, 2, "the input");
+  return cast(equal(diagonal_numbers(x), call.integer("k")), call.dtype("dtype", x.dtype()));
+}
+
+Term one_hot(const Call& call) {
+  Term index = cast(call.input(0), DType::int64);
+  const Dim depth = call.single("depth");
+  const Term values = call.input(2);
+  require_shape(values, {2}, "the values");
+  if (call.opset() >= 11) index = where(less(index, 0), index + depth, index);
+
+  const int rank = index.rank() + 1;
+  const int axis = call.axis(rank, -1);
+  const Term spaced = reshape(index, join(join(index.dims(0, axis), {1}), index.dims(axis, rank - 1)));
+  const Term hot = equal(spaced, align(iota(call.builder(), depth), axis, rank));
+  return where(hot, slice_axis(values, 0, 1, 1), slice_axis(values, 0, 0, 1));
+}
+
+}  // namespace
+
+Operators indexing_operators() {
+  const InputRule index = indices("indices");
+  return {
+      {"Gather", 1, all_types, {"data", index}, {"axis"}, gather},
+      {"GatherElements", 11, all_types, {"data", index}, {"axis"}, gather_elements},
+      {"GatherND", 11, all_types, {"data", index}, {since(12, "batch_dims")}, gather_tuples},
+      {"ScatterElements",
+       11,
+       all_types,
+       {"data", index, "updates"},
+       {"axis", since(16, "reduction")},
+       scatter_elements},
+      {"ScatterND", 11, all_types, {"data", index, "updates"}, {since(16, "reduction")}, scatter_tuples},
+      {"Trilu", 14, all_types, {"input", indices("k").optional()}, {"upper"}, triangle},
+      {"EyeLike", 9, all_types, {"input"}, {"dtype", "k"}, eye_like},
+      {"OneHot",
+       9,
+       all_types,
+       {typed("indices", number_types), typed("depth", number_types), "values"},
+       {"axis"},
+       one_hot},
+  };
+}
+
+}  // namespace graphrun::ops

@@ -1,0 +1,165 @@
+// Softmax and the normalizations. Their primitives work on the last axis, so others are moved or merged.
+#include "core/ops/call.h"
+
+namespace graphrun::ops {
+namespace {
+
+/// Before opset 13, all the axes from `axis` on count as one.
+template <bool logarithm>
+Term softmax_of_rest(const Call& call) {
+  const Term x = call.input(0);
+  const int axis = call.axis(x.rank(), 1);
+  return reshape(emit(Softmax{logarithm}, {merge_axes(x, axis, x.rank())}), x.dims());
+}
+
+template <bool logarithm>
+Term softmax(const Call& call) {
+  const Term x = call.input(0);
+  const int axis = call.axis(x.rank(), -1);
+  const int last = x.rank() - 1;
+  return swap_axes(emit(Softmax{logarithm}, {swap_axes(x, axis, last)}), axis, last);
+}
+
+double epsilon(const Call& call) { return call.real("epsilon", 1e-5F); }
+
+/// The input in the type that its statistics are taken in: stash_type, but never a narrower one.
+Term stashed_input(const Call& call) {
+  const Term x = widen(call.input(0));
+  return call.dtype("stash_type") == DType::float64 ? cast(x, DType::float64) : x;
+}
+
+/// Normalizes over all the axes from `axis` on. `parameters` are a scale and then a shift, if any.
+Term normalize(Term x, int axis, const Normalize& how, const Terms& parameters = {}) {
+  const Dims normalized = x.dims(axis, x.rank());
+  Terms inputs = {merge_axes(x, axis, x.rank())};
+  // The primitive applies the parameters, up to the first that reaches into the other axes.
+  size_t taken = 0;
+  for (; taken < parameters.size() && parameters[taken].rank() <= std::ssize(normalized); ++taken) {
+    inputs.push_back(
+        reshape(broadcast(cast(parameters[taken], x.dtype()), normalized), {product(normalized)}));
+  }
+  Term result = reshape(emit(how, inputs), x.dims());
+  for (; taken < parameters.size(); ++taken) {
+    const Term parameter = broadcast(cast(parameters[taken], x.dtype()), x.dims());
+    result = taken == 0 ? result * parameter : result + parameter;
+  }
+  return result;
+}
+
+Terms layer_normalization(const Call& call) {
+  const Term x = stashed_input(call);
+  const int axis = call.axis(x.rank(), -1);
+  const Terms inputs = call.inputs();
+  const Term y =
+      cast(normalize(x, axis, {epsilon(call)}, {inputs.begin() + 1, inputs.end()}), call.main_type());
+  if (call.results_wanted() == 1) return {y};
+
+  const Axes axes = axis_range(axis, x.rank());
+  const Term average = mean(x, axes);
+  const Term deviation = x - average;
+  const Term inverse = map(Function::div, {1, sqrt(mean(deviation * deviation, axes) + epsilon(call))});
+  return {y, cast(average, call.dtype("stash_type")), cast(inverse, call.dtype("stash_type"))};
+}
+
+Term rms_normalization(const Call& call) {
+  const Term x = stashed_input(call);
+  const Term scale = call.input(1);
+  const Normalize how{.epsilon = epsilon(call), .centered = false};
+  return cast(normalize(x, call.axis(x.rank(), -1), how, {scale}), scale.dtype());
+}
+
+/// x * scale + bias, with inputs 1 and 2 holding one of each for every entry of axis 1.
+Term scale_channels(const Call& call, Term x) {
+  const auto parameter = [&](size_t position, std::string_view what) {
+    require_shape(call.input(position), {x.dim(1)}, what);
+    return align(cast(call.input(position), x.dtype()), 1, x.rank());
+  };
+  const Term scaled = x * parameter(1, "the scale");
+  return scaled + parameter(2, "the bias");
+}
+
+Term instance_normalization(const Call& call) {
+  const Term x = call.input(0);
+  require_least_rank(x, 2, "the input");
+  return scale_channels(call, normalize(x, 2, {epsilon(call)}));
+}
+
+/// The scale and the bias are given for each group before opset 21, and for each channel since.
+Term group_normalization(const Call& call) {
+  const Term x = stashed_input(call);
+  require_least_rank(x, 2, "the input");
+  const int64_t groups = call.integer("num_groups");
+  if (groups < 1 || x.dim(1).size % groups != 0) {
+    refuse("cannot divide {} channels into {} groups", x.dim(1).size, groups);
+  }
+  const Term grouped = reshape(x, {x.dim(0), groups, product(x.dims(1, x.rank())) / groups});
+  const Term normal = normalize(grouped, 2, {epsilon(call)});
+  const Term y = call.opset() < 21 ? reshape(scale_channels(call, normal), x.dims())
+                                   : scale_channels(call, reshape(normal, x.dims()));
+  return cast(y, call.main_type());
+}
+
+/// One multiplication and one addition of the data; the rest is arithmetic on the parameters.
+Term batch_normalization(const Call& call) {
+  if (call.flag("training_mode") || call.results_wanted() > 1) refuse("training mode is not supported");
+  const Term x = call.input(0);
+  require_least_rank(x, 1, "the input");
+  const Dims channels = x.rank() == 1 ? Dims{1} : x.dims(1, call.flag("spatial", true) ? 2 : x.rank());
+  const auto parameter = [&](size_t position, std::string_view what) {
+    require_shape(call.input(position), channels, what);
+    return cast(call.input(position), x.dtype());
+  };
+  const Term deviation = sqrt(parameter(4, "the variance") + epsilon(call));
+  const Term factor = parameter(1, "the scale") / deviation;
+  const Term scaled_mean = parameter(3, "the mean") * factor;
+  const Term offset = parameter(2, "the bias") - scaled_mean;
+  const int axis = x.rank() == 1 ? 0 : 1;
+  const Term scaled = x * align(factor, axis, x.rank());
+  return scaled + align(offset, axis, x.rank());
+}
+
+}  // namespace
+
+Operators normalization_operators() {
+  const auto any_float = [](const char* name) { return typed(name, float_types); };
+  return {
+      {"Softmax", 1, float_types, {"input"}, {"axis"}, softmax_of_rest<false>, Work::widened},
+      {"Softmax", 13, float_types, {"input"}, {"axis"}, softmax<false>, Work::widened},
+      {"LogSoftmax", 1, float_types, {"input"}, {"axis"}, softmax_of_rest<true>, Work::widened},
+      {"LogSoftmax", 13, float_types, {"input"}, {"axis"}, softmax<true>, Work::widened},
+      {"LayerNormalization",
+       17,
+       float_types,
+       {"X", "Scale", matching("B").optional()},
+       {"axis", "epsilon", "stash_type"},
+       layer_normalization},
+      {"RMSNormalization",
+       23,
+       float_types,
+       {"X", any_float("scale")},
+       {"axis", "epsilon", "stash_type"},
+       rms_normalization},
+      {"InstanceNormalization",
+       6,
+       float_types,
+       {"input", "scale", "B"},
+       {"epsilon"},
+       instance_normalization,
+       Work::widened},
+      {"GroupNormalization",
+       18,
+       float_types,
+       {"X", "scale", "bias"},
+       {required("num_groups"), "epsilon", since(21, "stash_type")},
+       group_normalization},
+      {"BatchNormalization",
+       7,
+       float_types,
+       {"X", any_float("scale"), any_float("B"), any_float("mean"), any_float("var")},
+       {"epsilon", "momentum", until(8, "spatial"), since(14, "training_mode")},
+       batch_normalization,
+       Work::widened},
+  };
+}
+
+}  // namespace graphrun::ops

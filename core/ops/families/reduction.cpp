@@ -1,0 +1,141 @@
+// Operators that combine or order the elements along axes.
+#include <limits>
+
+#include "core/ops/call.h"
+
+namespace graphrun::ops {
+namespace {
+
+/// Narrower integers could not hold the sum on the way to a mean or a norm.
+constexpr DTypes wide_types = float_types | index_types | DType::uint32 | DType::uint64;
+
+/// The reduced axes stay, with size 1.
+using Reducer = Term (*)(Term x, const Axes& axes);
+
+template <Combiner combiner>
+Term combine(Term x, const Axes& axes) {
+  return reduce(combiner, x, axes);
+}
+
+constexpr Reducer sum = combine<Combiner::sum>;
+constexpr Reducer largest = combine<Combiner::max>;
+
+Term sum_of_squares(Term x, const Axes& axes) { return sum(x * x, axes); }
+Term l1_norm(Term x, const Axes& axes) { return sum(abs(x), axes); }
+Term l2_norm(Term x, const Axes& axes) { return sqrt(sum_of_squares(x, axes)); }
+Term log_sum(Term x, const Axes& axes) { return map(Function::log, {sum(x, axes)}); }
+
+Term log_sum_exp(Term x, const Axes& axes) {
+  const Term peak = largest(x, axes);
+  const Term shift = where(less(abs(peak), std::numeric_limits<double>::infinity()), peak, 0);
+  return log_sum(map(Function::exp, {x - shift}), axes) + shift;
+}
+
+template <Reducer reducer>
+Term in_floats(Term x, const Axes& axes) {
+  return is_float(x.dtype()) ? reducer(x, axes) : cast(reducer(cast(x, DType::float64), axes), x.dtype());
+}
+
+Term reduce_axes(const Call& call, Reducer reducer) {
+  const Term x = call.input(0);
+  Axes axes = resolve_axes(call.list("axes").value_or(Dims()), x.rank());
+  if (axes.empty() && !call.flag("noop_with_empty_axes")) axes = axis_range(0, x.rank());
+  const Term result = reducer(x, axes);
+  return call.flag("keepdims", true) ? result : squeeze(result, axes);
+}
+
+template <Combiner combiner>
+Term arg_reduce(const Call& call) {
+  const Term x = call.input(0);
+  const int axis = call.axis(x.rank());
+  const Term positions = emit(ArgReduce{combiner, axis, call.flag("select_last_index")}, {x});
+  return call.flag("keepdims", true) ? positions : squeeze(positions, {axis});
+}
+
+Term cumulative_sum(const Call& call) {
+  const Term x = call.input(0);
+  const int axis = resolve_axis(call.single("axis").size, x.rank());
+  return emit(Prefix{Combiner::sum, axis, call.flag("exclusive"), call.flag("reverse")}, {x});
+}
+
+Terms top_k(const Call& call) {
+  const Term x = call.input(0);
+  const int axis = call.axis(x.rank(), -1);
+  const int last = x.rank() - 1;
+  const Dim count = call.single("k");
+  if (count.size < 0 || count.size > x.dim(axis).size) {
+    refuse("k is {}, but axis {} of {} has {} elements", count.size, axis, to_string(x.shape()),
+           x.dim(axis).size);
+  }
+  const Term values = emit(Sort{count, call.flag("largest", true)}, {swap_axes(x, axis, last)});
+  const Term positions(call.builder(), call.builder().graph().producer(values.id()).outputs[1]);
+  return {swap_axes(values, axis, last), swap_axes(positions, axis, last)};
+}
+
+template <Reducer reducer>
+Term global_pool(const Call& call) {
+  const Term x = call.input(0);
+  require_least_rank(x, 2, "the input");
+  return reducer(x, axis_range(2, x.rank()));
+}
+
+Term global_lp_pool(const Call& call) {
+  const int64_t p = call.integer("p", 2);
+  if (p < 1) refuse("p must be at least 1, not {}", p);
+  if (p <= 2) return p == 1 ? global_pool<l1_norm>(call) : global_pool<l2_norm>(call);
+  const Term x = call.input(0);
+  require_least_rank(x, 2, "the input");
+  const Term total = sum(map(Function::pow, {abs(x), p}), axis_range(2, x.rank()));
+  return map(Function::pow, {total, 1 / static_cast<double>(p)});
+}
+
+/// `axes` became an input at `moved_at`.
+template <Reducer reducer>
+Operator reduce_row(std::string_view name, DTypes types, int moved_at = 18) {
+  return {name,
+          1,
+          types,
+          {"data", indices("axes").optional().attribute_before(moved_at)},
+          {"keepdims", since(moved_at, "noop_with_empty_axes")},
+          +[](const Call& call) { return reduce_axes(call, reducer); },
+          Work::widened};
+}
+
+}  // namespace
+
+Operators reduction_operators() {
+  const std::vector<AttributeRule> of_arg = {"axis", "keepdims", since(12, "select_last_index")};
+  return {
+      reduce_row<sum>("ReduceSum", number_types, 13),
+      reduce_row<combine<Combiner::product>>("ReduceProd", number_types),
+      reduce_row<largest>("ReduceMax", all_types),
+      reduce_row<combine<Combiner::min>>("ReduceMin", all_types),
+      reduce_row<mean>("ReduceMean", wide_types),
+      reduce_row<sum_of_squares>("ReduceSumSquare", wide_types),
+      reduce_row<l1_norm>("ReduceL1", wide_types),
+      reduce_row<in_floats<l2_norm>>("ReduceL2", wide_types),
+      reduce_row<in_floats<log_sum>>("ReduceLogSum", wide_types),
+      reduce_row<in_floats<log_sum_exp>>("ReduceLogSumExp", wide_types),
+      {"ArgMax", 1, number_types, {"data"}, of_arg, arg_reduce<Combiner::max>, Work::widened},
+      {"ArgMin", 1, number_types, {"data"}, of_arg, arg_reduce<Combiner::min>, Work::widened},
+      {"CumSum",
+       11,
+       number_types,
+       {"x", indices("axis")},
+       {"exclusive", "reverse"},
+       cumulative_sum,
+       Work::widened},
+      {"TopK",
+       1,
+       number_types,
+       {"X", indices("k").attribute_before(10)},
+       {"axis", since(11, "largest"), since(11, "sorted")},
+       top_k,
+       Work::widened},
+      {"GlobalAveragePool", 1, float_types, {"X"}, {}, global_pool<mean>, Work::widened},
+      {"GlobalMaxPool", 1, float_types, {"X"}, {}, global_pool<largest>, Work::widened},
+      {"GlobalLpPool", 2, float_types, {"X"}, {"p"}, global_lp_pool, Work::widened},
+  };
+}
+
+}  // namespace graphrun::ops

@@ -1,0 +1,197 @@
+// Operators that cut tensors, join them and pad them.
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <limits>
+#include <utility>
+
+#include "core/base/checked.h"
+#include "core/ops/call.h"
+
+namespace graphrun::ops {
+namespace {
+
+/// end - start along an axis of `size`, as a formula, supposing that neither bound is clamped.
+Dim distance(Dim size, Dim start, Dim end) {
+  const bool open_end = end.size >= std::numeric_limits<int32_t>::max();  // How exporters write "to the end".
+  const Dim offset = (open_end ? Dim(0) : end) - start;
+  const bool end_from_back = open_end || end.size < 0;
+  if (end_from_back == (start.size < 0)) return offset;
+  return end_from_back ? size + offset : offset - size;
+}
+
+/// Narrows one axis of `how` to start:end:step. Negative bounds count from the end, and all are clamped.
+void narrow(Slice& how, int axis, Dim start, Dim end, int64_t step) {
+  if (step == 0) refuse("the step along axis {} is 0", axis);
+  // Beyond these limits all values mean the same, and within them nothing overflows.
+  const Dim size = how.dims[axis];
+  constexpr int64_t far = int64_t{1} << 60U;
+  start.size = std::clamp(start.size, -far, far);
+  end.size = std::clamp(end.size, -far, far);
+  step = std::clamp(step, -size.size - 2, size.size + 2);
+
+  const int64_t back = step < 0 ? 1 : 0;
+  const auto position = [&](Dim bound, int64_t least) {
+    return std::min(std::max(bound.size < 0 ? bound.size + size.size : bound.size, least), size.size - back);
+  };
+  const int64_t first = position(start, 0);
+  const int64_t span = (position(end, -back) - first) * (step < 0 ? -1 : 1);
+  const int64_t count = ceil_div(std::max<int64_t>(span, 0), std::abs(step));
+
+  const auto formula_or_derived = [&](Dim formula, int64_t actual, std::string_view rule) {
+    return formula.size == actual ? formula
+                                  : Dim::derived(actual, rule, std::array{size, start, end, Dim(step)});
+  };
+  how.starts[axis] = formula_or_derived(start, count > 0 ? first : 0, "slice start");
+  how.dims[axis] = formula_or_derived(step == 1 ? distance(size, start, end) : -1, count, "slice count");
+  how.steps[axis] = step;
+}
+
+Term slice_ranges(const Call& call) {
+  const Term x = call.input(0);
+  const Dims starts = call.required_list("starts");
+  const Dims ends = call.required_list("ends");
+  const std::optional<Dims> named = call.list("axes");
+  const Axes axes = named ? resolve_axes(*named, x.rank()) : axis_range(0, static_cast<int>(starts.size()));
+  const Dims steps = call.list("steps").value_or(Dims(starts.size(), 1));
+  if (ends.size() != starts.size() || axes.size() != starts.size() || steps.size() != starts.size()) {
+    refuse("starts, ends, axes and steps must be equally long, not {}, {}, {} and {}", starts.size(),
+           ends.size(), axes.size(), steps.size());
+  }
+  Slice how = whole(x);
+  for (size_t k = 0; k < axes.size(); ++k) {
+    narrow(how, resolve_axis(axes[k], x.rank()), starts[k], ends[k], steps[k].size);
+  }
+  return slice(x, how);
+}
+
+/// From opset 18 on, the last part may be smaller.
+Dims equal_parts(const Call& call, Dim size) {
+  if (!call.has("num_outputs") && call.results_named() == 0) {
+    refuse("the number of parts is not given: name them in \"outputs\", or give their sizes as \"split\"");
+  }
+  const int64_t count = call.integer("num_outputs", call.results_named());
+  if (count < 1 || count > longest_list) refuse("cannot split into {} parts", count);
+  if (size.size % count == 0) return Dims(count, size / count);
+
+  Dims parts(count, Dim::derived(ceil_div(size.size, count), "split", std::array{size, Dim(count)}));
+  parts.back() = size - parts.front() * (count - 1);
+  if (call.opset() < 18 || parts.back().size < 0)
+    refuse("cannot split {} into {} equal parts", size.size, count);
+  return parts;
+}
+
+Terms split(const Call& call) {
+  const Term x = call.input(0);
+  const int axis = call.axis(x.rank());
+  const std::optional<Dims> given = call.list("split");
+  if (given && call.has("num_outputs")) refuse("give either \"split\" or \"num_outputs\", not both");
+  const Dims lengths = given ? *given : equal_parts(call, x.dim(axis));
+
+  Dims starts = {0};
+  for (const Dim& length : lengths) starts.push_back(starts.back() + length);
+  if (!std::ranges::is_sorted(starts, {}, &Dim::size) || starts.back().size != x.dim(axis).size) {
+    refuse("cannot split axis {} of {} into the sizes {}", axis, to_string(x.shape()),
+           to_string(sizes(lengths)));
+  }
+  Terms parts;
+  for (size_t k = 0; k < lengths.size(); ++k) parts.push_back(slice_axis(x, axis, starts[k], lengths[k]));
+  return parts;
+}
+
+Term concatenate(const Call& call) {
+  const Terms parts = call.inputs();
+  const int axis = call.axis(parts[0].rank());
+  return parts.size() == 1 ? parts[0] : emit(Concat{axis}, parts);
+}
+
+/// One amount for each side of each axis, perhaps negative.
+Pad pad_amounts(const Call& call, int rank) {
+  const Dims pads = call.required_list("pads");
+  const std::optional<Dims> named = call.list("axes");
+  const Axes axes = named ? resolve_axes(*named, rank) : axis_range(0, rank);
+  if (pads.size() != 2 * axes.size()) {
+    refuse("pads must have {} numbers, two for each axis, not {}", 2 * axes.size(), pads.size());
+  }
+  Pad amounts{Dims(rank, 0), Dims(rank, 0)};
+  for (size_t k = 0; k < axes.size(); ++k) {
+    amounts.before[axes[k]] = pads[k];
+    amounts.after[axes[k]] = pads[k + axes.size()];
+  }
+  return amounts;
+}
+
+/// Cuts off what the negative amounts ask for, and leaves them 0.
+Term crop(Term x, Pad& amounts) {
+  const auto take = [](Dim& amount) { return amount.size < 0 ? Dim(0) - std::exchange(amount, 0) : Dim(0); };
+  Slice how = whole(x);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    how.starts[axis] = take(amounts.before[axis]);
+    how.dims[axis] = x.dim(axis) - how.starts[axis] - take(amounts.after[axis]);
+    if (how.dims[axis].size < 0)
+      refuse("the pads remove more than axis {} of {} has", axis, to_string(x.shape()));
+  }
+  return slice(x, how);
+}
+
+/// Brings positions outside [0, size) back inside.
+Term fold_back(Term position, Dim size, std::string_view mode) {
+  if (mode == "edge") return clamp(position, 0, size - 1);
+  if (mode == "wrap") return map(Function::mod, {position, size});
+  const Dim period = Dim::derived(std::max<int64_t>(2 * (size.size - 1), 1), "reflect", std::array{size});
+  const Term phase = map(Function::mod, {position, period});
+  return min(phase, map(Function::sub, {period, phase}));
+}
+
+Term pad_from_inside(Term x, const Pad& amounts, std::string_view mode) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    const Dim before = amounts.before[axis];
+    const Dim padded = before + x.dim(axis) + amounts.after[axis];
+    if (padded == x.dim(axis)) continue;
+    if (x.dim(axis).size == 0 && padded.size > 0)
+      refuse("cannot pad the empty axis {} in {} mode", axis, mode);
+    x = emit(Gather{axis}, {x, fold_back(iota(x.builder(), padded) - before, x.dim(axis), mode)});
+  }
+  return x;
+}
+
+Term pad(const Call& call) {
+  const std::string_view mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
+  Pad amounts = pad_amounts(call, call.input(0).rank());
+  const Term x = crop(call.input(0), amounts);
+  if (mode != "constant") return pad_from_inside(x, amounts, mode);
+  if (const Dims none(x.rank(), 0); amounts.before == none && amounts.after == none) return x;
+  const std::optional<Term> given = call.optional_input(2);
+  return emit(amounts, {x, given ? as_scalar(*given, "constant_value")
+                                 : filled(call.builder(), x.dtype(), {}, call.real("value"))});
+}
+
+}  // namespace
+
+Operators slicing_operators() {
+  return {
+      {"Slice",
+       1,
+       all_types,
+       {"data", indices("starts").attribute_before(10), indices("ends").attribute_before(10),
+        indices("axes").optional().attribute_before(10), indices("steps").optional().since(10)},
+       {},
+       slice_ranges},
+      {"Split",
+       2,
+       all_types,
+       {"input", indices("split").optional().attribute_before(13)},
+       {"axis", since(18, "num_outputs")},
+       split},
+      {"Concat", 4, all_types, {matching("inputs").variadic()}, {required("axis")}, concatenate},
+      {"Pad",
+       2,
+       all_types,
+       {"data", indices("pads").attribute_before(11), matching("constant_value").optional().since(11),
+        indices("axes").optional().since(18)},
+       {"mode", until(10, "value")},
+       pad},
+  };
+}
+
+}  // namespace graphrun::ops

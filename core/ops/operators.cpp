@@ -1,0 +1,96 @@
+#include "core/ops/operators.h"
+
+#include <algorithm>
+#include <array>
+#include <unordered_map>
+#include <utility>
+
+#include "core/base/overloaded.h"
+#include "core/ops/call.h"
+#include "core/ops/signature.h"
+
+namespace graphrun {
+namespace {
+
+struct Family {
+  std::string_view name;
+  ops::Operators (*rows)();
+};
+
+constexpr std::array families = {
+    Family{"element-wise", ops::elementwise_operators},
+    Family{"activation", ops::activation_operators},
+    Family{"reduction", ops::reduction_operators},
+    Family{"shape", ops::shape_operators},
+    Family{"slicing", ops::slicing_operators},
+    Family{"indexing", ops::indexing_operators},
+    Family{"generator", ops::generator_operators},
+    Family{"product", ops::product_operators},
+    Family{"window", ops::window_operators},
+    Family{"normalization", ops::normalization_operators},
+    Family{"timing", ops::timing_operators},
+};
+
+struct Entry {
+  std::string_view family;
+  ops::Operators versions;  ///< Oldest first.
+};
+
+const std::unordered_map<std::string_view, Entry>& table() {
+  static const auto entries = [] {
+    std::unordered_map<std::string_view, Entry> all;
+    for (const Family& family : families) {
+      for (ops::Operator& row : family.rows()) {
+        Entry& entry = all[row.name];
+        GRAPHRUN_ASSERT(entry.versions.empty() || entry.versions.back().first_opset < row.first_opset);
+        entry.family = family.name;
+        entry.versions.push_back(std::move(row));
+      }
+    }
+    return all;
+  }();
+  return entries;
+}
+
+const ops::Operator& version_in_force(std::string_view name, int opset) {
+  const ops::Operators& versions = table().at(name).versions;
+  const auto later = std::ranges::upper_bound(versions, opset, {}, &ops::Operator::first_opset);
+  if (later == versions.begin()) {
+    refuse("{} needs opset {} or later, but the graph's opset is {}", name, later->first_opset, opset);
+  }
+  return *std::prev(later);
+}
+
+}  // namespace
+
+std::vector<OperatorSummary> list_operators() {
+  std::vector<OperatorSummary> summaries;
+  for (const auto& [name, entry] : table()) {
+    const ops::Operator& newest = entry.versions.back();
+    summaries.push_back({name, entry.family, newest.types, newest.work == ops::Work::product});
+  }
+  std::ranges::sort(summaries, {}, &OperatorSummary::name);
+  return summaries;
+}
+
+void check_operator(const ModelNode& node, int opset) {
+  ops::check_signature(version_in_force(node.op, opset), node, opset);
+}
+
+std::vector<ValueId> lower_operator(Builder& builder, const Invocation& invocation) {
+  const ops::Operator& op = version_in_force(invocation.node.op, invocation.opset);
+  const ops::Call call(builder, op, invocation);
+  const bool widened = op.work != ops::Work::as_given && is_half(call.main_type());
+
+  std::vector<ValueId> results;
+  const auto add = [&](ops::Term result) {
+    results.push_back(
+        (widened && result.dtype() == DType::float32 ? cast(result, call.main_type()) : result).id());
+  };
+  match(
+      op.lower, [&](ops::Term (*lower)(const ops::Call&)) { add(lower(call)); },
+      [&](ops::Terms (*lower)(const ops::Call&)) { std::ranges::for_each(lower(call), add); });
+  return results;
+}
+
+}  // namespace graphrun

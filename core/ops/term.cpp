@@ -1,0 +1,119 @@
+#include "core/ops/term.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/base/overloaded.h"
+#include "core/tensor/literal.h"
+
+namespace graphrun::ops {
+namespace {
+
+std::optional<Dim> common_dim(Dim a, Dim b) {
+  if (a == 1) return b;
+  if (b == 1) return a;
+  if (a.size == b.size) return a.symbolic() && !b.symbolic() ? b : a;
+  if (a.size == 1) return b;
+  if (b.size == 1) return a;
+  return std::nullopt;
+}
+
+bool needs_broadcast(const Dims& from, const Dims& to) {
+  return !std::ranges::equal(from, to, [](Dim a, Dim b) { return a.size == b.size && (a != 1 || b == 1); });
+}
+
+Term as_term(const Operand& operand, Term like) {
+  return match(
+      operand, [](Term term) { return term; },
+      [&](double number) { return constant(like.builder(), to_tensor({{}, {number}}, like.dtype())); },
+      [&](Dim number) { return constant(like.builder(), {number}, {}, like.dtype()); });
+}
+
+}  // namespace
+
+Term emit(Primitive primitive, const Terms& inputs) {
+  std::vector<ValueId> ids(inputs.size());
+  std::ranges::transform(inputs, ids.begin(), &Term::id);
+  Builder& builder = inputs.front().builder();
+  return {builder, builder.emit(std::move(primitive), std::move(ids))};
+}
+
+Term constant(Builder& builder, Tensor value) { return {builder, builder.constant(std::move(value))}; }
+
+Term constant(Builder& builder, const Dims& numbers, const Shape& shape, DType dtype) {
+  Literal literal{shape, {}};
+  std::vector<uint64_t> formulas;
+  for (const Dim& number : numbers) {
+    literal.numbers.emplace_back(number.size);
+    formulas.push_back(number.formula);
+  }
+  Constant result{to_tensor(literal, dtype), any_symbolic(numbers) ? Tensor::of(shape, formulas) : Tensor()};
+  return {builder, builder.emit(std::move(result), {})};
+}
+
+Term filled(Builder& builder, DType dtype, const Dims& dims, double value) {
+  return broadcast(constant(builder, Tensor::filled(dtype, {}, value)), dims);
+}
+
+Dims numbers_of(Term x) {
+  const auto& [value, formulas] = x.builder().elements(x.id());
+  Dims numbers;
+  for (int64_t k = 0; k < value.count(); ++k) {
+    numbers.emplace_back(value.integer_at(k), formulas ? formulas.values<uint64_t>()[k] : Dim::fixed);
+  }
+  return numbers;
+}
+
+std::optional<double> static_number(Term x) {
+  const Constant* source = constant_behind(x.builder().graph(), x.id());
+  if (source == nullptr || source->formulas || source->value.count() != 1) return std::nullopt;
+  return source->value.double_at(0);
+}
+
+Dims common_dims(const Dims& a, const Dims& b) {
+  Dims dims(std::max(a.size(), b.size()));
+  for (size_t back = 1; back <= dims.size(); ++back) {
+    const Dim from_a = back <= a.size() ? a[a.size() - back] : 1;
+    const Dim from_b = back <= b.size() ? b[b.size() - back] : 1;
+    const std::optional<Dim> common = common_dim(from_a, from_b);
+    if (!common) {
+      refuse("cannot broadcast {} with {}: {} is not {}, and neither is 1", to_string(sizes(a)),
+             to_string(sizes(b)), from_a.size, from_b.size);
+    }
+    dims[dims.size() - back] = *common;
+  }
+  return dims;
+}
+
+Term broadcast(Term x, const Dims& dims) {
+  return needs_broadcast(x.type().dims, dims) ? emit(View{Broadcast{dims}}, {x}) : x;
+}
+
+Term map(Function function, std::initializer_list<Operand> operands) {
+  std::optional<Term> last;
+  Dims dims;
+  for (const Operand& operand : operands) {
+    const Term* term = std::get_if<Term>(&operand);
+    if (term == nullptr) continue;
+    if (term->type().dims != dims) dims = common_dims(dims, term->type().dims);
+    last = *term;
+  }
+  GRAPHRUN_ASSERT(last.has_value());
+
+  std::vector<ValueId> inputs;
+  inputs.reserve(operands.size());
+  for (const Operand& operand : operands) inputs.push_back(broadcast(as_term(operand, *last), dims).id());
+  const DType result = info(function).rule == ResultRule::boolean ? DType::boolean : last->dtype();
+  return {last->builder(), last->builder().emit(Map{function, result}, std::move(inputs))};
+}
+
+Term cast(Term x, DType dtype) { return x.dtype() == dtype ? x : emit(Map{Function::cast, dtype}, {x}); }
+
+Term widen(Term x) { return is_half(x.dtype()) ? cast(x, DType::float32) : x; }
+
+Term affine(Term x, double scale, double shift) {
+  const Term scaled = scale == 1 ? x : x * scale;
+  return shift == 0 ? scaled : scaled + shift;
+}
+
+}  // namespace graphrun::ops

@@ -1,0 +1,98 @@
+// A value under construction, and element-wise arithmetic on such values, so that an operator can be
+// written as its formula. Nothing here emits a primitive that would do nothing.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <variant>
+#include <vector>
+
+#include "core/ops/builder.h"
+
+namespace graphrun::ops {
+
+class Term {
+ public:
+  Term(Builder& builder, ValueId id) : builder_(&builder), id_(id) {}
+
+  Builder& builder() const { return *builder_; }
+  ValueId id() const { return id_; }
+  DType dtype() const { return type().dtype; }
+  int rank() const { return type().rank(); }
+  Shape shape() const { return type().shape(); }
+  Dims dims() const { return type().dims; }
+  Dim dim(int axis) const { return type().dims[axis]; }
+  Dims dims(int first, int end) const { return {type().dims.begin() + first, type().dims.begin() + end}; }
+
+  /// Valid until something is emitted.
+  const Type& type() const { return builder_->graph().type(id_); }
+
+ private:
+  Builder* builder_;
+  ValueId id_;
+};
+
+using Terms = std::vector<Term>;
+
+/// The first result of a primitive that has inputs.
+Term emit(Primitive primitive, const Terms& inputs);
+
+// ---- Constants.
+
+Term constant(Builder& builder, Tensor value);
+
+/// Whole numbers that remember their formulas. Refuses one that `dtype` does not hold.
+Term constant(Builder& builder, const Dims& numbers, const Shape& shape, DType dtype = DType::int64);
+
+/// A tensor of one number, converted as by Cast.
+Term filled(Builder& builder, DType dtype, const Dims& dims, double value);
+
+/// Builder::elements() as whole numbers.
+Dims numbers_of(Term x);
+
+/// The one number that `x` repeats, if it is a constant that no symbolic dimension went into.
+std::optional<double> static_number(Term x);
+
+// ---- Broadcasting.
+
+/// The shape that both broadcast to, by numpy's rule.
+Dims common_dims(const Dims& a, const Dims& b);
+
+/// Whether a symbolic size happens to be 1 does not decide if a Broadcast is emitted, unless it meets
+/// another size.
+Term broadcast(Term x, const Dims& dims);
+
+// ---- Element-wise functions.
+
+/// A plain number takes the type of the terms beside it.
+using Operand = std::variant<Term, double, Dim>;
+
+/// Broadcasts the operands to one shape. At least one is a term, besides the condition of a select.
+Term map(Function function, std::initializer_list<Operand> operands);
+
+Term cast(Term x, DType dtype);
+
+/// float32 in place of a 16-bit float, which most primitives do not take.
+Term widen(Term x);
+
+/// x * scale + shift, without the steps that change nothing.
+Term affine(Term x, double scale, double shift = 0);
+
+inline Term operator+(Term a, const Operand& b) { return map(Function::add, {a, b}); }
+inline Term operator-(Term a, const Operand& b) { return map(Function::sub, {a, b}); }
+inline Term operator*(Term a, const Operand& b) { return map(Function::mul, {a, b}); }
+inline Term operator/(Term a, const Operand& b) { return map(Function::div, {a, b}); }
+inline Term max(Term a, const Operand& b) { return map(Function::max, {a, b}); }
+inline Term min(Term a, const Operand& b) { return map(Function::min, {a, b}); }
+inline Term abs(Term x) { return map(Function::abs, {x}); }
+inline Term sqrt(Term x) { return map(Function::sqrt, {x}); }
+inline Term equal(Term a, const Operand& b) { return map(Function::equal, {a, b}); }
+inline Term less(const Operand& a, const Operand& b) { return map(Function::less, {a, b}); }
+inline Term less_equal(const Operand& a, const Operand& b) { return map(Function::less_equal, {a, b}); }
+inline Term clamp(Term x, const Operand& low, const Operand& high) { return min(max(x, low), high); }
+inline Term where(Term condition, const Operand& yes, const Operand& no) {
+  return map(Function::select, {condition, yes, no});
+}
+
+}  // namespace graphrun::ops
