@@ -1,0 +1,77 @@
+#include "core/formats/bytes.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <unordered_set>
+#include <utility>
+
+#include "core/base/checked.h"
+#include "core/base/text.h"
+
+namespace graphrun {
+
+FileBytes FileBytes::open(const std::filesystem::path& path) {
+  const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
+  return {file, file->text()};
+}
+
+FileBytes FileBytes::holding(std::string contents) {
+  const auto file = std::make_shared<const MappedFile>(std::move(contents));
+  return {file, file->text()};
+}
+
+FileBytes FileBytes::part(uint64_t offset, uint64_t length) const {
+  if (offset > size() || length > size() - offset) {
+    refuse("it is cut short or damaged: {} bytes are wanted at offset {}, but it ends at {}", length, offset,
+           size());
+  }
+  return {file, text.substr(offset, length)};
+}
+
+FileBytes FileBytes::from(uint64_t offset) const { return part(offset, size() - std::min(offset, size())); }
+
+uint64_t FileBytes::number(uint64_t offset, size_t width) const {
+  uint64_t value = 0;
+  std::memcpy(&value, part(offset, width).text.data(), width);
+  return value;
+}
+
+void append_number(std::string& bytes, uint64_t number, size_t width) {
+  bytes.append(reinterpret_cast<const char*>(&number), width);
+}
+
+int64_t byte_size(DType dtype, const Shape& shape) {
+  return checked_mul(element_count(shape), size_of(dtype));
+}
+
+Tensor stored_tensor(DType dtype, Shape shape, const FileBytes& bytes) {
+  const int64_t wanted = byte_size(dtype, shape);
+  if (std::cmp_not_equal(wanted, bytes.size())) {
+    refuse("{} takes {}, but its data has {}", describe(dtype, shape), count_of(wanted, "byte"),
+           bytes.size());
+  }
+  const bool loose_bools =
+      dtype == DType::boolean && std::ranges::any_of(bytes.text, [](uint8_t byte) { return byte > 1; });
+  const Tensor tensor(loose_bools ? DType::uint8 : dtype, std::move(shape), bytes.file,
+                      std::as_bytes(std::span(bytes.text)));
+  return tensor.cast(dtype);
+}
+
+void check_unique_names(const NamedTensors& values) {
+  std::unordered_set<std::string_view> names;
+  for (const NamedTensor& value : values) {
+    if (!names.insert(value.name).second) refuse("two tensors are named {}", quote(value.name));
+  }
+}
+
+void check_expansion(int64_t bytes) {
+  static const int64_t limit = int64_t{::sysconf(_SC_PHYS_PAGES)} * ::sysconf(_SC_PAGESIZE) / 2;
+  if (bytes > limit) {
+    refuse("it would expand to {}; the limit is {}, half of this machine's memory", format_bytes(bytes),
+           format_bytes(limit));
+  }
+}
+
+}  // namespace graphrun

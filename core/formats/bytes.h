@@ -1,0 +1,46 @@
+// What the binary formats share: bounds-checked parts of a file, and the tensors that lie in them.
+#pragma once
+
+#include <bit>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "core/base/files.h"
+#include "core/tensor/tensor.h"
+
+namespace graphrun {
+
+static_assert(std::endian::native == std::endian::little, "tensors are used as they lie in their files");
+
+/// A part of a file, which it keeps open. What reaches beyond its end is refused as a damaged file.
+struct FileBytes {
+  std::shared_ptr<const MappedFile> file;
+  std::string_view text;
+
+  static FileBytes open(const std::filesystem::path& path);
+  static FileBytes holding(std::string contents);
+
+  uint64_t size() const { return text.size(); }
+  FileBytes part(uint64_t offset, uint64_t length) const;
+  FileBytes from(uint64_t offset) const;
+
+  /// The little-endian number of `width` bytes at `offset`.
+  uint64_t number(uint64_t offset, size_t width) const;
+};
+
+void append_number(std::string& bytes, uint64_t number, size_t width);
+
+int64_t byte_size(DType dtype, const Shape& shape);
+
+/// The tensor whose row-major elements are all of `bytes`. Only bools are read, to make each 0 or 1.
+Tensor stored_tensor(DType dtype, Shape shape, const FileBytes& bytes);
+
+void check_unique_names(const NamedTensors& values);
+
+/// Refuses a size above half of this machine's memory. It guards whatever a few bytes of a file can
+/// ask for: compressed, sparse and generated tensors.
+void check_expansion(int64_t bytes);
+
+}  // namespace graphrun

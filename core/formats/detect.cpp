@@ -1,0 +1,62 @@
+#include "core/formats/detect.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "core/base/error.h"
+#include "core/formats/json_text.h"
+
+namespace graphrun {
+namespace {
+
+using namespace std::string_view_literals;
+
+/// The signature, and what such a file is.
+constexpr std::array<std::pair<std::string_view, std::string_view>, 6> foreign_files = {{
+    {"\x1f\x8b", "compressed with gzip; unpack it first"},
+    {"\x89HDF", "an HDF5 file; export models to ONNX, and arrays to .npz"},
+    {"\x80\x02", "a Python pickle; export models to ONNX, and arrays to .npz"},
+    {"\x80\x04", "a Python pickle; export models to ONNX, and arrays to .npz"},
+    {"GGUF", "a GGUF file; export the model to ONNX"},
+    {"<", "HTML or XML; if it was downloaded, the address may have led to a web page"},
+}};
+
+/// A 64-bit length that is under 4 GiB, then a JSON object.
+bool is_safetensors(std::string_view contents) {
+  return contents.size() >= 10 && contents.substr(4, 5) == "\0\0\0\0{"sv &&
+         "\"} \t\r\n"sv.find(contents[9]) != std::string_view::npos;
+}
+
+/// Protobuf messages start with small tags, which are control characters.
+bool is_text(std::string_view contents) {
+  const auto control = [](uint8_t c) { return c < ' ' && c != '\t' && c != '\n' && c != '\r'; };
+  return is_wide_text(contents) || std::ranges::none_of(contents.substr(0, 16), control);
+}
+
+}  // namespace
+
+void reject_lfs_pointer(std::string_view contents) {
+  constexpr size_t largest_pointer = 1024;
+  if (contents.size() <= largest_pointer && contents.starts_with("version ") &&
+      contents.find("oid sha256:") != std::string_view::npos) {
+    refuse("it is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`");
+  }
+}
+
+Format detect_format(std::string_view contents) {
+  if (contents.empty()) refuse("it is empty");
+  if (is_safetensors(contents)) return Format::safetensors;
+  if (contents.starts_with("\x93NUMPY")) return Format::npy;
+  if (contents.starts_with("PK\x03\x04") || contents.starts_with("PK\x05\x06") ||
+      contents.starts_with("PK\x06\x06")) {
+    return Format::zip;
+  }
+  reject_lfs_pointer(contents);
+  for (const auto& [signature, what] : foreign_files) {
+    if (contents.starts_with(signature)) refuse("it is {}", what);
+  }
+  return is_text(contents) ? Format::json : Format::protobuf;
+}
+
+}  // namespace graphrun

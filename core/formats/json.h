@@ -1,0 +1,112 @@
+// A JSON document that remembers its lines, and checked ways to take it apart.
+#pragma once
+
+#include <initializer_list>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <type_traits>
+#include <variant>
+#include <vector>
+
+#include "core/formats/problems.h"
+#include "core/tensor/literal.h"
+
+namespace graphrun {
+
+struct Json {
+  struct Member;
+  using Object = std::vector<Member>;
+
+  /// The numbers that a list starts with are packed, since a tensor's data is nothing else.
+  struct List {
+    std::vector<Number> numbers;
+    std::vector<Json> rest;
+
+    size_t size() const { return numbers.size() + rest.size(); }
+  };
+
+  std::variant<std::monostate, Number, std::string, List, Object> value;
+  int line = 0;
+
+  template <typename T>
+  const T* get_if() const {
+    return std::get_if<T>(&value);
+  }
+
+  bool is_null() const { return value.index() == 0; }
+
+  /// An object's member; null if it is absent or `null`, or if this is no object.
+  const Json* find(std::string_view key) const;
+
+  /// Refuses this value, at its line: "expected WANTED, not ...".
+  [[noreturn]] void refuse_as(std::string_view wanted) const;
+};
+
+struct Json::Member {
+  std::string key;
+  Json value;
+};
+
+inline constexpr int max_json_depth = 256;
+
+/// Takes whatever make_strict() does. Refuses duplicate keys, and nesting beyond max_json_depth.
+Json parse_json(std::string_view contents);
+
+/// `text` as a JSON string. Refuses invalid UTF-8.
+std::string json_string(std::string_view text);
+
+// Each of these refuses a value of another kind.
+const Json::Object& as_object(const Json& json);
+std::string as_string(const Json& json);
+std::string as_name(const Json& json);  ///< A string that is not empty.
+int64_t as_integer(const Json& json);   ///< 4.0 is 4.
+bool as_bool(const Json& json);
+Shape as_shape(const Json& json);
+
+/// Refuses a key that is not `known`, naming the nearest. `doc` and `$schema` are always allowed.
+void check_key(const Json::Member& member, std::span<const std::string_view> known);
+void check_keys(const Json& object, std::initializer_list<std::string_view> known);
+
+/// Calls `visit` with each item. A value that is not a list counts as a list of one.
+template <typename Visit>
+void for_each_item(const Json& json, Visit&& visit) {
+  const auto* list = json.get_if<Json::List>();
+  if (list == nullptr) return visit(json);
+  for (const Number& number : list->numbers) visit(Json{number, json.line});
+  for (const Json& item : list->rest) visit(item);
+}
+
+/// From a function that reads one item, makes one that reads a list of them.
+template <typename Read>
+auto list_of(Read read) {
+  return [read](const Json& json) {
+    std::vector<std::invoke_result_t<Read, Json>> items;
+    for_each_item(json, [&](const Json& item) { items.push_back(read(item)); });
+    return items;
+  };
+}
+
+/// `read(object[key])`, with the key named in any error.
+template <typename Read>
+auto optional_field(const Json& object, std::string_view key, Read&& read) {
+  std::optional<std::invoke_result_t<Read, Json>> result;
+  if (const Json* field = object.find(key)) inside({"", key, field->line}, [&] { result = read(*field); });
+  return result;
+}
+
+template <typename Read>
+auto required_field(const Json& object, std::string_view key, Read&& read) {
+  auto result = optional_field(object, key, read);
+  if (!result) refuse("\"{}\" is missing", key);
+  return std::move(*result);
+}
+
+/// An absent field gives an empty string or list.
+template <typename Read>
+auto field_or_empty(const Json& object, std::string_view key, Read&& read) {
+  return optional_field(object, key, read).value_or(std::invoke_result_t<Read, Json>());
+}
+
+}  // namespace graphrun

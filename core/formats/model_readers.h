@@ -1,0 +1,29 @@
+// The two readers of graphs, and the conventions that they share.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "core/formats/bytes.h"
+#include "core/formats/problems.h"
+#include "core/formats/weights.h"
+#include "core/model/model.h"
+
+namespace graphrun {
+
+inline constexpr int graph_format_version = 1;
+
+// Both list in `problems` what they can step over, and throw the rest. Neither sets Model::file.
+Model read_json_model(std::string_view text, WeightFiles& weights, Problems& problems);
+Model read_onnx_model(const FileBytes& bytes, WeightFiles& weights, Problems& problems);
+
+/// A dimension of an input, from its text: a size, a symbol, or one of the ways to say "any size",
+/// such as "-1" or nothing, which give it a symbol of its own.
+ModelDim input_dim(std::string_view text, std::string_view input, size_t axis);
+
+int checked_opset(int64_t version);
+
+/// Stands for a node, an input or a weight that could not be read, so that its names still resolve.
+ModelNode faulty_node(std::string name, Strings outputs, int line = 0);
+
+}  // namespace graphrun

@@ -1,0 +1,29 @@
+#include "core/formats/problems.h"
+
+#include <fmt/format.h>
+
+#include "core/base/text.h"
+
+namespace graphrun {
+namespace {
+
+int line_of(const Error& error, int otherwise) {
+  const auto* known = dynamic_cast<const LineError*>(&error);
+  return known != nullptr && known->line > 0 ? known->line : otherwise;
+}
+
+}  // namespace
+
+LineError placed(const Error& error, const Place& place) {
+  std::string words(place.kind);
+  if (!place.name.empty()) words += (words.empty() ? "" : " ") + quote(place.name);
+  return {words.empty() ? error : error.at(words), line_of(error, place.line)};
+}
+
+Error located(const Error& error, const std::filesystem::path& file) {
+  const std::string name = printable(file.string());
+  const int line = line_of(error, 0);
+  return error.at(line > 0 ? fmt::format("{}:{}", name, line) : name);
+}
+
+}  // namespace graphrun

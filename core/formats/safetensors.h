@@ -1,0 +1,13 @@
+// The safetensors format: a length, a JSON header, then the elements.
+#pragma once
+
+#include "core/formats/bytes.h"
+
+namespace graphrun {
+
+/// In the header's order. The elements stay in the file.
+NamedTensors read_safetensors(const FileBytes& bytes);
+
+void write_safetensors(AtomicFile& file, const NamedTensors& values);
+
+}  // namespace graphrun

@@ -1,0 +1,101 @@
+#include "core/formats/weights.h"
+
+#include <algorithm>
+#include <system_error>
+#include <vector>
+
+#include "core/base/text.h"
+#include "core/formats/detect.h"
+#include "core/formats/numpy.h"
+#include "core/formats/problems.h"
+#include "core/formats/safetensors.h"
+
+namespace graphrun {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Absolute, with links followed. Empty if that cannot be done.
+fs::path real_path(const fs::path& path) {
+  std::error_code ignored;
+  return fs::weakly_canonical(fs::absolute(path.empty() ? "." : path, ignored), ignored);
+}
+
+bool is_under(const fs::path& path, const fs::path& folder) {
+  const fs::path relative = path.lexically_relative(folder);
+  return !relative.empty() && *relative.begin() != "..";
+}
+
+NamedTensors read_archive(const FileBytes& bytes) {
+  switch (detect_format(bytes.text)) {
+    case Format::safetensors: return read_safetensors(bytes);
+    case Format::zip: return read_npz(bytes);
+    case Format::npy: return {{"", read_npy(bytes)}};
+    default: refuse("it is not a .safetensors, .npz or .npy file");
+  }
+}
+
+Tensor pick(const std::map<std::string, Tensor>& archive, const std::optional<std::string>& key) {
+  if (archive.size() == 1 && (!key || archive.contains(""))) return archive.begin()->second;
+  if (!key) refuse("it holds {}; choose one with \"key\"", count_of(std::ssize(archive), "tensor"));
+  if (const auto found = archive.find(*key); found != archive.end()) return found->second;
+  std::vector<std::string_view> names;
+  for (const auto& entry : archive) names.emplace_back(entry.first);
+  refuse("it holds no tensor {}{}", quote(*key), suggestion(*key, names));
+}
+
+}  // namespace
+
+// The rule is on the name as written, not on where links lead: a model's author chooses the name, while
+// links are the user's own, and download caches are made of them.
+fs::path WeightFiles::resolve(std::string location) const {
+  if (location.empty() || location.find('\0') != std::string::npos) {
+    refuse("{} is not the name of a file", quote(location));
+  }
+  std::ranges::replace(location, '\\', '/');
+  const fs::path name = fs::path(location).lexically_normal();
+  fs::path path = model_.parent_path() / name;
+  if (name.is_absolute() || *name.begin() == "..") {
+    const fs::path folder = real_path(path.parent_path());
+    const auto allows = [&](const fs::path& allowed) { return is_under(folder, real_path(allowed)); };
+    if (std::ranges::any_of(options_.allowed_folders, allows)) return path;
+    refuse("{} is named by a path that leaves the folder; if you trust it, pass --allow-folder {}",
+           quote(location), printable(folder.string()));
+  }
+  // If the model's own name is a link, its weights may lie beside the file that it leads to.
+  std::error_code ignored;
+  if (fs::exists(path, ignored) || !fs::is_symlink(model_, ignored)) return path;
+  const fs::path beside_target = real_path(model_).parent_path() / name;
+  return fs::exists(beside_target, ignored) ? beside_target : path;
+}
+
+WeightFiles::File& WeightFiles::open(std::string_view location) {
+  if (const auto known = files_.find(location); known != files_.end()) return known->second;
+  const fs::path path = resolve(std::string(location));
+  std::error_code ignored;
+  // Opening a pipe could wait for ever.
+  if (fs::is_other(path, ignored)) refuse("{}: it is not a regular file", printable(path.string()));
+  const FileBytes contents = FileBytes::open(path);
+  in_file(path, [&] { reject_lfs_pointer(contents.text); });
+  return files_.emplace(location, File{path, contents}).first->second;
+}
+
+FileBytes WeightFiles::bytes(std::string_view location, uint64_t offset, uint64_t length) {
+  const File& file = open(location);
+  return in_file(file.path, [&] { return file.bytes.part(offset, length); });
+}
+
+Tensor WeightFiles::tensor(std::string_view location, const std::optional<std::string>& key) {
+  File& file = open(location);
+  return in_file(file.path, [&] {
+    if (!file.archive) {
+      Archive archive;
+      for (NamedTensor& entry : read_archive(file.bytes))
+        archive.emplace(entry.name, std::move(entry.tensor));
+      file.archive = std::move(archive);
+    }
+    return pick(*file.archive, key);
+  });
+}
+
+}  // namespace graphrun

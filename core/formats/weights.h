@@ -1,0 +1,43 @@
+// The files that a model names. It may name only those under its own folder, unless the user allows more.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "core/formats/bytes.h"
+#include "core/formats/files.h"
+
+namespace graphrun {
+
+/// Each file is opened once, however many tensors are in it. Errors start with that file's name.
+class WeightFiles {
+ public:
+  explicit WeightFiles(std::filesystem::path model, ReadOptions options = {})
+      : model_(std::move(model)), options_(std::move(options)) {}
+
+  FileBytes bytes(std::string_view location, uint64_t offset, uint64_t length);
+
+  /// A tensor of a .safetensors, .npz or .npy file. `key` may be left out if it holds only one.
+  Tensor tensor(std::string_view location, const std::optional<std::string>& key);
+
+ private:
+  using Archive = std::map<std::string, Tensor>;
+
+  struct File {
+    std::filesystem::path path;
+    FileBytes bytes;
+    std::optional<Archive> archive;
+  };
+
+  File& open(std::string_view location);
+  std::filesystem::path resolve(std::string location) const;
+
+  std::filesystem::path model_;
+  ReadOptions options_;
+  std::map<std::string, File, std::less<>> files_;
+};
+
+}  // namespace graphrun
