@@ -128,6 +128,7 @@ Operators elementwise_operators() {
   // These two concern only the 8-bit floats.
   const AttributeRule saturate = since(19, "saturate");
   const AttributeRule round_mode = since(24, "round_mode");
+  // clang-format off
   return {
       unary_row<F::neg>("Neg", 6),
       unary_row<F::abs>("Abs", 6),
@@ -183,28 +184,17 @@ Operators elementwise_operators() {
       {"Min", 6, number_types, {many}, {}, combine_all<F::min>},
       {"Mean", 6, float_types, {many}, {}, average, Work::widened},
       {"Where", 9, all_types, {typed("condition", DType::boolean), "X", "Y"}, {}, choose},
-      {"Clip",
-       6,
-       number_types,
+      {"Clip", 6, number_types,
        {"input", matching("min").optional().attribute_before(11),
-        matching("max").optional().attribute_before(11)},
-       {},
-       clip},
+        matching("max").optional().attribute_before(11)}, {}, clip},
       {"Cast", 6, all_types, {"input"}, {required("to"), saturate, round_mode}, cast_to},
-      {"CastLike",
-       15,
-       all_types,
-       {"input", typed("target_type", all_types)},
-       {saturate, round_mode},
+      {"CastLike", 15, all_types, {"input", typed("target_type", all_types)}, {saturate, round_mode},
        cast_like},
-      {"Dropout",
-       7,
-       float_types,
+      {"Dropout", 7, float_types,
        {"data", typed("ratio", float_types).optional().attribute_before(12),
-        typed("training_mode", DType::boolean).optional().since(12)},
-       {since(12, "seed")},
-       dropout},
+        typed("training_mode", DType::boolean).optional().since(12)}, {since(12, "seed")}, dropout},
   };
+  // clang-format on
 }
 
 }  // namespace graphrun::ops

@@ -94,38 +94,23 @@ Term random_like(const Call& call) {
 
 Operators generator_operators() {
   using enum Distribution;
+  // clang-format off
   return {
-      {"Constant",
-       1,
-       all_types,
-       {},
+      {"Constant", 1, all_types, {},
        {"value", since(11, "sparse_value"), since(12, "value_float"), since(12, "value_floats"),
         since(12, "value_int"), since(12, "value_ints"), since(12, "value_string"),
-        since(12, "value_strings")},
-       constant_value},
+        since(12, "value_strings")}, constant_value},
       {"ConstantOfShape", 9, all_types, {indices("input")}, {"value"}, constant_of_shape},
-      {"Range",
-       11,
-       negatable_types,
-       {"start", "limit", "delta"},
-       {since(27, "stash_type")},
-       range,
+      {"Range", 11, negatable_types, {"start", "limit", "delta"}, {since(27, "stash_type")}, range,
        Work::widened},
-      {"RandomNormal",
-       1,
-       float_types,
-       {},
-       {required("shape"), "dtype", "seed", "mean", "scale"},
+      {"RandomNormal", 1, float_types, {}, {required("shape"), "dtype", "seed", "mean", "scale"},
        random_of_shape<normal>},
-      {"RandomUniform",
-       1,
-       float_types,
-       {},
-       {required("shape"), "dtype", "seed", "low", "high"},
+      {"RandomUniform", 1, float_types, {}, {required("shape"), "dtype", "seed", "low", "high"},
        random_of_shape<uniform>},
       {"RandomNormalLike", 1, all_types, {"input"}, {"dtype", "seed", "mean", "scale"}, random_like<normal>},
       {"RandomUniformLike", 1, all_types, {"input"}, {"dtype", "seed", "low", "high"}, random_like<uniform>},
   };
+  // clang-format on
 }
 
 }  // namespace graphrun::ops

@@ -154,26 +154,20 @@ Term one_hot(const Call& call) {
 
 Operators indexing_operators() {
   const InputRule index = indices("indices");
+  // clang-format off
   return {
       {"Gather", 1, all_types, {"data", index}, {"axis"}, gather},
       {"GatherElements", 11, all_types, {"data", index}, {"axis"}, gather_elements},
       {"GatherND", 11, all_types, {"data", index}, {since(12, "batch_dims")}, gather_tuples},
-      {"ScatterElements",
-       11,
-       all_types,
-       {"data", index, "updates"},
-       {"axis", since(16, "reduction")},
+      {"ScatterElements", 11, all_types, {"data", index, "updates"}, {"axis", since(16, "reduction")},
        scatter_elements},
       {"ScatterND", 11, all_types, {"data", index, "updates"}, {since(16, "reduction")}, scatter_tuples},
       {"Trilu", 14, all_types, {"input", indices("k").optional()}, {"upper"}, triangle},
       {"EyeLike", 9, all_types, {"input"}, {"dtype", "k"}, eye_like},
-      {"OneHot",
-       9,
-       all_types,
-       {typed("indices", number_types), typed("depth", number_types), "values"},
-       {"axis"},
-       one_hot},
+      {"OneHot", 9, all_types, {typed("indices", number_types), typed("depth", number_types), "values"},
+       {"axis"}, one_hot},
   };
+  // clang-format on
 }
 
 }  // namespace graphrun::ops

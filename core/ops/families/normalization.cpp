@@ -122,44 +122,26 @@ Term batch_normalization(const Call& call) {
 
 Operators normalization_operators() {
   const auto any_float = [](const char* name) { return typed(name, float_types); };
+  // clang-format off
   return {
       {"Softmax", 1, float_types, {"input"}, {"axis"}, softmax_of_rest<false>, Work::widened},
       {"Softmax", 13, float_types, {"input"}, {"axis"}, softmax<false>, Work::widened},
       {"LogSoftmax", 1, float_types, {"input"}, {"axis"}, softmax_of_rest<true>, Work::widened},
       {"LogSoftmax", 13, float_types, {"input"}, {"axis"}, softmax<true>, Work::widened},
-      {"LayerNormalization",
-       17,
-       float_types,
-       {"X", "Scale", matching("B").optional()},
-       {"axis", "epsilon", "stash_type"},
-       layer_normalization},
-      {"RMSNormalization",
-       23,
-       float_types,
-       {"X", any_float("scale")},
-       {"axis", "epsilon", "stash_type"},
+      {"LayerNormalization", 17, float_types, {"X", "Scale", matching("B").optional()},
+       {"axis", "epsilon", "stash_type"}, layer_normalization},
+      {"RMSNormalization", 23, float_types, {"X", any_float("scale")}, {"axis", "epsilon", "stash_type"},
        rms_normalization},
-      {"InstanceNormalization",
-       6,
-       float_types,
-       {"input", "scale", "B"},
-       {"epsilon"},
-       instance_normalization,
+      {"InstanceNormalization", 6, float_types, {"input", "scale", "B"}, {"epsilon"}, instance_normalization,
        Work::widened},
-      {"GroupNormalization",
-       18,
-       float_types,
-       {"X", "scale", "bias"},
-       {required("num_groups"), "epsilon", since(21, "stash_type")},
-       group_normalization},
-      {"BatchNormalization",
-       7,
-       float_types,
+      {"GroupNormalization", 18, float_types, {"X", "scale", "bias"},
+       {required("num_groups"), "epsilon", since(21, "stash_type")}, group_normalization},
+      {"BatchNormalization", 7, float_types,
        {"X", any_float("scale"), any_float("B"), any_float("mean"), any_float("var")},
-       {"epsilon", "momentum", until(8, "spatial"), since(14, "training_mode")},
-       batch_normalization,
+       {"epsilon", "momentum", until(8, "spatial"), since(14, "training_mode")}, batch_normalization,
        Work::widened},
   };
+  // clang-format on
 }
 
 }  // namespace graphrun::ops

@@ -42,16 +42,13 @@ Term gemm(const Call& call) {
 
 Operators product_operators() {
   constexpr DTypes types = float_types | index_types | DType::uint32 | DType::uint64;
+  // clang-format off
   return {
       {"MatMul", 1, types, {"A", "B"}, {}, matmul, Work::product},
-      {"Gemm",
-       7,
-       types,
-       {"A", "B", matching("C").optional()},
-       {"alpha", "beta", "transA", "transB"},
-       gemm,
+      {"Gemm", 7, types, {"A", "B", matching("C").optional()}, {"alpha", "beta", "transA", "transB"}, gemm,
        Work::product},
   };
+  // clang-format on
 }
 
 }  // namespace graphrun::ops

@@ -105,6 +105,7 @@ Operator reduce_row(std::string_view name, DTypes types, int moved_at = 18) {
 
 Operators reduction_operators() {
   const std::vector<AttributeRule> of_arg = {"axis", "keepdims", since(12, "select_last_index")};
+  // clang-format off
   return {
       reduce_row<sum>("ReduceSum", number_types, 13),
       reduce_row<combine<Combiner::product>>("ReduceProd", number_types),
@@ -118,24 +119,15 @@ Operators reduction_operators() {
       reduce_row<in_floats<log_sum_exp>>("ReduceLogSumExp", wide_types),
       {"ArgMax", 1, number_types, {"data"}, of_arg, arg_reduce<Combiner::max>, Work::widened},
       {"ArgMin", 1, number_types, {"data"}, of_arg, arg_reduce<Combiner::min>, Work::widened},
-      {"CumSum",
-       11,
-       number_types,
-       {"x", indices("axis")},
-       {"exclusive", "reverse"},
-       cumulative_sum,
+      {"CumSum", 11, number_types, {"x", indices("axis")}, {"exclusive", "reverse"}, cumulative_sum,
        Work::widened},
-      {"TopK",
-       1,
-       number_types,
-       {"X", indices("k").attribute_before(10)},
-       {"axis", since(11, "largest"), since(11, "sorted")},
-       top_k,
-       Work::widened},
+      {"TopK", 1, number_types, {"X", indices("k").attribute_before(10)},
+       {"axis", since(11, "largest"), since(11, "sorted")}, top_k, Work::widened},
       {"GlobalAveragePool", 1, float_types, {"X"}, {}, global_pool<mean>, Work::widened},
       {"GlobalMaxPool", 1, float_types, {"X"}, {}, global_pool<largest>, Work::widened},
       {"GlobalLpPool", 2, float_types, {"X"}, {"p"}, global_lp_pool, Work::widened},
   };
+  // clang-format on
 }
 
 }  // namespace graphrun::ops

@@ -169,29 +169,20 @@ Term pad(const Call& call) {
 }  // namespace
 
 Operators slicing_operators() {
+  // clang-format off
   return {
-      {"Slice",
-       1,
-       all_types,
+      {"Slice", 1, all_types,
        {"data", indices("starts").attribute_before(10), indices("ends").attribute_before(10),
-        indices("axes").optional().attribute_before(10), indices("steps").optional().since(10)},
-       {},
+        indices("axes").optional().attribute_before(10), indices("steps").optional().since(10)}, {},
        slice_ranges},
-      {"Split",
-       2,
-       all_types,
-       {"input", indices("split").optional().attribute_before(13)},
-       {"axis", since(18, "num_outputs")},
-       split},
+      {"Split", 2, all_types, {"input", indices("split").optional().attribute_before(13)},
+       {"axis", since(18, "num_outputs")}, split},
       {"Concat", 4, all_types, {matching("inputs").variadic()}, {required("axis")}, concatenate},
-      {"Pad",
-       2,
-       all_types,
+      {"Pad", 2, all_types,
        {"data", indices("pads").attribute_before(11), matching("constant_value").optional().since(11),
-        indices("axes").optional().since(18)},
-       {"mode", until(10, "value")},
-       pad},
+        indices("axes").optional().since(18)}, {"mode", until(10, "value")}, pad},
   };
+  // clang-format on
 }
 
 }  // namespace graphrun::ops

@@ -87,29 +87,18 @@ Term average_pool(const Call& call) {
 Operators window_operators() {
   const AttributeRule kernel = required("kernel_shape");
   const AttributeRule ceil_mode = since(10, "ceil_mode");
+  // clang-format off
   return {
-      {"Conv",
-       1,
-       float_types,
-       {"X", "W", matching("B").optional()},
-       {"kernel_shape", "strides", "pads", "auto_pad", "dilations", "group"},
-       convolution,
-       Work::product},
-      {"MaxPool",
-       1,
-       float_types | DType::int8 | DType::uint8,
-       {"X"},
+      {"Conv", 1, float_types, {"X", "W", matching("B").optional()},
+       {"kernel_shape", "strides", "pads", "auto_pad", "dilations", "group"}, convolution, Work::product},
+      {"MaxPool", 1, float_types | DType::int8 | DType::uint8, {"X"},
        {kernel, "strides", "pads", "auto_pad", since(10, "dilations"), ceil_mode, since(8, "storage_order")},
-       max_pool,
-       Work::widened},
-      {"AveragePool",
-       7,
-       float_types,
-       {"X"},
+       max_pool, Work::widened},
+      {"AveragePool", 7, float_types, {"X"},
        {kernel, "strides", "pads", "auto_pad", since(19, "dilations"), ceil_mode, "count_include_pad"},
-       average_pool,
-       Work::widened},
+       average_pool, Work::widened},
   };
+  // clang-format on
 }
 
 }  // namespace graphrun::ops

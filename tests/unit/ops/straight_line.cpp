@@ -1,0 +1,105 @@
+#include "straight_line.h"
+
+#include <algorithm>
+#include <array>
+#include <ranges>
+
+#include "core/base/hash.h"
+#include "core/base/overloaded.h"
+#include "core/ir/evaluate.h"
+#include "core/ops/operators.h"
+
+namespace graphrun::test {
+namespace {
+
+using Names = std::map<std::string, ValueId>;
+
+Type type_of(const ModelInput& input, const Tensor& value, Feed feed) {
+  Type type{value.dtype(), static_dims(value.shape())};
+  for (int axis = 0; axis < type.rank(); ++axis) {
+    Dim& dim = type.dims[axis];
+    if (feed == Feed::symbolic) {
+      dim = Dim::symbol(input.name + ":" + std::to_string(axis), dim.size);
+    } else if (const auto* name = std::get_if<std::string>(&input.shape.value().at(axis))) {
+      dim = Dim::symbol(*name, dim.size);
+    }
+  }
+  return type;
+}
+
+void lower_node(Builder& builder, const ModelNode& node, int opset, Names& names) {
+  check_operator(node, opset);
+  Invocation invocation{.node = node, .opset = opset, .random_key = hash_text(node.name)};
+  for (const ModelOperand& operand : node.inputs) {
+    invocation.arguments.push_back(match(
+        operand, [](std::monostate) { return Argument(); },
+        [&](const std::string& name) { return Argument(names.at(name)); },
+        [](const Literal& literal) { return Argument(&literal); }));
+  }
+  for (int k = 0; k < std::ssize(node.outputs); ++k) {
+    if (!node.outputs[k].empty()) invocation.results_wanted = k + 1;
+  }
+  const std::vector<ValueId> results = lower_operator(builder, invocation);
+  names.emplace(node.name, results.at(0));
+  for (size_t k = 0; k < node.outputs.size(); ++k) {
+    if (!node.outputs[k].empty()) names[node.outputs[k]] = results.at(k);
+  }
+}
+
+std::string_view label(const Node& node) {
+  constexpr std::array views = {"Reshape", "Transpose", "Slice", "Broadcast"};
+  if (const auto* view = node.as<View>()) return views.at(view->how.index());
+  if (const auto* map = node.as<Map>()) return info(map->function).name;
+  return name_of(node.primitive);
+}
+
+}  // namespace
+
+Lowered lower(const Model& model, const Inputs& inputs, Feed feed) {
+  Lowered lowered;
+  Graph& graph = lowered.program.graph;
+  Builder builder(lowered.program, graph, [&](int index) { return lowered.parameters.at(index); });
+  Names names;
+  for (const auto& [name, tensor] : model.graph.constants) names[name] = builder.constant(tensor);
+  for (const ModelInput& input : model.inputs) {
+    const Tensor& value = inputs.contains(input.name) ? inputs.at(input.name) : input.default_value;
+    const auto index = static_cast<int>(lowered.parameters.size());
+    lowered.parameters.push_back(value);
+    names[input.name] = feed == Feed::constant ? builder.constant(value)
+                                               : builder.emit(Input{index, type_of(input, value, feed)}, {});
+  }
+  for (const ModelNode& node : model.graph.nodes) {
+    builder.start_node(lowered.program.origins.add({node.name, node.op}), {});
+    lower_node(builder, node, model.opset, names);
+  }
+  for (const std::string& output : model.graph.outputs) graph.results.push_back(names.at(output));
+  return lowered;
+}
+
+std::vector<Tensor> Lowered::run() const {
+  // The evaluator has no variables, so they keep their first values.
+  Graph graph = program.graph;
+  for (Node& node : graph.nodes) {
+    if (const auto* read = node.as<Read>())
+      node.primitive = Constant{program.variables[read->variable].initial};
+    if (node.is<Write>()) node = {.primitive = Delay{}, .inputs = node.inputs, .outputs = node.inputs};
+  }
+  return evaluate(graph, parameters);
+}
+
+std::string Lowered::structure() const {
+  const Graph& graph = program.graph;
+  IdVector<NodeId, bool> needed(graph.nodes.size());
+  for (const ValueId result : graph.results) needed[graph.values[result].producer] = true;
+  for (const NodeId id : graph.nodes.ids() | std::views::reverse) {
+    if (needed[id])
+      for_each_predecessor(graph, graph.nodes[id], [&](NodeId before) { needed[before] = true; });
+  }
+  std::string text;
+  for (const NodeId id : graph.nodes.ids()) {
+    if (needed[id]) text.append(text.empty() ? "" : " ").append(label(graph.nodes[id]));
+  }
+  return text;
+}
+
+}  // namespace graphrun::test
