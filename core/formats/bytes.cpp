@@ -32,6 +32,11 @@ FileBytes FileBytes::part(uint64_t offset, uint64_t length) const {
 
 FileBytes FileBytes::from(uint64_t offset) const { return part(offset, size() - std::min(offset, size())); }
 
+void FileBytes::release_if_large() const {
+  constexpr uint64_t large = 256 << 10;
+  if (size() >= large) file->release(file->bytes());
+}
+
 uint64_t FileBytes::number(uint64_t offset, size_t width) const {
   uint64_t value = 0;
   std::memcpy(&value, part(offset, width).text.data(), width);

@@ -26,6 +26,10 @@ struct FileBytes {
   FileBytes part(uint64_t offset, uint64_t length) const;
   FileBytes from(uint64_t offset) const;
 
+  /// To be called after passing over a large part: takes the whole file out of resident memory. Reading
+  /// one byte can map megabytes around it, so a walk would otherwise leave most of the weights resident.
+  void release_if_large() const;
+
   /// The little-endian number of `width` bytes at `offset`.
   uint64_t number(uint64_t offset, size_t width) const;
 };

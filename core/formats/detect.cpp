@@ -13,12 +13,13 @@ namespace {
 using namespace std::string_view_literals;
 
 /// The signature, and what such a file is.
-constexpr std::array<std::pair<std::string_view, std::string_view>, 6> foreign_files = {{
+constexpr std::array<std::pair<std::string_view, std::string_view>, 7> foreign_files = {{
     {"\x1f\x8b", "compressed with gzip; unpack it first"},
     {"\x89HDF", "an HDF5 file; export models to ONNX, and arrays to .npz"},
     {"\x80\x02", "a Python pickle; export models to ONNX, and arrays to .npz"},
     {"\x80\x04", "a Python pickle; export models to ONNX, and arrays to .npz"},
     {"GGUF", "a GGUF file; export the model to ONNX"},
+    {"```", "Markdown; remove the ``` lines around the JSON"},
     {"<", "HTML or XML; if it was downloaded, the address may have led to a web page"},
 }};
 

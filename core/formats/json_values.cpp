@@ -101,14 +101,19 @@ Distribution as_distribution(const Json& json) {
   json.refuse_as(R"("normal" or "uniform")");
 }
 
+double as_scale(const Json& json) {
+  const double scale = std::visit([](auto x) { return static_cast<double>(x); }, as_number(json));
+  if (!std::isfinite(scale)) json.refuse_as("a finite number");
+  return scale;
+}
+
 Tensor drawn_tensor(const Json& json, const Declared& declared, std::string_view name) {
   const auto [dtype, shape] = generated_type(declared);
   check_expansion(byte_size(DType::float32, shape));
   const std::optional<int64_t> seed = optional_field(json, "seed", as_integer);
-  const Number scale = optional_field(json, "scale", as_number).value_or(1.0);
   return random_tensor(required_field(json, "random", as_distribution), dtype, shape,
                        seed ? static_cast<uint64_t>(*seed) : hash_text(name),
-                       std::visit([](auto x) { return static_cast<double>(x); }, scale));
+                       optional_field(json, "scale", as_scale).value_or(1));
 }
 
 Tensor file_tensor(const Json& json, const Declared& declared, WeightFiles& weights) {

@@ -59,6 +59,7 @@ HeldFields::HeldFields(MessageLite& message, const FileBytes& bytes, std::initia
     merge(message, bytes.text.substr(unparsed, start - unparsed));
     unparsed = stream.CurrentPosition();
     fields_.push_back({number, bytes.part(unparsed - length, length)});
+    fields_.back().bytes.release_if_large();
   }
   merge(message, bytes.text.substr(unparsed));
 }

@@ -130,11 +130,13 @@ FileBytes extract(const FileBytes& bytes, const Entry& entry) {
     refuse("it is compressed by method {}; only deflate is supported", entry.method);
   }
   const FileBytes local = record_at(bytes, entry.offset, local_signature);
-  FileBytes contents = local.part(local_size + local.number(26, 2) + local.number(28, 2), entry.packed_size);
-  if (entry.method == deflated) contents = inflate_member(contents.text, entry.size);
+  const FileBytes packed =
+      local.part(local_size + local.number(26, 2) + local.number(28, 2), entry.packed_size);
+  FileBytes contents = entry.method == deflated ? inflate_member(packed.text, entry.size) : packed;
   if (extend_crc(0, std::as_bytes(std::span(contents.text))) != entry.crc) {
     refuse("it is damaged: its checksum does not match");
   }
+  packed.release_if_large();
   return contents;
 }
 

@@ -107,6 +107,7 @@ TEST_CASE("a file of the wrong kind is refused as what it is") {
   CHECK_THROWS_WITH(read_model(dir.write("m", "version 1\noid sha256:00\nsize 9\n")),
                     ContainsSubstring("Git LFS"));
   CHECK_THROWS_WITH(read_model(dir.write("m", "<!DOCTYPE html>")), ContainsSubstring("HTML"));
+  CHECK_THROWS_WITH(read_model(dir.write("m", "```json\n{}\n```")), ContainsSubstring("Markdown"));
   CHECK_THROWS_WITH(read_model(dir.write("m", "")), ContainsSubstring("empty"));
   CHECK_THROWS_WITH(read_model(dir / "absent"), ContainsSubstring("absent: cannot read it"));
   CHECK_THROWS_WITH(read_model(fixture("types.safetensors")), ContainsSubstring("only tensors"));

@@ -156,6 +156,7 @@ TEST_CASE("a tensor that contradicts itself is refused") {
       {R"({"fill": 1})", R"("shape" is missing)"},
       {R"({"shape": [1], "fill": 1, "seed": 1})", R"("seed" goes only with "random")"},
       {R"({"shape": [1], "random": "gauss"})", R"("normal" or "uniform")"},
+      {R"({"shape": [1], "random": "normal", "scale": NaN})", "expected a finite number"},
       {R"({"shape": [-1], "fill": 1})", "negative size"},
       {R"({"shape": [4294967296, 4294967296], "fill": 1})", "too many elements"},
       {R"({"shape": [100000000, 1000000], "fill": 1})", "would expand to"},
