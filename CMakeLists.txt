@@ -26,6 +26,7 @@ graphrun_layer(core/exec PUBLIC graphrun_trace)
 graphrun_layer(core/engine PUBLIC graphrun_exec graphrun_ops graphrun_passes)
 
 graphrun_layer(devices/cpu PUBLIC graphrun_device PRIVATE DNNL::dnnl hwy::hwy hwloc::hwloc)
+include(cmake/CpuKernels.cmake)
 graphrun_layer(devices/sim PUBLIC graphrun_cpu)
 
 if(GRAPHRUN_TESTS)

@@ -79,10 +79,7 @@ Tensor compute(const Gather& gather, Inputs in, const Shape& shape) {
   std::byte* out = result.mutable_data();
   for (int64_t outer = 0; outer < split.outer; ++outer) {
     for (const int64_t index : indices) {
-      if (scalar::fails<Function::wrap_index>(index, split.length)) {
-        fail("{}", scalar::index_failure(index, split.length));
-      }
-      const int64_t row = outer * split.length + scalar::apply<Function::wrap_index>(index, split.length);
+      const int64_t row = outer * split.length + scalar::checked_index(index, split.length);
       out = std::copy_n(in[0].raw().data() + row * row_bytes, row_bytes, out);
     }
   }

@@ -5,11 +5,6 @@
 namespace graphrun::evaluator {
 namespace {
 
-template <typename T>
-T multiply_add(T a, T b, T sum) {
-  return scalar::apply<Function::add>(sum, scalar::apply<Function::mul>(a, b));
-}
-
 /// What a window covers at one of its places. Positions are row-major over the spatial axes.
 struct Cover {
   struct Tap {
@@ -75,7 +70,8 @@ Tensor compute(const MatMul& /*product*/, Inputs in, const Shape& shape) {
       for (int64_t k = 0; k < depth; ++k) {
         const T factor = a[row * depth + k];
         const T* b_row = &b[row / m * b_stride + k * n];
-        for (int64_t j = 0; j < n; ++j) out[row * n + j] = multiply_add(factor, b_row[j], out[row * n + j]);
+        for (int64_t j = 0; j < n; ++j)
+          out[row * n + j] = scalar::multiply_add(factor, b_row[j], out[row * n + j]);
       }
     }
     return Tensor::of(shape, out).cast(in[0].dtype());
@@ -96,8 +92,8 @@ Tensor compute(const Conv& conv, Inputs in, const Shape& shape) {
       T sum = 0;
       for (int64_t c = 0; c < depth; ++c) {
         for (const auto [in_window, in_data] : cover.taps) {
-          sum = multiply_add(x[(first_plane + c) * area + in_data],
-                             w[(filter * depth + c) * taps + in_window], sum);
+          sum = scalar::multiply_add(x[(first_plane + c) * area + in_data],
+                                     w[(filter * depth + c) * taps + in_window], sum);
         }
       }
       return sum;

@@ -156,6 +156,11 @@ inline auto apply(T a, T b) {
   // clang-format on
 }
 
+template <typename T>
+inline T multiply_add(T a, T b, T sum) {
+  return apply<Function::add>(sum, apply<Function::mul>(a, b));
+}
+
 /// Whether these arguments are an error. Only for a function and type that can_fail().
 template <Function F, typename T>
 constexpr bool fails(T a, T b) {
@@ -174,6 +179,13 @@ inline std::string index_failure(int64_t index, int64_t bound) {
 /// What to tell the user about arguments that fails() reports.
 inline std::string failure(Function function, int64_t a, int64_t b) {
   return function == Function::wrap_index ? index_failure(a, b) : "division by zero";
+}
+
+/// The element that `index` names on an axis of size `bound`, counting from the end if it is negative.
+inline int64_t checked_index(int64_t index, int64_t bound) {
+  if (fails<Function::wrap_index>(index, bound)) [[unlikely]]
+    fail("{}", index_failure(index, bound));
+  return apply<Function::wrap_index>(index, bound);
 }
 
 template <typename T>

@@ -430,6 +430,21 @@ Types rule(const Write& /*write*/, Inputs in) {
   return {};
 }
 
+Types rule(const If& /*branch*/, Inputs /*in*/) { return {}; }
+Types rule(const Loop& /*loop*/, Inputs /*in*/) { return {}; }
+
+Type rule(const AllReduce& all_reduce, Inputs in) {
+  const Type& first = *in[0];
+  if (!info(function_of(all_reduce.combiner)).types.contains(first.dtype)) {
+    refuse("cannot take the {} of {} values", name_of(all_reduce.combiner), name_of(first.dtype));
+  }
+  for (const Type* other : in) {
+    if (other->dtype == first.dtype && other->shape() == first.shape()) continue;
+    refuse("the replicas' values differ: one is {} and another {}", to_string(first), to_string(*other));
+  }
+  return first;
+}
+
 Types rule(const Send& /*send*/, Inputs in) {
   if (!in.empty()) require_count(in, 1);
   return {};

@@ -1,0 +1,18 @@
+# The CPU's inner loops are compiled for AVX-512, AVX2 and the baseline, and chosen at run time.
+
+file(GLOB simd_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/devices/cpu/simd/*.cpp)
+# The other targets would add to the build time and not to the speed; SVE's vectors cannot be array elements.
+target_compile_definitions(graphrun_cpu PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")
+
+if(NOT GRAPHRUN_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
+  set(simd_options -O3)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    list(APPEND simd_options -mprefer-vector-width=512)
+  endif()
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    # Vectorising each loop's remainder again, in narrower vectors, doubles the code for little.
+    list(APPEND simd_options --param=vect-epilogues-nomask=0)
+  endif()
+  set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "${simd_options}")
+endif()

@@ -1,0 +1,174 @@
+// Clusters with a head: the product, with what arithmetic it can absorb, and then the other steps as an
+// element-wise kernel that loads it.
+//
+// Activations are never absorbed. oneDNN's relu and clip turn NaN into 0, and its gelu turns infinity into
+// NaN; its one exact relu, elu with an alpha of 0, costs more than a pass of our own over the result.
+#include <algorithm>
+
+#include "devices/cpu/product.h"
+#include "devices/cpu/walk.h"
+
+namespace graphrun::cpu {
+namespace {
+
+/// The arguments of `step` that are earlier steps.
+template <typename AnyStep>
+auto earlier_steps(AnyStep& step) {
+  const std::span args(step.args);
+  if (step.kind == Step::Kind::lookup) return args.subspan(1, 1);
+  return args.first(step.kind == Step::Kind::apply ? info(step.function).arity : 0);
+}
+
+bool reads_input(const Step& step, int input) {
+  if (step.kind == Step::Kind::gather && step.args[1] == input) return true;
+  using enum Step::Kind;
+  return (step.kind == load || step.kind == lookup || step.kind == gather) && step.args[0] == input;
+}
+
+int channel_axis(const Fused& fused) {
+  return std::holds_alternative<Conv>(fused.head) ? 1 : static_cast<int>(fused.space.size()) - 1;
+}
+
+/// The head's result, with its channels innermost.
+Operand product_of(const Fused& fused, DType dtype) {
+  const int channels = channel_axis(fused);
+  Shape moved = sizes(fused.space);
+  std::rotate(moved.begin() + channels, moved.begin() + channels + 1, moved.end());
+  Strides strides = row_major_strides(moved);
+  std::rotate(strides.begin() + channels, strides.end() - 1, strides.end());
+  return {dtype, sizes(fused.space), strides};
+}
+
+std::optional<PostOp::Spread> spread_of(const Operand& input, const Operand& product, int channels) {
+  const Walk walk(input);
+  Strides strides(product.shape.size());
+  if (walk == Walk(product.shape, strides)) return PostOp::Spread::scalar;
+  strides[channels] = 1;
+  if (walk == Walk(product.shape, strides)) return PostOp::Spread::channel;
+  return walk == Walk(product) ? std::optional(PostOp::Spread::whole) : std::nullopt;
+}
+
+/// The step that takes `step`, if nothing else does and it does so once.
+std::optional<int> only_user(const Fused& fused, int step) {
+  if (std::ranges::count(fused.results, step, &Fused::Result::step) != 0) return std::nullopt;
+  std::vector<int> users;
+  for (int index = step + 1; index < std::ssize(fused.steps); ++index) {
+    users.insert(users.end(), std::ranges::count(earlier_steps(fused.steps[index]), step), index);
+  }
+  return users.size() == 1 ? std::optional(users[0]) : std::nullopt;
+}
+
+/// The arithmetic that follows the head, with no use for the values on the way.
+struct Chain {
+  std::vector<PostOp> post_ops;
+  std::vector<int> steps;  ///< The head's, and then each post-op's.
+};
+
+Chain find_chain(const Fused& fused, const KernelRequest& request, const Operand& product) {
+  using enum Function;
+  const auto head = std::ranges::find(fused.steps, Step::Kind::head, &Step::kind);
+  Chain chain{.steps = {static_cast<int>(head - fused.steps.begin())}};
+  if (std::ranges::count(fused.steps, Step::Kind::head, &Step::kind) != 1) return chain;
+  while (const std::optional<int> user = only_user(fused, chain.steps.back())) {
+    const Step& step = fused.steps[*user];
+    const bool first = step.args[0] == chain.steps.back();
+    const bool commutes = step.function == add || step.function == mul;
+    if (step.kind != Step::Kind::apply ||
+        !(commutes || (first && (step.function == sub || step.function == div))))
+      break;
+    const Step& other = fused.steps[step.args[first ? 1 : 0]];
+    if (other.kind != Step::Kind::load) break;
+    const auto spread = spread_of(request.inputs[other.args[0]], product, channel_axis(fused));
+    if (!spread) break;
+    chain.post_ops.push_back({step.function, static_cast<size_t>(other.args[0]), *spread});
+    chain.steps.push_back(*user);
+  }
+  return chain;
+}
+
+/// The cluster that is left once the value of the step `done` can be loaded from `input`.
+Fused rest_of(const Fused& fused, int done, int input) {
+  std::vector<Step> steps = fused.steps;
+  std::vector<bool> live(steps.size());
+  for (const Fused::Result& result : fused.results) live[result.step] = true;
+  for (auto index = static_cast<int>(steps.size()); index-- > 0;) {
+    Step& step = steps[index];
+    if (index == done || step.kind == Step::Kind::head) step = {Step::Kind::load, step.dtype, {}, {input}};
+    for (const int arg : earlier_steps(step)) live[arg] = live[arg] || live[index];
+  }
+  Fused rest{.space = fused.space, .results = fused.results};
+  std::vector<int> renumbered(steps.size());
+  for (size_t index = 0; index < steps.size(); ++index) {
+    if (!live[index]) continue;
+    renumbered[index] = static_cast<int>(rest.steps.size());
+    for (int& arg : earlier_steps(rest.steps.emplace_back(steps[index]))) arg = renumbered[arg];
+  }
+  for (Fused::Result& result : rest.results) result.step = renumbered[result.step];
+  return rest;
+}
+
+/// The two kernels take the same buffers: the inputs, the product and the outputs.
+class ProductThenSteps final : public Kernel {
+ public:
+  /// With `product_bytes` of 0 the product goes in the only output, and is finished in place.
+  ProductThenSteps(KernelPointer product, KernelPointer steps, const KernelRequest& request,
+                   int64_t product_bytes)
+      : product_(std::move(product)),
+        steps_(std::move(steps)),
+        inputs_(request.inputs.size()),
+        product_bytes_(round_up(product_bytes, buffer_alignment)),
+        buffers_(inputs_ + 1 + request.outputs.size()) {}
+
+  void run(std::byte* const* buffers, const Workspace& workspace) override {
+    std::copy_n(buffers, inputs_, buffers_.data());
+    buffers_[inputs_] = product_bytes_ != 0 ? workspace.scratch : buffers[inputs_];
+    std::copy(buffers + inputs_, buffers + buffers_.size() - 1, &buffers_[inputs_ + 1]);
+    const Workspace rest{workspace.parallel, workspace.scratch + product_bytes_, workspace.cancellation};
+    product_->run(buffers_.data(), rest);
+    steps_->run(buffers_.data(), rest);
+  }
+
+  std::string name() const override { return product_->name() + ", " + steps_->name(); }
+  int64_t packed_bytes(size_t input) const override { return product_->packed_bytes(input); }
+
+  int64_t scratch_bytes() const override {
+    return product_bytes_ + std::max(product_->scratch_bytes(), steps_->scratch_bytes());
+  }
+
+ private:
+  KernelPointer product_;
+  KernelPointer steps_;
+  size_t inputs_;
+  int64_t product_bytes_;
+  std::vector<std::byte*> buffers_;
+};
+
+}  // namespace
+
+KernelPointer compile_with_head(const Fused& fused, const KernelRequest& request, Parallel& parallel) {
+  const Operand result = product_of(fused, request.inputs[0].dtype);
+  KernelRequest head{request.primitive, request.inputs, {result}, request.threads};
+  // Packed weights lose their buffer, which a step might need.
+  if (std::ranges::any_of(fused.steps, [](const Step& step) { return reads_input(step, 1); })) {
+    head.inputs[1].constant = {};
+  }
+  const Chain chain = find_chain(fused, request, result);
+  const Conv* conv = std::get_if<Conv>(&fused.head);
+  Product product = conv != nullptr ? compile_product(*conv, head, chain.post_ops, parallel)
+                                    : compile_product(MatMul{}, head, chain.post_ops, parallel);
+
+  const int done = chain.steps[product.post_ops];
+  const Operand& output = request.outputs[0];
+  const bool in_place = request.outputs.size() == 1 && size_of(output.dtype) == size_of(result.dtype) &&
+                        Walk(output) == Walk(result);
+  if (in_place && fused.results[0].step == done) return std::move(product.kernel);
+
+  const Primitive rest = rest_of(fused, done, static_cast<int>(request.inputs.size()));
+  KernelRequest steps{rest, request.inputs, request.outputs, request.threads};
+  steps.inputs.push_back(result);
+  return std::make_unique<ProductThenSteps>(std::move(product.kernel),
+                                            compile_elementwise(std::get<Fused>(rest), steps), request,
+                                            in_place ? 0 : result.count() * size_of(result.dtype));
+}
+
+}  // namespace graphrun::cpu

@@ -1,0 +1,105 @@
+// The innermost loops. Each is compiled for several instruction sets, and the functions here return the
+// best one for this processor. They are found once, when a kernel is compiled.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <type_traits>
+
+#include "core/ir/primitive.h"
+
+namespace graphrun::cpu {
+
+/// What a loop reads T as, since neither bool nor a struct vectorises well.
+template <typename T>
+using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, std::conditional_t<Half<T>, uint16_t, T>>;
+
+/// For work that is the same on signed and unsigned integers, so that they share a loop.
+template <typename T>
+using Signless = typename std::conditional_t<std::is_integral_v<Stored<T>>, std::make_unsigned<Stored<T>>,
+                                             std::type_identity<T>>::type;
+
+// ---- map_loops.cpp
+
+/// An argument that repeats every so many elements may be stored just once.
+inline constexpr int64_t repeat_length = 64;
+
+/// Applies a function to `count` elements. Bit k of `repeated` says that argument k repeats. `out` may be
+/// an argument of the same element size. Throws Error for arguments that fail.
+using MapLoop = void (*)(const std::byte* a, const std::byte* b, const std::byte* c, std::byte* out,
+                         int64_t count, unsigned repeated);
+
+/// `argument` is the type of the last argument. Null if the function must go through float32: halves are
+/// only selected, copied, and cast to and from that.
+MapLoop map_loop(Function function, DType argument, DType result);
+
+// ---- move_loops.cpp
+
+/// Rows of elements; the distances between them count elements.
+template <typename Element>
+struct Plane {
+  Element* data;
+  int64_t row_stride;
+  int64_t stride;
+
+  Plane at(int64_t row, int64_t column) const {
+    return {data + row * row_stride + column * stride, row_stride, stride};
+  }
+
+  template <typename Other>
+  Plane<Other> as() const {
+    return {reinterpret_cast<Other*>(data), row_stride, stride};
+  }
+};
+
+/// The planes are apart, or the same.
+using CopyLoop = void (*)(Plane<const std::byte> from, Plane<std::byte> to, int64_t rows, int64_t columns);
+CopyLoop copy_loop(DType dtype);
+
+/// Copies the entries of `table` that `indices` name, as Gather does. `out` may be `indices`.
+using LookupLoop = void (*)(const std::byte* table, int64_t table_size, const std::byte* indices,
+                            std::byte* out, int64_t count);
+LookupLoop lookup_loop(DType entry, DType index, int64_t table_size);
+
+// ---- reduce_loops.cpp
+
+/// The type in which elements are combined: float32 is added and multiplied as float64.
+constexpr DType total_type(Combiner combiner, DType dtype) {
+  const bool rounds = combiner == Combiner::sum || combiner == Combiner::product;
+  return rounds && dtype == DType::float32 ? DType::float64 : dtype;
+}
+
+/// Combines x[blocks, rows, width] into totals[blocks, width], which are of total_type().
+using ReduceLoop = void (*)(const std::byte* x, std::byte* totals, int64_t blocks, int64_t rows,
+                            int64_t width);
+ReduceLoop reduce_loop(Combiner combiner, DType dtype);
+
+/// Combines the runs of `width` elements that start at `offsets` in x. A sum is divided by `divisor`.
+using PoolLoop = void (*)(const std::byte* x, std::span<const int64_t> offsets, std::byte* out, int64_t width,
+                          int64_t divisor);
+PoolLoop pool_loop(Combiner combiner, DType dtype);
+
+// ---- row_loops.cpp
+
+using SoftmaxLoop = void (*)(const Softmax& how, const std::byte* x, std::byte* out, int64_t length);
+SoftmaxLoop softmax_loop(DType dtype);
+
+/// `scale` and `shift` may be null.
+using NormalizeLoop = void (*)(const Normalize& how, const std::byte* x, const std::byte* scale,
+                               const std::byte* shift, std::byte* out, int64_t length);
+NormalizeLoop normalize_loop(DType dtype);
+
+// ---- product_loops.cpp
+
+/// Multiplies a[m, k] by a panel b[k, n] of at most `width` columns. `b` and `out` have a stride of 1, and
+/// each row of `b` can be read up to a multiple of `lanes`.
+struct PanelLoop {
+  void (*run)(Plane<const float> a, Plane<const float> b, Plane<float> out, int64_t m, int64_t n, int64_t k);
+  int64_t width;
+  int64_t lanes;
+  int64_t height;  ///< The rows that it works on at once.
+};
+PanelLoop panel_loop();
+
+}  // namespace graphrun::cpu

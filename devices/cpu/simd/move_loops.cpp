@@ -1,0 +1,175 @@
+// Loops that move elements without looking at them.
+#include <algorithm>
+#include <cstring>
+
+#include "core/ir/scalar_math.h"
+#include "devices/cpu/simd/loops.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "devices/cpu/simd/move_loops.cpp"
+#include <hwy/foreach_target.h>
+// These must follow foreach_target.h.
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace graphrun::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <typename T>
+void copy_elements(Plane<const T> from, Plane<T> to, int64_t rows, int64_t columns) {
+  constexpr int64_t worth_a_call = 16;
+  for (int64_t row = 0; row < rows; ++row) {
+    const T* in = from.data + row * from.row_stride;
+    T* out = to.data + row * to.row_stride;
+    if (to.stride == 1 && from.stride == 1 && columns >= worth_a_call) {
+      std::memmove(out, in, columns * sizeof(T));
+    } else if (to.stride == 1 && from.stride == 0) {
+      const T value = *in;
+      for (int64_t i = 0; i < columns; ++i) out[i] = value;
+    } else {
+      for (int64_t i = 0; i < columns; ++i) out[i * to.stride] = in[i * from.stride];
+    }
+  }
+}
+
+/// For 32-bit elements whose columns are contiguous in `from`, and whose rows are in `to`.
+void transpose(Plane<const uint32_t> from, Plane<uint32_t> to, int64_t rows, int64_t columns) {
+  const hn::Full128<uint32_t> tag;
+  const int64_t whole_rows = rows / 4 * 4;
+  const int64_t whole_columns = columns / 4 * 4;
+  for (int64_t row = 0; row < whole_rows; row += 4) {
+    for (int64_t column = 0; column < whole_columns; column += 4) {
+      const uint32_t* in = from.data + row + column * from.stride;
+      uint32_t* out = to.data + row * to.row_stride + column;
+      const auto a = hn::LoadU(tag, in);
+      const auto b = hn::LoadU(tag, in + from.stride);
+      const auto c = hn::LoadU(tag, in + 2 * from.stride);
+      const auto d = hn::LoadU(tag, in + 3 * from.stride);
+      const auto ac_low = hn::InterleaveLower(tag, a, c);
+      const auto bd_low = hn::InterleaveLower(tag, b, d);
+      const auto ac_high = hn::InterleaveUpper(tag, a, c);
+      const auto bd_high = hn::InterleaveUpper(tag, b, d);
+      hn::StoreU(hn::InterleaveLower(tag, ac_low, bd_low), tag, out);
+      hn::StoreU(hn::InterleaveUpper(tag, ac_low, bd_low), tag, out + to.row_stride);
+      hn::StoreU(hn::InterleaveLower(tag, ac_high, bd_high), tag, out + 2 * to.row_stride);
+      hn::StoreU(hn::InterleaveUpper(tag, ac_high, bd_high), tag, out + 3 * to.row_stride);
+    }
+  }
+  if (whole_columns < columns) {
+    copy_elements(from.at(0, whole_columns), to.at(0, whole_columns), whole_rows, columns - whole_columns);
+  }
+  copy_elements(from.at(whole_rows, 0), to.at(whole_rows, 0), rows - whole_rows, columns);
+}
+
+template <typename T>
+void copy(Plane<const std::byte> from, Plane<std::byte> to, int64_t rows, int64_t columns) {
+  if constexpr (sizeof(T) == 4) {
+    if (from.row_stride == 1 && from.stride > 1 && to.stride == 1) {
+      return transpose(from.as<const T>(), to.as<T>(), rows, columns);
+    }
+  }
+  copy_elements(from.as<const T>(), to.as<T>(), rows, columns);
+}
+
+template <typename T, typename Index>
+void look_up_each(const std::byte* table, int64_t size, const std::byte* indices, std::byte* out,
+                  int64_t count) {
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t row = scalar::checked_index(reinterpret_cast<const Index*>(indices)[i], size);
+    reinterpret_cast<T*>(out)[i] = reinterpret_cast<const T*>(table)[row];
+  }
+}
+
+using Tag = hn::ScalableTag<int32_t>;
+using Words = hn::Vec<Tag>;
+constexpr int64_t lanes = hn::MaxLanes(Tag());
+
+struct TableInMemory {
+  const int32_t* entries;
+
+  TableInMemory(const int32_t* table, int64_t /*size*/) : entries(table) {}
+  HWY_INLINE Words operator[](Words index) const { return hn::GatherIndex(Tag(), entries, index); }
+};
+
+/// A permutation reads two vectors at once; the higher bits of an index choose among such pairs.
+template <int64_t Vectors>
+struct TableInRegisters {
+  Words entries[Vectors];
+
+  TableInRegisters(const int32_t* table, int64_t size) {
+    for (int64_t k = 0; k < Vectors; ++k) {
+      const int64_t first = std::min(k * lanes, size);
+      entries[k] = hn::LoadN(Tag(), table + first, size - first);
+    }
+  }
+
+  template <int64_t First = 0, int64_t Count = Vectors>
+  HWY_INLINE Words operator[](Words index) const {
+    const Tag tag;
+    if constexpr (Count == 2) {
+      const auto in_pair = hn::IndicesFromVec(tag, hn::And(index, hn::Set(tag, 2 * lanes - 1)));
+      return hn::TwoTablesLookupLanes(tag, entries[First], entries[First + 1], in_pair);
+    } else {
+      constexpr int64_t half = Count / 2;
+      return hn::IfThenElse(hn::TestBit(index, hn::Set(tag, half * lanes)),
+                            operator[]<First + half, half>(index), operator[]<First, half>(index));
+    }
+  }
+};
+
+/// For 32-bit entries and indices.
+template <typename Table>
+void look_up_words(const std::byte* entries, int64_t size, const std::byte* indices, std::byte* out,
+                   int64_t count) {
+  const Tag tag;
+  const hn::RebindToUnsigned<Tag> naturals;
+  const Table table(reinterpret_cast<const int32_t*>(entries), size);
+  const Words bound = hn::Set(tag, static_cast<int32_t>(size));
+  for (; count >= lanes; count -= lanes, indices += sizeof(Words), out += sizeof(Words)) {
+    const Words given = hn::LoadU(tag, reinterpret_cast<const int32_t*>(indices));
+    const Words index = hn::MaskedAddOr(given, given < hn::Zero(tag), given, bound);
+    // The loop below names the index that is out of range.
+    if (!hn::AllTrue(naturals, hn::BitCast(naturals, index) < hn::BitCast(naturals, bound))) break;
+    hn::StoreU(table[index], tag, reinterpret_cast<int32_t*>(out));
+  }
+  look_up_each<uint32_t, int32_t>(entries, size, indices, out, count);
+}
+
+CopyLoop find_copy_loop(DType dtype) {
+  return with_bits(dtype, []<typename T>() -> CopyLoop { return copy<T>; });
+}
+
+LookupLoop find_lookup_loop(DType entry, DType index, int64_t size) {
+  if (size_of(entry) == 4 && index == DType::int32 && size <= INT32_MAX) {
+    // Only AVX-512 has the registers, and a permutation of two of them.
+    if constexpr (lanes == 16) {
+      if (size <= 4 * lanes) return look_up_words<TableInRegisters<4>>;
+      if (size <= 16 * lanes) return look_up_words<TableInRegisters<16>>;
+    }
+    return look_up_words<TableInMemory>;
+  }
+  return with_bits(entry, [&]<typename T>() -> LookupLoop {
+    return index == DType::int32 ? look_up_each<T, int32_t> : look_up_each<T, int64_t>;
+  });
+}
+
+}  // namespace
+}  // namespace graphrun::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graphrun::cpu {
+
+HWY_EXPORT(find_copy_loop);
+HWY_EXPORT(find_lookup_loop);
+
+CopyLoop copy_loop(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_copy_loop)(dtype); }
+
+LookupLoop lookup_loop(DType entry, DType index, int64_t table_size) {
+  return HWY_DYNAMIC_DISPATCH(find_lookup_loop)(entry, index, table_size);
+}
+
+}  // namespace graphrun::cpu
+#endif

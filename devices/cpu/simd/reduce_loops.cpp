@@ -1,0 +1,140 @@
+// Loops that combine elements. Their order is fixed in the source, so every instruction set gives the same
+// bits; the compiler vectorises across the independent totals.
+#include <algorithm>
+#include <array>
+
+#include "core/ir/scalar_math.h"
+#include "devices/cpu/simd/loops.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "devices/cpu/simd/reduce_loops.cpp"
+#include <hwy/foreach_target.h>
+// These must follow foreach_target.h.
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace graphrun::cpu::HWY_NAMESPACE {
+namespace {
+
+template <Combiner C, typename T>
+struct Combining {
+  static constexpr bool widens = total_type(C, dtype_of<T>()) != dtype_of<T>();
+  using Total = std::conditional_t<widens, double, T>;
+  static constexpr Total identity = scalar::identity<Total>(C);
+  static constexpr int64_t lanes = 16;
+
+  static HWY_INLINE Total combine(Total a, Total b) { return scalar::apply<function_of(C)>(a, b); }
+
+  template <typename X>
+  static HWY_INLINE void combine_into(Total* HWY_RESTRICT totals, const X* HWY_RESTRICT x, int64_t width) {
+#pragma GCC unroll 1
+    for (int64_t i = 0; i < width; ++i) totals[i] = combine(totals[i], x[i]);
+  }
+
+  template <typename X>
+  static HWY_NOINLINE void down_columns(const X* x, Total* totals, int64_t rows, int64_t width) {
+    for (int64_t row = 0; row < rows; ++row) combine_into(totals, x + row * width, width);
+  }
+
+  static HWY_INLINE Total along_row(const T* x, Total total, int64_t length) {
+    int64_t i = 0;
+    if (length >= lanes) {
+      std::array<Total, lanes> totals;
+      totals.fill(identity);
+      for (; i + lanes <= length; i += lanes) combine_into(totals.data(), x + i, lanes);
+      combine_into(totals.data(), totals.data() + 8, 8);
+      combine_into(totals.data(), totals.data() + 4, 4);
+      total = combine(total, combine(combine(totals[0], totals[1]), combine(totals[2], totals[3])));
+    }
+    for (; i < length; ++i) total = combine(total, x[i]);
+    return total;
+  }
+
+  /// Many rows that are too narrow for vectors are taken several at a time, as fewer and wider ones.
+  static void down_any_columns(const T* x, Total* totals, int64_t rows, int64_t width) {
+    constexpr int64_t wide = 4 * lanes;
+    const int64_t group = wide / width;
+    int64_t done = 0;
+    if (group > 1 && rows >= 4 * group) {
+      std::array<Total, wide> grouped;
+      grouped.fill(identity);
+      down_columns(x, grouped.data(), rows / group, group * width);
+      down_columns(grouped.data(), totals, group, width);
+      done = rows / group * group;
+    }
+    down_columns(x + done * width, totals, rows - done, width);
+  }
+
+  static void reduce(const std::byte* bytes, std::byte* out, int64_t blocks, int64_t rows, int64_t width) {
+    const auto* x = reinterpret_cast<const T*>(bytes);
+    auto* totals = reinterpret_cast<Total*>(out);
+    for (int64_t block = 0; block < blocks; ++block, x += rows * width, totals += width) {
+      if (width == 1) {
+        *totals = along_row(x, *totals, rows);
+      } else {
+        down_any_columns(x, totals, rows, width);
+      }
+    }
+  }
+
+  static HWY_INLINE void pool_lanes(const T* x, std::span<const int64_t> offsets, T* out, int64_t width,
+                                    int64_t divisor) {
+    std::array<Total, lanes> totals;
+    totals.fill(identity);
+    for (const int64_t offset : offsets) combine_into(totals.data(), x + offset, width);
+    for (int64_t i = 0; i < width; ++i) {
+      out[i] = static_cast<T>(C == Combiner::sum ? totals[i] / static_cast<Total>(divisor) : totals[i]);
+    }
+  }
+
+  static void pool(const std::byte* bytes, std::span<const int64_t> offsets, std::byte* result, int64_t width,
+                   int64_t divisor) {
+    const auto* x = reinterpret_cast<const T*>(bytes);
+    auto* out = reinterpret_cast<T*>(result);
+    int64_t i = 0;
+    for (; i + lanes <= width; i += lanes) pool_lanes(x + i, offsets, out + i, lanes, divisor);
+    if (i < width) pool_lanes(x + i, offsets, out + i, width - i, divisor);
+  }
+};
+
+ReduceLoop find_reduce_loop(Combiner combiner, DType dtype) {
+  return with_type(dtype, [&]<typename T>() -> ReduceLoop {
+    if constexpr (!Half<T>) {
+      if (combiner == Combiner::sum) return Combining<Combiner::sum, Signless<T>>::reduce;
+      if (combiner == Combiner::product) return Combining<Combiner::product, Signless<T>>::reduce;
+      if (combiner == Combiner::max) return Combining<Combiner::max, Stored<T>>::reduce;
+      return Combining<Combiner::min, Stored<T>>::reduce;
+    }
+    GRAPHRUN_UNREACHABLE();
+  });
+}
+
+PoolLoop find_pool_loop(Combiner combiner, DType dtype) {
+  return with_type(dtype, [&]<typename T>() -> PoolLoop {
+    if constexpr (std::is_floating_point_v<T>) {
+      if (combiner == Combiner::sum) return Combining<Combiner::sum, T>::pool;
+    }
+    return Combining<Combiner::max, Stored<T>>::pool;
+  });
+}
+
+}  // namespace
+}  // namespace graphrun::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graphrun::cpu {
+
+HWY_EXPORT(find_reduce_loop);
+HWY_EXPORT(find_pool_loop);
+
+ReduceLoop reduce_loop(Combiner combiner, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_reduce_loop)(combiner, dtype);
+}
+
+PoolLoop pool_loop(Combiner combiner, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_pool_loop)(combiner, dtype);
+}
+
+}  // namespace graphrun::cpu
+#endif

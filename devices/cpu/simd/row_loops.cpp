@@ -1,0 +1,143 @@
+// Softmax and Normalize, for one row.
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "core/ir/scalar_math.h"
+#include "devices/cpu/simd/loops.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "devices/cpu/simd/row_loops.cpp"
+#include <hwy/foreach_target.h>
+// These must follow foreach_target.h.
+#include <hwy/highway.h>
+
+#include "devices/cpu/simd/math-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graphrun::cpu::HWY_NAMESPACE {
+namespace {
+
+template <typename T>
+struct Rows {
+  using Tag = hn::ScalableTag<T>;
+  using Vector = hn::Vec<Tag>;
+  static constexpr int64_t lanes = hn::MaxLanes(Tag());
+
+  /// Up to one vector of a row.
+  template <bool Whole>
+  struct Part {
+    int64_t start;
+    int64_t count;
+
+    HWY_INLINE Vector load(const T* row) const {
+      return Whole ? hn::LoadU(Tag(), row + start) : hn::LoadN(Tag(), row + start, count);
+    }
+    HWY_INLINE void store(Vector values, T* row) const {
+      Whole ? hn::StoreU(values, Tag(), row + start) : hn::StoreN(values, Tag(), row + start, count);
+    }
+    HWY_INLINE Vector padded(Vector values, Vector padding) const {
+      return Whole ? values : hn::IfThenElse(hn::FirstN(Tag(), count), values, padding);
+    }
+  };
+
+  static HWY_INLINE Vector all(double value) { return hn::Set(Tag(), static_cast<T>(value)); }
+
+  template <typename Visit>
+  static HWY_INLINE void for_each_part(int64_t start, int64_t end, const Visit& visit) {
+    for (; start + lanes <= end; start += lanes) visit(Part<true>{start, lanes});
+    if (start < end) visit(Part<false>{start, end - start});
+  }
+
+  /// The sum of term(part). Stretches are added in double, so that the error does not grow with the length.
+  template <typename Term>
+  static HWY_INLINE double sum(int64_t length, const Term& term) {
+    constexpr int64_t stretch = 64 * lanes;
+    double total = 0;
+    for (int64_t start = 0; start < length; start += stretch) {
+      Vector totals = all(0);
+      for_each_part(start, std::min(start + stretch, length),
+                    [&](auto part) HWY_ATTR { totals += part.padded(term(part), all(0)); });
+      total += hn::ReduceSum(Tag(), totals);
+    }
+    return total;
+  }
+
+  static HWY_INLINE Vector exp_of_negative(Vector x) {
+    if constexpr (std::is_same_v<T, float>) {
+      return math::exp_of_negative(x);
+    } else {
+      std::array<T, lanes> values;
+      hn::StoreU(x, Tag(), values.data());
+      for (T& value : values) value = std::exp(value);
+      return hn::LoadU(Tag(), values.data());
+    }
+  }
+
+  static HWY_FLATTEN void softmax(const Softmax& how, const std::byte* in, std::byte* result,
+                                  int64_t length) {
+    const auto* x = reinterpret_cast<const T*>(in);
+    auto* out = reinterpret_cast<T*>(result);
+    // Max may pass over a NaN, which still reaches every result through the sum.
+    Vector largest = hn::Set(Tag(), x[0]);
+    for_each_part(0, length, [&](auto part) HWY_ATTR {
+      largest = hn::Max(largest, part.padded(part.load(x), largest));
+    });
+    largest = hn::MaxOfLanes(Tag(), largest);
+    const double total = sum(length, [&](auto part) HWY_ATTR {
+      const Vector weights = exp_of_negative(part.load(x) - largest);
+      part.store(weights, out);
+      return weights;
+    });
+    if (how.logarithm) {
+      const Vector shift = all(std::log(total));
+      for_each_part(0, length, [&](auto part) HWY_ATTR { part.store(part.load(x) - largest - shift, out); });
+    } else {
+      const Vector factor = all(1 / total);
+      for_each_part(0, length, [&](auto part) HWY_ATTR { part.store(part.load(out) * factor, out); });
+    }
+  }
+
+  static HWY_FLATTEN void normalize(const Normalize& how, const std::byte* in, const std::byte* scale,
+                                    const std::byte* shift, std::byte* out, int64_t length) {
+    const auto* x = reinterpret_cast<const T*>(in);
+    const auto count = static_cast<double>(length);
+    const Vector mean =
+        all(how.centered ? sum(length, [&](auto part) HWY_ATTR { return part.load(x); }) / count : 0);
+    const double squares = sum(length, [&](auto part) HWY_ATTR {
+      const Vector deviation = part.load(x) - mean;
+      return deviation * deviation;
+    });
+    const Vector factor = all(1 / std::sqrt(squares / count + how.epsilon));
+    for_each_part(0, length, [&](auto part) HWY_ATTR {
+      Vector y = (part.load(x) - mean) * factor;
+      if (scale != nullptr) y *= part.load(reinterpret_cast<const T*>(scale));
+      if (shift != nullptr) y += part.load(reinterpret_cast<const T*>(shift));
+      part.store(y, reinterpret_cast<T*>(out));
+    });
+  }
+};
+
+SoftmaxLoop find_softmax_loop(DType dtype) {
+  return dtype == DType::float32 ? Rows<float>::softmax : Rows<double>::softmax;
+}
+
+NormalizeLoop find_normalize_loop(DType dtype) {
+  return dtype == DType::float32 ? Rows<float>::normalize : Rows<double>::normalize;
+}
+
+}  // namespace
+}  // namespace graphrun::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graphrun::cpu {
+
+HWY_EXPORT(find_softmax_loop);
+HWY_EXPORT(find_normalize_loop);
+
+SoftmaxLoop softmax_loop(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_softmax_loop)(dtype); }
+NormalizeLoop normalize_loop(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_normalize_loop)(dtype); }
+
+}  // namespace graphrun::cpu
+#endif

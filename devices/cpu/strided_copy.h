@@ -1,0 +1,36 @@
+// A copy between two layouts of one shape, in blocks that use whole cache lines on both sides.
+#pragma once
+
+#include "devices/cpu/kernels.h"
+#include "devices/cpu/simd/loops.h"
+#include "devices/cpu/walk.h"
+
+namespace graphrun::cpu {
+
+class StridedCopy {
+ public:
+  /// `shape` is not empty.
+  StridedCopy(const KernelRequest& request, DType dtype, const Shape& shape, const Strides& from,
+              const Strides& to);
+
+  /// Uses no scratch memory.
+  void run(const std::byte* from, std::byte* to, const Workspace& workspace) const;
+
+ private:
+  struct Axis {
+    int64_t size = 1;
+    int64_t from = 0;
+    int64_t to = 0;
+    int64_t block = 1;  ///< How much of it one item of work covers.
+  };
+
+  static std::vector<Axis> blocked_axes(const Shape& shape, const Strides& from, const Strides& to);
+  static int64_t count_blocks(const std::vector<Axis>& axes);
+
+  std::vector<Axis> axes_;  ///< A block's columns, then its rows, then the rest from the innermost out.
+  int64_t element_size_;
+  CopyLoop loop_;
+  Work work_;
+};
+
+}  // namespace graphrun::cpu

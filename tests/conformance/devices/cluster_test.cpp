@@ -1,0 +1,287 @@
+// Clusters without a head: functions, layouts, indexing and reductions.
+#include <bit>
+#include <catch2/catch_test_macros.hpp>
+#include <cmath>
+
+#include "core/ir/evaluate.h"
+#include "core/ir/node_error.h"
+#include "tests/conformance/devices/cases.h"
+
+namespace graphrun::testing {
+namespace {
+
+using enum Function;
+
+const std::vector approximated = {exp, expm1, log, tanh, sigmoid, erf, gelu, gelu_tanh, silu, softplus};
+
+Case one_function(Function function, const std::vector<Tensor>& args) {
+  Cluster cluster(args[0].shape());
+  std::vector<int> loads;
+  for (const Tensor& arg : args) loads.push_back(cluster.load(arg));
+  return cluster.results({cluster.apply(function, loads)});
+}
+
+/// One unit in the last place for a half. For float32 1e-6, down to where its factors are denormal; but
+/// gelu_tanh's exponent, which reaches -100 with three roundings, passes on up to 100 * 3 * 2^-24.
+Case with_tolerance(Case test, Function function, DType dtype) {
+  if (std::ranges::count(approximated, function) == 0 || dtype == DType::float64) return test;
+  test.relative = function == gelu_tanh ? 2e-5 : 1e-6;
+  test.absolute = 0x1p-142;
+  if (dtype == DType::float16) test.relative = 0x1p-10, test.absolute = 0x1p-24;
+  if (dtype == DType::bfloat16) test.relative = 0x1p-7, test.absolute = 0x1p-133;
+  return test;
+}
+
+std::vector<Tensor> arguments_for(Function function, DType dtype, const Shape& shape, Dice& dice) {
+  if (function == wrap_index) return {dice.whole(dtype, shape, -9, 8), dice.whole(dtype, shape, 9, 12)};
+  std::vector<Tensor> args;
+  for (int k = 0; k < info(function).arity; ++k) {
+    args.push_back(dice.awkward(function == select && k == 0 ? DType::boolean : dtype, shape));
+  }
+  if (can_fail(function, dtype)) {
+    const Tensor zero =
+        evaluate(Map{equal, DType::boolean}, std::array{args[1], Tensor::filled(dtype, shape, 0)})[0];
+    args[1] = evaluate(Map{select, dtype}, std::array{zero, Tensor::filled(dtype, shape, 7), args[1]})[0];
+  }
+  return args;
+}
+
+/// Adds a step that is exact on every device, so that chains of them are too.
+void add_random_step(Cluster& cluster, const Shape& shape, Dice& dice) {
+  const auto earlier = [&] { return static_cast<int>(dice.between(0, std::ssize(cluster.fused.steps) - 1)); };
+  const auto operand = [&](DType dtype) {
+    if (dice.flip()) return cluster.cast(earlier(), dtype);
+    const Shape own = dice.between(0, 5) == 0 ? Shape(shape.rbegin(), shape.rend()) : shape;
+    return cluster.load({dice.whole(dtype, own, -50, 50), dice.strides(own)});
+  };
+  const int x = earlier();
+  const DType dtype = cluster.dtype(x);
+  const int64_t kind = dice.between(0, 15);
+  if (kind == 0) {
+    cluster.add(Step::Kind::position, DType::int64);
+  } else if (kind == 1) {
+    const Argument indices(dice.whole(dice.dtype(index_types), shape, -9, 8), dice.strides(shape));
+    cluster.lookup(dice.whole(dice.dtype(all_types), {9}), cluster.load(indices));
+  } else if (kind == 2) {
+    cluster.apply(select, {operand(DType::boolean), x, operand(dtype)});
+  } else {
+    const Function function =
+        dtype == DType::boolean ? bit_xor : dice.pick<Function>({add, sub, mul, max, less});
+    cluster.apply(function, dice.flip() ? std::vector{x, operand(dtype)} : std::vector{operand(dtype), x});
+  }
+}
+
+void require_failure(const Case& test, int step, const std::string& message) {
+  for (const int threads : {1, 3}) {
+    try {
+      run(test, threads);
+      FAIL("no error");
+    } catch (const NodeError& error) {
+      CHECK(error.origin() == OriginId(step));
+      CHECK(error.what() == message);
+    }
+  }
+}
+
+Case reduction(Argument x, const Reduce& how) {
+  Cluster cluster(x.value.shape());
+  cluster.fused.tail = how;
+  return cluster.results({cluster.load(std::move(x))});
+}
+
+TEST_CASE("Every function matches the evaluator on every type, special values included") {
+  Dice dice(1);
+  for (size_t index = 1; index < function_table.size(); ++index) {
+    const auto function = static_cast<Function>(index);
+    INFO(info(function).name);
+    for (const DType dtype : each_of(info(function).types)) {
+      for (const int64_t count : {1, 667}) {
+        check(with_tolerance(one_function(function, arguments_for(function, dtype, {count}, dice)), function,
+                             dtype));
+      }
+    }
+  }
+}
+
+TEST_CASE("Every cast matches the evaluator") {
+  Dice dice(2);
+  for (const DType from : each_of(all_types)) {
+    for (const DType to : each_of(all_types)) {
+      Cluster cluster({333});
+      check(cluster.results({cluster.cast(cluster.load(dice.awkward(from, {333})), to)}));
+    }
+  }
+}
+
+TEST_CASE("The approximated functions are accurate over all of float32, and keep the sign of zero") {
+  std::vector<float> values;
+  for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 100'003)
+    values.push_back(std::bit_cast<float>(uint32_t(bits)));
+  for (int k = -22'000; k <= 22'000; ++k) values.push_back(static_cast<float>(k) * 0.00499F);
+  const Tensor zeros = Tensor::of<float>({2}, {0.0F, -0.0F});
+  for (const Function function : approximated) {
+    INFO(info(function).name);
+    check(with_tolerance(one_function(function, {Tensor::of({std::ssize(values)}, values)}), function,
+                         DType::float32));
+    const Tensor want = evaluate(Map{function, DType::float32}, std::array{zeros})[0];
+    if (want.double_at(0) == 0) CHECK(identical(run(one_function(function, {zeros}))[0], want));
+  }
+}
+
+TEST_CASE("A function's bits depend neither on the element's position nor on fusion") {
+  const Tensor x = Dice(3).normal(DType::float32, {2101}, 3);
+  const Argument backwards(x, {-1});
+  for (const Function function : approximated) {
+    const Tensor whole = run(one_function(function, {x}))[0];
+    Cluster fused(x.shape());
+    CHECK(identical(whole, run(fused.results(
+                               {fused.apply(function, {fused.cast(fused.load(backwards), x.dtype())})}))[0]));
+    for (int64_t i = 0; i < x.count(); i += 100) {
+      const View element{Slice{{i}, {1}, {1}}};
+      CHECK(identical(run(one_function(function, evaluate(element, std::array{x})))[0],
+                      evaluate(element, std::array{whole})[0]));
+    }
+  }
+}
+
+TEST_CASE("Random clusters over random layouts match the evaluator") {
+  for (int seed = 0; seed < 250; ++seed) {
+    CAPTURE(seed);
+    Dice dice(seed);
+    const Shape shape = dice.shape(static_cast<int>(dice.between(0, 4)), seed % 10 == 0 ? 40'000 : 4000);
+    Cluster cluster(shape);
+    cluster.load({dice.whole(dice.dtype(all_types), shape, -50, 50), dice.strides(shape)});
+    for (int64_t steps = dice.between(0, 6); steps > 0; --steps) add_random_step(cluster, shape, dice);
+    std::vector results = {static_cast<int>(cluster.fused.steps.size()) - 1};
+    while (dice.between(0, 2) == 0) results.push_back(static_cast<int>(dice.between(0, results[0])));
+    Case test = cluster.results(results);
+    while (test.output_strides.size() < results.size() && dice.flip()) {
+      test.output_strides.push_back(strides_in_order(shape, dice.order(shape.size())));
+    }
+    check(test);
+  }
+}
+
+TEST_CASE("A copy between any two layouts keeps every element") {
+  for (int seed = 0; seed < 100; ++seed) {
+    Dice dice(seed);
+    const Shape shape = dice.shape(static_cast<int>(dice.between(2, 4)), seed % 10 == 0 ? 100'000 : 6000);
+    const Shape other = seed % 4 == 0 ? Shape(shape.rbegin(), shape.rend()) : shape;
+    Cluster cluster(shape);
+    const DType dtype = dice.flip() ? DType::int32 : dice.dtype(all_types);
+    Case test = cluster.results({cluster.load({dice.whole(dtype, other, 0, 9999), dice.strides(other)})});
+    test.output_strides = {strides_in_order(shape, dice.order(shape.size()))};
+    check(test);
+  }
+}
+
+TEST_CASE("A result may replace its input") {
+  Dice dice(4);
+  const Shape shape = {3, 16, 9, 11};
+  for (const Strides& strides : {row_major_strides(shape), channels_last(shape)}) {
+    Cluster cluster(shape);
+    const int x = cluster.load({dice.whole(DType::int32, shape, -99, 99), strides});
+    const int bias = cluster.load({dice.whole(DType::int32, shape, 1, 9), {0, 1, 0, 0}});
+    const int sum = cluster.apply(add, {cluster.apply(div, {x, bias}), x});
+    Case test = cluster.results({cluster.lookup(dice.normal(DType::float32, {200}), sum)});
+    test.output_strides = {strides};
+    test.in_place = true;
+    check(test);
+  }
+}
+
+TEST_CASE("Lookups and gathers take tables of any size, and indices from either end") {
+  Dice dice(5);
+  for (const int64_t size : {1, 31, 64, 65, 255, 256, 257, 5000}) {
+    for (const DType index : each_of(index_types)) {
+      Cluster cluster({1111});
+      const int indices = cluster.load(dice.whole(index, {1111}, -size, size - 1));
+      check(cluster.results({cluster.lookup(dice.normal(DType::float32, {size}), indices)}));
+    }
+  }
+  for (int trial = 0; trial < 60; ++trial) {
+    const Tensor data = dice.whole(dice.dtype(all_types), dice.shape(3, 3000), 0, 99);
+    const auto axis = static_cast<int>(dice.between(0, 2));
+    Shape shape = data.shape();
+    const int64_t bound = std::exchange(shape[axis], dice.between(1, 40));
+    Cluster cluster(shape);
+    const std::array args = {
+        cluster.input(data),
+        cluster.input(dice.whole(dice.dtype(index_types), {shape[axis]}, -bound, bound - 1)), axis};
+    Case test = cluster.results({cluster.add(Step::Kind::gather, data.dtype(), args)});
+    if (dice.flip()) test.output_strides = {strides_in_order(shape, dice.order(3))};
+    check(test);
+  }
+}
+
+TEST_CASE("A failing step is blamed, with the index and the bound") {
+  const Shape shape = {50'000};
+  for (const int32_t bad : {200, -201, INT32_MIN}) {
+    Tensor values = Tensor::filled(DType::int32, shape, 1);
+    values.mutable_values<int32_t>()[33'333] = bad;
+    const std::string message = "index " + std::to_string(bad) + " is out of range for an axis of size 200";
+    Cluster looked(shape);
+    Case test =
+        looked.results({looked.lookup(Tensor::filled(DType::float32, {200}, 0), looked.load(values))});
+    test.in_place = true;
+    require_failure(test, 1, message);
+    require_failure(one_function(wrap_index, {values, Tensor::filled(DType::int32, shape, 200)}), 2, message);
+    Cluster gathered({shape[0], 2});
+    gathered.inputs = {Tensor::filled(DType::int8, {200, 2}, 0), values};
+    require_failure(gathered.results({gathered.add(Step::Kind::gather, DType::int8, {0, 1, 0})}), 0, message);
+  }
+  const Tensor digits = Dice(6).whole(DType::uint8, shape, 0, 9);
+  for (const Function function : {div, mod, rem}) {
+    require_failure(one_function(function, {digits, digits}), 2, "division by zero");
+  }
+}
+
+TEST_CASE("Reductions of any proportions, type and layout match the evaluator") {
+  Dice dice(7);
+  for (const Shape& shape : std::vector<Shape>{{3000, 3, 1},
+                                               {70, 384, 1},
+                                               {1, 100'003, 1},
+                                               {3, 40'000, 1},
+                                               {1, 30'000, 3},
+                                               {2, 700, 100},
+                                               {1, 40, 2500},
+                                               {5, 0, 7},
+                                               {40, 1, 9}}) {
+    check(reduction(dice.whole(DType::float32, shape), {Combiner::sum, 1, 2}));
+    check(reduction(dice.whole(DType::int8, shape, -128, 100), {Combiner::max, 1, 2}));
+  }
+  for (int trial = 0; trial < 250; ++trial) {
+    const auto combiner = static_cast<Combiner>(trial % 4);
+    const bool orders = combiner == Combiner::max || combiner == Combiner::min;
+    const DType dtype = dice.dtype(orders ? arithmetic_types | DType::boolean : arithmetic_types);
+    const Shape shape = dice.shape(4, 5000);
+    const auto first = static_cast<int>(dice.between(0, 3));
+    const int64_t size = combiner == Combiner::product && is_float(dtype) ? 1 : 50;
+    const Tensor x =
+        orders && dice.flip() ? dice.awkward(dtype, shape) : dice.whole(dtype, shape, -size, size);
+    check(reduction({x, dice.flip() ? channels_last(shape) : dice.strides(shape)},
+                    {combiner, first, static_cast<int>(dice.between(first, 4))}));
+  }
+}
+
+TEST_CASE("A cluster may store results while it reduces another") {
+  Dice dice(8);
+  for (const Shape& shape : std::vector<Shape>{{2, 48, 7, 7}, {3, 5, 50, 30}, {2, 1100, 2, 3}}) {
+    for (const Reduce& tail : {Reduce{Combiner::sum, 2, 4}, Reduce{Combiner::min, 0, 2}}) {
+      Cluster cluster(shape);
+      cluster.fused.tail = tail;
+      const int x = cluster.load({dice.whole(DType::float32, shape), channels_last(shape)});
+      const int shifted =
+          cluster.apply(sub, {x, cluster.load({dice.whole(DType::float32, shape), {0, 1, 0, 0}})});
+      check(cluster.results({shifted, cluster.apply(mul, {shifted, shifted})}));
+    }
+  }
+}
+
+TEST_CASE("The sum of 2^25 float32 ones is exact at any thread count") {
+  const Case test = reduction(Tensor::filled(DType::float32, {1 << 25}, 1), {Combiner::sum, 0, 1});
+  for (const int threads : {1, 2, 5}) CHECK(run(test, threads)[0].double_at(0) == 33'554'432);
+}
+
+}  // namespace
+}  // namespace graphrun::testing

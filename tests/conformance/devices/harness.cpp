@@ -1,0 +1,238 @@
+#include "tests/conformance/devices/harness.h"
+
+#include <hwy/targets.h>
+
+#include <algorithm>
+#include <atomic>
+#include <catch2/catch_test_macros.hpp>
+#include <cmath>
+#include <cstring>
+#include <future>
+#include <utility>
+
+#include "core/ir/evaluate.h"
+#include "core/ir/shape_rules.h"
+#include "devices/cpu/compile.h"
+#include "tests/conformance/devices/cases.h"
+
+namespace graphrun::testing {
+namespace {
+
+class Shuffled final : public Parallel {
+ public:
+  void run(int64_t parts, int threads, Body body) override {
+    for (const int part : dice_.order(parts)) body(part, static_cast<int>(dice_.between(0, threads - 1)));
+  }
+
+ private:
+  Dice dice_{1};
+};
+
+class Threaded final : public Parallel {
+ public:
+  void run(int64_t parts, int threads, Body body) override {
+    std::atomic<int64_t> next = 0;
+    std::vector<std::future<void>> lanes;
+    for (int lane = 0; lane < threads; ++lane) {
+      lanes.push_back(std::async(std::launch::async, [&, lane] {
+        for (int64_t part = next++; part < parts; part = next++) body(part, lane);
+      }));
+    }
+    for (std::future<void>& lane : lanes) lane.get();
+  }
+};
+
+/// Bytes between guards. All start as a pattern that is NaN in every floating-point type.
+class Guarded {
+ public:
+  Guarded(int64_t bytes, int64_t misalignment)
+      : start_(guard + misalignment), end_(start_ + bytes), memory_(allocate_host(end_ + guard)) {
+    std::memset(memory_.get(), pattern, end_ + guard);
+  }
+
+  std::byte* data() const { return memory_.get() + start_; }
+
+  bool intact() const {
+    static const std::vector<uint8_t> untouched(guard, pattern);
+    return std::memcmp(data() - guard, untouched.data(), guard) == 0 &&
+           std::memcmp(memory_.get() + end_, untouched.data(), guard) == 0;
+  }
+
+ private:
+  static constexpr int64_t guard = 256;
+  static constexpr uint8_t pattern = 0xff;
+  int64_t start_;
+  int64_t end_;
+  Memory memory_;
+};
+
+/// An operand's place in a flat tensor that just holds it.
+struct Placement {
+  Operand operand;
+  int64_t extent = 0;
+  Tensor offsets;  ///< Of each element; absent if row-major.
+
+  Placement(DType dtype, const Shape& shape, const Strides& strides) : operand{dtype, shape, strides} {
+    extent = operand.count();
+    if (is_row_major(shape, strides)) return;
+    Shape at = {0};
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      operand.offset -= std::min<int64_t>(strides[axis], 0) * (shape[axis] - 1);
+      Shape longer(at.size() * shape[axis]);
+      for (size_t i = 0; i < longer.size(); ++i)
+        longer[i] = at[i / shape[axis]] + i % shape[axis] * strides[axis];
+      at = std::move(longer);
+    }
+    for (int64_t& offset : at) offset += operand.offset;
+    extent = std::ranges::max(at) + 1;
+    offsets = Tensor::of({operand.count()}, at);
+  }
+
+  Tensor scatter(const Tensor& value) const {
+    if (!offsets) return value;
+    const Tensor gaps = Tensor::filled(value.dtype(), {extent, 1}, NAN);
+    return evaluate(Scatter{}, std::array{gaps, offsets, value.reshaped({value.count(), 1})})[0];
+  }
+
+  Tensor gather(const Tensor& flat) const {
+    return (offsets ? evaluate(Gather{0}, std::array{flat, offsets})[0] : flat).reshaped(operand.shape);
+  }
+};
+
+struct Prepared {
+  std::vector<Placement> inputs;
+  std::vector<Placement> outputs;
+  std::vector<Tensor> stored;  ///< Each input as it lies in memory.
+
+  explicit Prepared(const Case& test) {
+    std::vector<Type> types;
+    types.reserve(test.inputs.size());
+    std::vector<const Type*> pointers;
+    for (const auto& [value, strides, constant] : test.inputs) {
+      stored.push_back(inputs.emplace_back(value.dtype(), value.shape(), strides).scatter(value));
+      if (constant) inputs.back().operand.constant = stored.back();
+      pointers.push_back(&types.emplace_back(Type{value.dtype(), static_dims(value.shape())}));
+    }
+    for (const Type& type : result_types(test.primitive, pointers)) {
+      const bool given = outputs.size() < test.output_strides.size();
+      outputs.emplace_back(type.dtype, type.shape(),
+                           given ? test.output_strides[outputs.size()] : row_major_strides(type.shape()));
+    }
+  }
+};
+
+struct Outcome {
+  std::string kernel;
+  std::vector<Tensor> results;
+};
+
+/// The one place that knows which device is under test.
+Outcome run_on_device(const Case& test, const Prepared& prepared, int threads, Parallel& parallel) {
+  KernelRequest request{.primitive = test.primitive, .threads = threads};
+  for (const Placement& input : prepared.inputs) request.inputs.push_back(input.operand);
+  for (const Placement& output : prepared.outputs) request.outputs.push_back(output.operand);
+  const std::unique_ptr<Kernel> kernel = cpu::compile(request, parallel);
+
+  std::vector<Guarded> memory;
+  std::vector<std::byte*> buffers;
+  const auto allocate = [&](const Placement& place) {
+    const int64_t size = size_of(place.operand.dtype);
+    buffers.push_back(memory.emplace_back(place.extent * size, size).data() + place.operand.offset * size);
+    return memory.back().data();
+  };
+  for (size_t k = 0; k < prepared.inputs.size(); ++k) {
+    std::ranges::copy(prepared.stored[k].raw(), allocate(prepared.inputs[k]));
+    if (kernel->packed_bytes(k) != 0) buffers.back() = nullptr;
+  }
+  for (const Placement& output : prepared.outputs) allocate(output);
+  if (test.in_place) buffers.back() = buffers[0];
+  const Cancellation never;
+  kernel->run(buffers.data(), {parallel, memory.emplace_back(kernel->scratch_bytes(), 0).data(), never});
+
+  REQUIRE(std::ranges::all_of(memory, &Guarded::intact));
+  for (size_t k = test.in_place ? 1 : 0; k < prepared.stored.size(); ++k) {
+    REQUIRE(std::memcmp(prepared.stored[k].data(), memory[k].data(), prepared.stored[k].byte_size()) == 0);
+  }
+  Outcome outcome{kernel->name()};
+  for (const Placement& output : prepared.outputs) {
+    Tensor flat(output.operand.dtype, {output.extent});
+    std::copy_n(buffers[prepared.inputs.size() + outcome.results.size()], flat.byte_size(),
+                flat.mutable_data());
+    outcome.results.push_back(output.gather(flat));
+  }
+  return outcome;
+}
+
+void require_close(const Tensor& got, const Tensor& want, double relative, double absolute) {
+  if (identical(got, want)) return;
+  const DType wide = is_float(want.dtype()) ? DType::float64 : DType::int64;
+  const Tensor a = got.cast(wide);
+  const Tensor b = want.cast(wide);
+  const auto close = [&](double x, double y) {
+    return x == y || (x != x && y != y) ||
+           (std::isfinite(y) && std::abs(x - y) <= absolute + relative * std::abs(y));
+  };
+  const auto first_mismatch = [&]<typename T>(const auto& same) {
+    return std::ranges::mismatch(a.values<T>(), b.values<T>(), same).in1 - a.values<T>().begin();
+  };
+  const int64_t i = wide == DType::float64 ? first_mismatch.operator()<double>(close)
+                                           : first_mismatch.operator()<int64_t>(std::equal_to());
+  if (i < want.count()) {
+    FAIL("element " << i << " of " << describe(want) << " is " << format_element(got, i) << ", not "
+                    << format_element(want, i));
+  }
+}
+
+/// Calls `body` with all of the processor's instruction sets, then without AVX-512, then without AVX2.
+template <typename Body>
+void on_each_instruction_set(const Body& body) {
+  struct Restore {
+    ~Restore() { hwy::SetSupportedTargetsForTest(0); }
+  } const restore;
+  static const int64_t supported = hwy::SupportedTargets();
+  int64_t previous = 0;
+  // A better target has a lower bit.
+  for (const int64_t best : {int64_t{1}, int64_t{HWY_AVX2}, int64_t{HWY_AVX2} * 2}) {
+    const int64_t targets = supported & ~(best - 1);
+    if (std::exchange(previous, targets) == targets) continue;
+    hwy::SetSupportedTargetsForTest(targets);
+    INFO("up to " << hwy::TargetName(targets & -targets));
+    body();
+  }
+}
+
+}  // namespace
+
+void check(const Case& test) {
+  const Prepared prepared(test);
+  std::vector<Tensor> values;
+  std::string inputs;
+  for (size_t k = 0; k < prepared.inputs.size(); ++k) {
+    values.push_back(prepared.inputs[k].gather(prepared.stored[k]));
+    inputs += " " + describe(values[k]) + " by " + to_string(test.inputs[k].strides);
+  }
+  INFO(name_of(test.primitive) << " of" << inputs);
+  const std::vector<Tensor> want = evaluate(test.primitive, values);
+  on_each_instruction_set([&] {
+    Serial serial;
+    Shuffled shuffled;
+    Threaded threaded;
+    const Outcome one = run_on_device(test, prepared, 1, serial);
+    const Outcome mixed = run_on_device(test, prepared, 3, shuffled);
+    const Outcome real = run_on_device(test, prepared, 3, threaded);
+    INFO(one.kernel);
+    for (size_t k = 0; k < want.size(); ++k) {
+      require_close(one.results[k], want[k], test.relative, test.absolute);
+      require_close(mixed.results[k], want[k], test.relative, test.absolute);
+      REQUIRE(identical(real.results[k], mixed.results[k]));
+      if (!one.kernel.starts_with("oneDNN")) require_close(mixed.results[k], one.results[k], 0, 0);
+    }
+  });
+}
+
+std::vector<Tensor> run(const Case& test, int threads) {
+  Threaded threaded;
+  return run_on_device(test, Prepared(test), threads, threaded).results;
+}
+
+}  // namespace graphrun::testing

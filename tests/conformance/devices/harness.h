@@ -1,0 +1,38 @@
+// Runs a primitive on a device, in every way that the device may be asked to, and holds it to evaluate().
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "core/device/kernel.h"
+
+namespace graphrun::testing {
+
+/// An input, and how it lies in memory. Along a stride of 0, the last element stands for all.
+struct Argument {
+  Tensor value;
+  Strides strides;
+  bool constant = false;
+
+  Argument(Tensor tensor) : value(std::move(tensor)), strides(row_major_strides(value.shape())) {}
+  Argument(Tensor tensor, Strides layout, bool known = false)
+      : value(std::move(tensor)), strides(std::move(layout)), constant(known) {}
+};
+
+struct Case {
+  Primitive primitive;
+  std::vector<Argument> inputs;
+  std::vector<Strides> output_strides;  ///< Row-major for the outputs beyond these.
+  double relative = 0;                  ///< The error allowed in floating-point results.
+  double absolute = 0;
+  bool in_place = false;  ///< The output lies on input 0.
+};
+
+/// On each instruction set, with one thread, with parts in shuffled order and with real threads, the
+/// results must be the evaluator's, bits must not depend on the threads, and nothing else may be written.
+void check(const Case& test);
+
+/// The results of one plain run.
+std::vector<Tensor> run(const Case& test, int threads = 1);
+
+}  // namespace graphrun::testing

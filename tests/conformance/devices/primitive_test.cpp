@@ -1,0 +1,138 @@
+// The primitives that reach a device on their own.
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <cmath>
+
+#include "devices/cpu/compile.h"
+#include "tests/conformance/devices/cases.h"
+
+namespace graphrun::testing {
+namespace {
+
+const std::vector<Shape> row_shapes = {{1}, {3, 5}, {2, 3, 16}, {300, 77}, {2, 50'001}};
+
+/// The rounding of a difference of up to 16 passes through the exponential, and adds to its own error.
+double row_tolerance(DType dtype) { return dtype == DType::float32 ? 2e-6 : 1e-12; }
+
+TEST_CASE("Softmax matches the evaluator, on masked and infinite rows too") {
+  Dice dice(1);
+  const double inf = INFINITY;
+  const Tensor special = Tensor::of<double>(
+      {6, 3}, {-inf, -inf, -inf, 1, -inf, 2, 1, inf, 2, 1, NAN, 2, NAN, 1, 2, 3e4, 3e4, -3e38});
+  for (const DType dtype : each_of(real_types)) {
+    for (const bool logarithm : {false, true}) {
+      Case test{.primitive = Softmax{logarithm}, .relative = row_tolerance(dtype)};
+      if (logarithm) test.absolute = test.relative;
+      for (const Shape& shape : row_shapes) {
+        test.inputs = {dice.normal(dtype, shape, 1.5)};
+        check(test);
+      }
+      test.inputs = {special.cast(dtype)};
+      check(test);
+    }
+  }
+}
+
+TEST_CASE("Normalize matches the evaluator, however far the mean is from 0") {
+  Dice dice(2);
+  for (const DType dtype : each_of(real_types)) {
+    const double tolerance = row_tolerance(dtype);
+    for (const Shape& shape : row_shapes) {
+      std::vector<Argument> inputs = {dice.normal(dtype, shape)};
+      for (; inputs.size() <= 3; inputs.emplace_back(dice.normal(dtype, {shape.back()}))) {
+        for (const bool centered : {false, true})
+          check({Normalize{1e-5, centered}, inputs, {}, tolerance, tolerance});
+      }
+    }
+    check({Normalize{}, {dice.whole(dtype, {5, 64}, 10'000, 10'003)}, {}, tolerance, tolerance});
+  }
+}
+
+TEST_CASE("Concat joins inputs of any layout, empty ones among them") {
+  Dice dice(3);
+  for (int trial = 0; trial < 60; ++trial) {
+    const DType dtype = dice.dtype(all_types);
+    const auto axis = static_cast<int>(dice.between(0, 2));
+    Shape shape = dice.shape(3, 3000);
+    Case test{Concat{axis}};
+    int64_t total = 0;
+    for (const int64_t size : {dice.between(0, 3), dice.between(1, 20), dice.between(0, 1)}) {
+      total += shape[axis] = size;
+      test.inputs.emplace_back(dice.whole(dtype, shape, 0, 99), dice.strides(shape));
+    }
+    shape[axis] = total;
+    test.output_strides = {strides_in_order(shape, dice.order(3))};
+    check(test);
+  }
+}
+
+TEST_CASE("Pad surrounds its data, even when there is none") {
+  Dice dice(4);
+  for (int trial = 0; trial < 60; ++trial) {
+    const DType dtype = dice.dtype(all_types);
+    Shape shape = dice.shape(trial % 4, 3000);
+    Pad pad;
+    for (int64_t& size : shape) {
+      if (dice.between(0, 9) == 0) size = 0;
+      pad.before.emplace_back(dice.between(size == 0 ? 1 : 0, 2));
+      pad.after.emplace_back(dice.between(0, 2));
+    }
+    check({pad, {dice.whole(dtype, shape, 1, 99), dice.whole(dtype, {}, -1, 0)}});
+  }
+}
+
+TEST_CASE("Scatter applies its updates in order, and names a row that is out of range") {
+  Dice dice(5);
+  const auto scatter = [&](std::optional<Combiner> combiner, DType dtype, const Tensor& rows) {
+    const auto width = dice.pick<int64_t>({1, 70});
+    return Case{Scatter{combiner},
+                {dice.whole(dtype, {9, width}), rows, dice.whole(dtype, {rows.count(), width})}};
+  };
+  const Tensor rows = dice.whole(DType::int64, {20}, 0, 8);
+  for (const DType dtype : each_of(all_types)) check(scatter({}, dtype, rows));
+  for (const DType dtype : each_of(arithmetic_types)) {
+    for (int combiner = 0; combiner < 4; ++combiner)
+      check(scatter(static_cast<Combiner>(combiner), dtype, rows));
+  }
+  check(scatter({}, DType::float32, Tensor(DType::int64, {0})));
+  CHECK_THROWS_WITH(run(scatter({}, DType::float32, Tensor::filled(DType::int64, {1}, 9))),
+                    "index 9 is out of range for an axis of size 9");
+}
+
+TEST_CASE("ArgReduce, Prefix and Sort match the evaluator, with ties and NaN") {
+  Dice dice(6);
+  for (int trial = 0; trial < 100; ++trial) {
+    const Shape shape = dice.shape(3, 5000);
+    const auto axis = static_cast<int>(dice.between(0, 2));
+    const DType ordered = dice.dtype(arithmetic_types | DType::boolean);
+    const Tensor x = dice.flip() ? dice.awkward(ordered, shape) : dice.whole(ordered, shape);
+    check({ArgReduce{dice.flip() ? Combiner::max : Combiner::min, axis, dice.flip()}, {x}});
+    check({Sort{dice.between(1, shape.back()), dice.flip()}, {x}});
+    check({Prefix{dice.flip() ? Combiner::sum : Combiner::product, axis, dice.flip(), dice.flip()},
+           {dice.whole(dice.dtype(arithmetic_types), shape)}});
+  }
+}
+
+TEST_CASE("Random gives the same numbers however it is divided") {
+  for (const Distribution distribution : {Distribution::uniform, Distribution::normal}) {
+    check({Random{distribution, 7, {3, 2501}}, {Tensor::filled(DType::uint64, {}, 5)}});
+  }
+}
+
+TEST_CASE("Delay passes its input on, and a cancelled one does not wait") {
+  Serial serial;
+  Cancellation cancellation;
+  cancellation.request();
+  for (const bool busy : {false, true}) {
+    check({Delay{10, busy}, {Dice(7).awkward(DType::float16, {9})}});
+    const Primitive day = Delay{86'400e6, busy};
+    const Operand byte{DType::uint8};
+    std::array bytes = {std::byte{1}, std::byte{0}};
+    const std::array buffers = {&bytes[0], &bytes[1]};
+    cpu::compile({day, {byte}, {byte}}, serial)->run(buffers.data(), {serial, nullptr, cancellation});
+    CHECK(bytes[1] == bytes[0]);
+  }
+}
+
+}  // namespace
+}  // namespace graphrun::testing

@@ -1,0 +1,195 @@
+// Clusters with a MatMul or a Conv at their head, and pooling.
+#include <catch2/catch_test_macros.hpp>
+#include <cmath>
+
+#include "core/ir/shape_rules.h"
+#include "tests/conformance/devices/cases.h"
+
+namespace graphrun::testing {
+namespace {
+
+using enum Function;
+
+/// A cluster whose step 0 is the head.
+template <typename Head>
+Cluster headed(const Head& head, const Argument& a, const Argument& b) {
+  const Type left{a.value.dtype(), static_dims(a.value.shape())};
+  const Type right{b.value.dtype(), static_dims(b.value.shape())};
+  Cluster cluster(result_types(head, std::array{&left, &right})[0].shape());
+  cluster.fused.head = head;
+  cluster.inputs = {a, b};
+  cluster.add(Step::Kind::head, left.dtype);
+  return cluster;
+}
+
+Strides result_strides(const Cluster& cluster) {
+  const Shape shape = sizes(cluster.fused.space);
+  return std::holds_alternative<Conv>(cluster.fused.head) ? channels_last(shape) : row_major_strides(shape);
+}
+
+Case finished(const Cluster& cluster, const std::vector<int>& results) {
+  Case test = cluster.results(results);
+  test.output_strides.assign(results.size(), result_strides(cluster));
+  return test;
+}
+
+/// Repeats along every axis but the channels'.
+Strides per_channel(const Cluster& cluster) {
+  Strides strides(cluster.fused.space.size());
+  (std::holds_alternative<Conv>(cluster.fused.head) ? strides[1] : strides.back()) = 1;
+  return strides;
+}
+
+/// Follows the head with exact steps, of the kinds that a library may absorb and of others.
+Case with_random_steps(Cluster cluster, Dice& dice) {
+  const Shape shape = sizes(cluster.fused.space);
+  const DType dtype = cluster.dtype(0);
+  int value = 0;
+  for (int64_t steps = dice.between(0, 4); steps > 0; --steps) {
+    const Function function = dice.pick<Function>({add, add, add, sub, mul, div, max});
+    const Strides strides =
+        dice.pick<Strides>({per_channel(cluster), per_channel(cluster), Strides(shape.size()),
+                            result_strides(cluster), dice.strides(shape)});
+    const bool reuses = function != div && dice.between(0, 7) == 0;
+    const int other = reuses ? 0 : cluster.load({dice.whole(dtype, shape, 1, 7), strides});
+    value = cluster.apply(
+        function, function == div || dice.flip() ? std::vector{value, other} : std::vector{other, value});
+  }
+  if (dice.between(0, 5) == 0) value = cluster.cast(value, dice.dtype(all_types));
+  return finished(cluster, dice.between(0, 5) == 0 ? std::vector{value, 0} : std::vector{value});
+}
+
+DType mostly_float32(Dice& dice) {
+  return dice.between(0, 3) > 0 ? DType::float32 : dice.dtype(arithmetic_types);
+}
+
+/// One of the last two axes is contiguous; the others may be in any order, have gaps or repeat.
+Argument factor(DType dtype, const Shape& shape, Dice& dice) {
+  const Tensor value = dice.whole(dtype, shape);
+  if (dice.flip()) return {value, row_major_strides(shape), dice.flip()};
+  const auto contiguous = static_cast<int>(shape.size() - dice.between(1, 2));
+  Axes order = dice.order(shape.size());
+  std::erase(order, contiguous);
+  order.push_back(contiguous);
+  Shape padded = shape;
+  padded[contiguous] += dice.between(0, 1);
+  Strides strides = strides_in_order(padded, order);
+  for (int64_t& stride : strides) stride *= stride == 1 || dice.between(0, 4) > 0 ? 1 : 0;
+  return {value, strides, dice.flip()};
+}
+
+/// Appends spatial axes to `data`, and returns a window of `size` that fits on them.
+Window random_window(Shape& data, Shape& size, Dice& dice) {
+  Window window;
+  const auto axes = dice.pick<int64_t>({1, 2, 2, 2, 3, 4});
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    size.push_back(dice.between(1, axes > 2 ? 2 : 4));
+    window.strides.push_back(dice.pick<int64_t>({1, 1, 2, 3}));
+    window.dilations.push_back(dice.pick<int64_t>({1, 1, 2}));
+    window.pads_before.push_back(dice.pick<int64_t>({0, 0, 1, 3}));
+    window.pads_after.push_back(dice.pick<int64_t>({0, 0, 1, 2}));
+    const int64_t least = (size.back() - 1) * window.dilations.back() + 1 - window.pads_before.back() -
+                          window.pads_after.back();
+    data.push_back(std::max<int64_t>(least, 1) + dice.between(0, axes > 2 ? 2 : 9));
+  }
+  return window;
+}
+
+Argument image(const Tensor& value) { return {value, channels_last(value.shape())}; }
+
+Argument weights(const Tensor& value) { return {value, row_major_strides(value.shape()), true}; }
+
+TEST_CASE("Matrix products of any shape and layout match the evaluator, with the steps after them") {
+  for (int seed = 0; seed < 200; ++seed) {
+    CAPTURE(seed);
+    Dice dice(seed);
+    const DType dtype = mostly_float32(dice);
+    const auto m = dice.pick<int64_t>({1, 2, 7, 13, 53});
+    const auto n = dice.pick<int64_t>({1, 5, 16, 48, 100, 192, 257});
+    const auto k = dice.pick<int64_t>({0, 1, 3, 48, 130, 300});
+    Shape a = dice.shape(static_cast<int>(dice.between(0, 2)), 6);
+    Shape b = dice.flip() ? a : Shape();
+    a.insert(a.end(), {m, k});
+    b.insert(b.end(), {k, n});
+    const Argument left = factor(dtype, a, dice);
+    check(with_random_steps(headed(MatMul{}, left, factor(dtype, b, dice)), dice));
+  }
+}
+
+TEST_CASE("Convolutions of any geometry match the evaluator, with the steps after them") {
+  for (int seed = 0; seed < 200; ++seed) {
+    CAPTURE(seed);
+    Dice dice(seed);
+    const DType dtype = mostly_float32(dice);
+    const auto groups = dice.pick<int64_t>({1, 1, 1, 2, 19});
+    const int64_t depth = groups > 2 ? 1 : dice.pick<int64_t>({0, 1, 3, 3, 16, 16, 21});
+    Shape data = {dice.between(1, 2), groups * depth};
+    Shape size;
+    const Conv conv{random_window(data, size, dice), groups};
+    Shape kernel = {groups * (groups > 2 ? dice.between(1, 2) : dice.pick<int64_t>({1, 5, 16, 35})), depth};
+    kernel.insert(kernel.end(), size.begin(), size.end());
+    Argument w = dice.whole(dtype, kernel);
+    w.constant = dice.flip();
+    if (w.constant && dice.flip()) w.strides = dice.strides(kernel);
+    check(with_random_steps(headed(conv, image(dice.whole(dtype, data)), w), dice));
+  }
+}
+
+TEST_CASE("Products keep every bit of float32's precision") {
+  Dice dice(1);
+  const auto fine = [&](const Shape& shape) { return dice.whole(DType::float32, shape, 1 << 15, 1 << 16); };
+  const auto signs = [&](const Shape& shape) { return weights(dice.whole(DType::float32, shape, -1, 1)); };
+  check(finished(headed(MatMul{}, fine({64, 256}), signs({256, 256})), {0}));
+  check(finished(
+      headed(Conv{{{1, 1}, {1, 1}, {1, 1}, {1, 1}}}, image(fine({1, 16, 14, 14})), signs({32, 16, 3, 3})),
+      {0}));
+}
+
+TEST_CASE("Activations fused with a product treat NaN and infinities as they do alone") {
+  Dice dice(2);
+  const Conv pointwise{{{1}, {1}, {0}, {0}}};
+  const Cluster product = headed(MatMul{}, dice.whole(DType::float32, {9, 200}, 0, 0),
+                                 weights(dice.whole(DType::float32, {200, 200})));
+  const Cluster conv = headed(pointwise, image(dice.whole(DType::float32, {1, 16, 9}, 0, 0)),
+                              weights(dice.whole(DType::float32, {200, 16, 1})));
+  const std::vector<float> special = {NAN, INFINITY, -INFINITY, 3e38F, -3e38F, -1, 7, 0.5};
+  for (const Cluster& head : {product, conv}) {
+    const Shape shape = sizes(head.fused.space);
+    Tensor bias(DType::float32, shape);
+    for (float& value : bias.mutable_values<float>()) value = dice.pick(special);
+    for (const Function function : {relu, max, min, gelu, gelu_tanh, tanh, sigmoid, silu}) {
+      INFO(info(function).name);
+      Cluster cluster = head;
+      std::vector args = {cluster.apply(add, {0, cluster.load({bias, per_channel(cluster)})})};
+      if (info(function).arity == 2)
+        args.push_back(cluster.load({Tensor::filled(DType::float32, shape, 6), Strides(shape.size())}));
+      Case test = finished(cluster, {cluster.apply(function, args)});
+      test.relative = 1e-6;
+      check(test);
+    }
+  }
+}
+
+TEST_CASE("A step may load the weights of the product before it") {
+  Dice dice(3);
+  Cluster cluster = headed(MatMul{}, dice.whole(DType::float32, {200, 200}),
+                           weights(dice.whole(DType::float32, {200, 200})));
+  check(finished(cluster, {cluster.apply(add, {0, cluster.add(Step::Kind::load, DType::float32, {1})})}));
+}
+
+TEST_CASE("Pooling of any geometry matches the evaluator") {
+  for (int seed = 0; seed < 150; ++seed) {
+    CAPTURE(seed);
+    Dice dice(seed);
+    Pool pool{.kind = static_cast<Pool::Kind>(seed % 3), .round_up = dice.flip()};
+    Shape data = {dice.between(1, 2), dice.pick<int64_t>({1, 3, 16, 37, 64})};
+    pool.window = random_window(data, pool.size, dice);
+    const Tensor x = pool.kind == Pool::Kind::max ? dice.awkward(mostly_float32(dice), data)
+                                                  : dice.whole(dice.dtype(real_types), data, -99, 99);
+    const Type type{x.dtype(), static_dims(data)};
+    check({pool, {image(x)}, {channels_last(result_types(pool, std::array{&type})[0].shape())}});
+  }
+}
+
+}  // namespace
+}  // namespace graphrun::testing
