@@ -11,8 +11,10 @@ if(NOT GRAPHRUN_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
     list(APPEND simd_options -mprefer-vector-width=512)
   endif()
   if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
-    # Vectorising each loop's remainder again, in narrower vectors, doubles the code for little.
-    list(APPEND simd_options --param=vect-epilogues-nomask=0)
+    # Vectorising or unrolling each loop's remainder multiplies the code for little gain, and jamming two
+    # rows into one loop keeps that loop from being vectorised.
+    list(APPEND simd_options
+      --param=vect-epilogues-nomask=0 --param=max-completely-peel-times=6 -fno-loop-unroll-and-jam)
   endif()
   set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "${simd_options}")
 endif()

@@ -1,4 +1,4 @@
-// Matrix products: oneDNN for one large float32 product, and our own loops for the rest.
+// Matrix products: oneDNN for most large float32 ones, and our own loops for the rest.
 #include <algorithm>
 
 #include "core/ir/scalar_math.h"
@@ -122,10 +122,17 @@ class PanelProduct final : public Kernel {
   Work work_;
 };
 
-/// While b fits in the first-level cache, oneDNN has nothing to gain back the cost of its call with.
-bool suits_onednn(const Batch& batch) {
+/// Where oneDNN measures faster than PanelProduct.
+bool suits_onednn(const Batch& batch, bool constant_b) {
   constexpr int64_t small = 8192;
-  return batch.count == 1 && batch.matrices.k * batch.matrices.n > small;
+  const Matrices& x = batch.matrices;
+  if (batch.count > 1) return false;
+  // A single column fills one lane of our vectors.
+  if (x.n == 1) return x.m * x.k > small;
+  // While b fits in the first-level cache, oneDNN cannot win back the microsecond that its call takes.
+  if (x.k * x.n <= small) return false;
+  // If b is new on every run, packing it a panel at a time is as good, given enough rows to pay for that.
+  return constant_b || x.a_stride != 1 || x.m < 128 || x.k > 2048;
 }
 
 }  // namespace
@@ -137,7 +144,7 @@ Product compile_product(const MatMul& /*product*/, const KernelRequest& request,
   if (dtype == DType::float64) return {compile_rows<double>(batch, request)};
   if (dtype != DType::float32)
     return {with_bits(dtype, [&]<typename T>() { return compile_rows<T>(batch, request); })};
-  if (suits_onednn(batch)) {
+  if (suits_onednn(batch, static_cast<bool>(request.inputs[1].constant))) {
     if (auto product = onednn_product(batch.matrices, request, post_ops, parallel))
       return std::move(*product);
   }

@@ -35,9 +35,6 @@ std::vector<StridedCopy::Axis> StridedCopy::blocked_axes(const Shape& shape, con
   axes[1].block =
       std::min(axes[1].size, block_size / std::min(axes[0].size, transposes ? transposed_width : block_size));
   axes[0].block = std::min(axes[0].size, block_size / axes[1].block);
-  // With few columns, as in an image of three channels, the longer side makes the better inner loop.
-  constexpr int64_t few = 4;
-  if (axes[0].block < few && axes[1].block > axes[0].block) std::swap(axes[0], axes[1]);
   return axes;
 }
 

@@ -47,6 +47,8 @@ struct Plane {
     return {data + row * row_stride + column * stride, row_stride, stride};
   }
 
+  Plane transposed() const { return {data, stride, row_stride}; }
+
   template <typename Other>
   Plane<Other> as() const {
     return {reinterpret_cast<Other*>(data), row_stride, stride};

@@ -29,6 +29,8 @@ struct Argument {
 
 template <typename Op, typename Out, typename... Ins>
 HWY_INLINE void for_each_element(Out* out, int64_t count, Argument<Ins>... args) {
+  // The loops' set-up would double the time of one element.
+  if (count == 1) return static_cast<void>(*out = Op::apply(*args.data...));
   // `out` lies apart from each argument or exactly on it, so no iteration depends on another.
   for (; count >= repeat_length; count -= repeat_length, out += repeat_length) {
 #pragma GCC ivdep

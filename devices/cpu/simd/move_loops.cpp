@@ -65,6 +65,10 @@ void transpose(Plane<const uint32_t> from, Plane<uint32_t> to, int64_t rows, int
 
 template <typename T>
 void copy(Plane<const std::byte> from, Plane<std::byte> to, int64_t rows, int64_t columns) {
+  // With few columns, as in an image of three channels, the rows make the better inner loop.
+  if (columns < 4 && rows > columns) {
+    return copy_elements(from.as<const T>().transposed(), to.as<T>().transposed(), columns, rows);
+  }
   if constexpr (sizeof(T) == 4) {
     if (from.row_stride == 1 && from.stride > 1 && to.stride == 1) {
       return transpose(from.as<const T>(), to.as<T>(), rows, columns);
@@ -99,6 +103,7 @@ struct TableInRegisters {
   Words entries[Vectors];
 
   TableInRegisters(const int32_t* table, int64_t size) {
+#pragma GCC unroll 16
     for (int64_t k = 0; k < Vectors; ++k) {
       const int64_t first = std::min(k * lanes, size);
       entries[k] = hn::LoadN(Tag(), table + first, size - first);

@@ -37,15 +37,13 @@ struct Combining {
   }
 
   static HWY_INLINE Total along_row(const T* x, Total total, int64_t length) {
+    std::array<Total, lanes> totals;
+    totals.fill(identity);
     int64_t i = 0;
-    if (length >= lanes) {
-      std::array<Total, lanes> totals;
-      totals.fill(identity);
-      for (; i + lanes <= length; i += lanes) combine_into(totals.data(), x + i, lanes);
-      combine_into(totals.data(), totals.data() + 8, 8);
-      combine_into(totals.data(), totals.data() + 4, 4);
-      total = combine(total, combine(combine(totals[0], totals[1]), combine(totals[2], totals[3])));
-    }
+    for (; i + lanes <= length; i += lanes) combine_into(totals.data(), x + i, lanes);
+    combine_into(totals.data(), totals.data() + 8, 8);
+    combine_into(totals.data(), totals.data() + 4, 4);
+    total = combine(total, combine(combine(totals[0], totals[1]), combine(totals[2], totals[3])));
     for (; i < length; ++i) total = combine(total, x[i]);
     return total;
   }
@@ -65,9 +63,23 @@ struct Combining {
     down_columns(x + done * width, totals, rows - done, width);
   }
 
+  /// For blocks too small for vectors, the inner loop goes across them, so that its steps are independent.
+  static void across_blocks(const T* x, Total* totals, int64_t blocks, int64_t rows, int64_t width) {
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t column = 0; column < width; ++column) {
+        const T* in = x + row * width + column;
+        Total* HWY_RESTRICT out = totals + column;
+        for (int64_t block = 0; block < blocks; ++block) {
+          out[block * width] = combine(out[block * width], in[block * rows * width]);
+        }
+      }
+    }
+  }
+
   static void reduce(const std::byte* bytes, std::byte* out, int64_t blocks, int64_t rows, int64_t width) {
     const auto* x = reinterpret_cast<const T*>(bytes);
     auto* totals = reinterpret_cast<Total*>(out);
+    if (rows < lanes && width < lanes) return across_blocks(x, totals, blocks, rows, width);
     for (int64_t block = 0; block < blocks; ++block, x += rows * width, totals += width) {
       if (width == 1) {
         *totals = along_row(x, *totals, rows);

@@ -2,6 +2,7 @@
 #include <bit>
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
+#include <tuple>
 
 #include "core/ir/evaluate.h"
 #include "core/ir/node_error.h"
@@ -27,8 +28,8 @@ Case with_tolerance(Case test, Function function, DType dtype) {
   if (std::ranges::count(approximated, function) == 0 || dtype == DType::float64) return test;
   test.relative = function == gelu_tanh ? 2e-5 : 1e-6;
   test.absolute = 0x1p-142;
-  if (dtype == DType::float16) test.relative = 0x1p-10, test.absolute = 0x1p-24;
-  if (dtype == DType::bfloat16) test.relative = 0x1p-7, test.absolute = 0x1p-133;
+  if (dtype == DType::float16) std::tie(test.relative, test.absolute) = std::pair(0x1p-10, 0x1p-24);
+  if (dtype == DType::bfloat16) std::tie(test.relative, test.absolute) = std::pair(0x1p-7, 0x1p-133);
   return test;
 }
 

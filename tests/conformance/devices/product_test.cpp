@@ -170,6 +170,16 @@ TEST_CASE("Activations fused with a product treat NaN and infinities as they do 
   }
 }
 
+TEST_CASE("Tall products, and products with one column, match the evaluator") {
+  Dice dice(4);
+  for (const int64_t n : {1, 64, 150}) {
+    for (int trial = 0; trial < 6; ++trial) {
+      const Argument left = factor(DType::float32, {203, 140}, dice);
+      check(with_random_steps(headed(MatMul{}, left, factor(DType::float32, {140, n}, dice)), dice));
+    }
+  }
+}
+
 TEST_CASE("A step may load the weights of the product before it") {
   Dice dice(3);
   Cluster cluster = headed(MatMul{}, dice.whole(DType::float32, {200, 200}),
