@@ -52,6 +52,7 @@ using NodeId = Id<struct NodeTag>;
 using ValueId = Id<struct ValueTag>;
 using OriginId = Id<struct OriginTag>;
 using VariableId = Id<struct VariableTag>;
+using RegionId = Id<struct RegionTag>;
 using DeviceId = Id<struct DeviceTag>;
 using TransferId = Id<struct TransferTag>;
 using TaskId = Id<struct TaskTag>;

@@ -32,14 +32,17 @@ struct Operand {
 /// - the data and the results of Conv and Pool have axis 1 innermost, on a device that is `channels_last`.
 ///
 /// Inputs may be empty, but some output is not. Buffers are aligned only for their element type. An
-/// output shares no bytes with an input, except in Fused with no head or tail: there the only output may
-/// lie exactly on a loaded input of the same element size and strides.
+/// output shares no bytes with an input, unless may_overwrite() holds and it lies exactly on that input.
 struct KernelRequest {
   const Primitive& primitive;
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
   int threads = 1;  ///< The most that it may use. Its results must not depend on how many turn up.
 };
+
+/// Whether every device's kernel stays right when the output `output` lies on the input `input`, with
+/// the same element size and strides.
+bool may_overwrite(const Primitive& primitive, size_t input, size_t output);
 
 /// What the thread that runs a kernel lends to it.
 struct Workspace {

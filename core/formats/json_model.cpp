@@ -167,9 +167,8 @@ class JsonReader {
     if (json.get_if<Json::Object>() == nullptr) json.refuse_as("an object for \"attrs\"");
     for (const Json::Member& member : as_object(json)) {
       if (member.value.is_null()) continue;
-      inside({"attribute", member.key, member.value.line}, [&] {
-        node.attributes.push_back({member.key, attribute(member, scope, node.name)});
-      });
+      inside({"attribute", member.key, member.value.line},
+             [&] { node.attributes.push_back({member.key, attribute(member, scope, node.name)}); });
     }
   }
 

@@ -85,8 +85,7 @@ size_t blank_comment(std::string& text, size_t at) {
   } else {
     return text.size();
   }
-  std::replace_if(
-      text.data() + at, text.data() + end, [](char c) { return c != '\n'; }, ' ');
+  std::replace_if(text.data() + at, text.data() + end, [](char c) { return c != '\n'; }, ' ');
   return end - 1;
 }
 

@@ -150,9 +150,8 @@ NamedTensors read_npz(const FileBytes& bytes) {
     if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;
     if (name.ends_with("/data.pkl")) refuse("it is a PyTorch checkpoint; save its tensors as .safetensors");
     if (name.ends_with(extension)) name.remove_suffix(extension.size());
-    inside({"member", member.name}, [&] {
-      values.push_back({std::string(name), read_npy(member.contents)});
-    });
+    inside({"member", member.name},
+           [&] { values.push_back({std::string(name), read_npy(member.contents)}); });
   }
   check_unique_names(values);
   return values;

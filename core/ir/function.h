@@ -21,56 +21,56 @@ inline constexpr DTypes bit_types = integer_types | DType::boolean;
 inline constexpr DTypes negatable_types = signed_types | float_types;
 
 // X(name, arity, argument types, result rule, cost in additions)
-#define GRAPHRUN_FUNCTIONS(X)                                                                \
-  X(cast, 1, all_types, chosen, 1)                                                           \
-  X(neg, 1, number_types, same, 1)                                                           \
-  X(abs, 1, number_types, same, 1)                                                           \
-  X(sign, 1, number_types, same, 2)                                                          \
-  X(relu, 1, negatable_types, same, 1)                                                       \
-  X(floor, 1, float_types, same, 1)                                                          \
-  X(ceil, 1, float_types, same, 1)                                                           \
-  X(round, 1, float_types, same, 1) /* ties to even */                                       \
-  X(sqrt, 1, float_types, same, 6)                                                           \
-  X(exp, 1, float_types, same, 12)                                                           \
-  X(expm1, 1, float_types, same, 14)                                                         \
-  X(log, 1, float_types, same, 14)                                                           \
-  X(tanh, 1, float_types, same, 14)                                                          \
-  X(sigmoid, 1, float_types, same, 16)                                                       \
-  X(erf, 1, float_types, same, 18)                                                           \
-  X(gelu, 1, float_types, same, 20)                                                          \
-  X(gelu_tanh, 1, float_types, same, 20)                                                     \
-  X(silu, 1, float_types, same, 17)                                                          \
-  X(softplus, 1, float_types, same, 30)                                                      \
-  X(sin, 1, float_types, same, 80)                                                           \
-  X(cos, 1, float_types, same, 80)                                                           \
-  X(tan, 1, float_types, same, 120)                                                          \
-  X(asin, 1, float_types, same, 120)                                                         \
-  X(acos, 1, float_types, same, 120)                                                         \
-  X(atan, 1, float_types, same, 120)                                                         \
-  X(sinh, 1, float_types, same, 160)                                                         \
-  X(cosh, 1, float_types, same, 160)                                                         \
-  X(asinh, 1, float_types, same, 160)                                                        \
-  X(acosh, 1, float_types, same, 160)                                                        \
-  X(atanh, 1, float_types, same, 160)                                                        \
-  X(is_nan, 1, float_types, boolean, 1)                                                      \
-  X(add, 2, number_types, same, 1) /* integers wrap, here and below */                       \
-  X(sub, 2, number_types, same, 1)                                                           \
-  X(mul, 2, number_types, same, 1)                                                           \
-  X(div, 2, number_types, same, 4)   /* integers truncate, and fail on zero */               \
-  X(mod, 2, integer_types, same, 40) /* the sign of the divisor; fails on zero */            \
-  X(rem, 2, number_types, same, 40)  /* the sign of the dividend; integers fail on zero */   \
-  X(pow, 2, number_types, same, 120)                                                         \
-  X(max, 2, all_types, same, 1) /* NaN wins, here and in min */                              \
-  X(min, 2, all_types, same, 1)                                                              \
-  X(bit_and, 2, bit_types, same, 1)                                                          \
-  X(bit_or, 2, bit_types, same, 1)                                                           \
-  X(bit_xor, 2, bit_types, same, 1)                                                          \
-  X(shift_left, 2, unsigned_types, same, 1) /* 0 once all the bits are shifted out */        \
-  X(shift_right, 2, unsigned_types, same, 1)                                                 \
-  X(equal, 2, all_types, boolean, 1)                                                         \
-  X(less, 2, number_types, boolean, 1)                                                       \
-  X(less_equal, 2, number_types, boolean, 1)                                                 \
-  X(wrap_index, 2, index_types, same, 2) /* (i, n): i or i + n; fails unless -n <= i < n */  \
+#define GRAPHRUN_FUNCTIONS(X)                                                               \
+  X(cast, 1, all_types, chosen, 1)                                                          \
+  X(neg, 1, number_types, same, 1)                                                          \
+  X(abs, 1, number_types, same, 1)                                                          \
+  X(sign, 1, number_types, same, 2)                                                         \
+  X(relu, 1, negatable_types, same, 1)                                                      \
+  X(floor, 1, float_types, same, 1)                                                         \
+  X(ceil, 1, float_types, same, 1)                                                          \
+  X(round, 1, float_types, same, 1) /* ties to even */                                      \
+  X(sqrt, 1, float_types, same, 6)                                                          \
+  X(exp, 1, float_types, same, 12)                                                          \
+  X(expm1, 1, float_types, same, 14)                                                        \
+  X(log, 1, float_types, same, 14)                                                          \
+  X(tanh, 1, float_types, same, 14)                                                         \
+  X(sigmoid, 1, float_types, same, 16)                                                      \
+  X(erf, 1, float_types, same, 18)                                                          \
+  X(gelu, 1, float_types, same, 20)                                                         \
+  X(gelu_tanh, 1, float_types, same, 20)                                                    \
+  X(silu, 1, float_types, same, 17)                                                         \
+  X(softplus, 1, float_types, same, 30)                                                     \
+  X(sin, 1, float_types, same, 80)                                                          \
+  X(cos, 1, float_types, same, 80)                                                          \
+  X(tan, 1, float_types, same, 120)                                                         \
+  X(asin, 1, float_types, same, 120)                                                        \
+  X(acos, 1, float_types, same, 120)                                                        \
+  X(atan, 1, float_types, same, 120)                                                        \
+  X(sinh, 1, float_types, same, 160)                                                        \
+  X(cosh, 1, float_types, same, 160)                                                        \
+  X(asinh, 1, float_types, same, 160)                                                       \
+  X(acosh, 1, float_types, same, 160)                                                       \
+  X(atanh, 1, float_types, same, 160)                                                       \
+  X(is_nan, 1, float_types, boolean, 1)                                                     \
+  X(add, 2, number_types, same, 1) /* integers wrap, here and below */                      \
+  X(sub, 2, number_types, same, 1)                                                          \
+  X(mul, 2, number_types, same, 1)                                                          \
+  X(div, 2, number_types, same, 4)   /* integers truncate, and fail on zero */              \
+  X(mod, 2, integer_types, same, 40) /* the sign of the divisor; fails on zero */           \
+  X(rem, 2, number_types, same, 40)  /* the sign of the dividend; integers fail on zero */  \
+  X(pow, 2, number_types, same, 120)                                                        \
+  X(max, 2, all_types, same, 1) /* NaN wins, here and in min */                             \
+  X(min, 2, all_types, same, 1)                                                             \
+  X(bit_and, 2, bit_types, same, 1)                                                         \
+  X(bit_or, 2, bit_types, same, 1)                                                          \
+  X(bit_xor, 2, bit_types, same, 1)                                                         \
+  X(shift_left, 2, unsigned_types, same, 1) /* 0 once all the bits are shifted out */       \
+  X(shift_right, 2, unsigned_types, same, 1)                                                \
+  X(equal, 2, all_types, boolean, 1)                                                        \
+  X(less, 2, number_types, boolean, 1)                                                      \
+  X(less_equal, 2, number_types, boolean, 1)                                                \
+  X(wrap_index, 2, index_types, same, 2) /* (i, n): i or i + n; fails unless -n <= i < n */ \
   X(select, 3, all_types, second, 1)
 
 enum class Function : uint8_t {
@@ -93,7 +93,9 @@ inline constexpr std::array function_table = {
 #undef X
 };
 
-constexpr const FunctionInfo& info(Function function) { return function_table[static_cast<size_t>(function)]; }
+constexpr const FunctionInfo& info(Function function) {
+  return function_table[static_cast<size_t>(function)];
+}
 
 /// Whether some arguments of this type are an error, not a value.
 constexpr bool can_fail(Function function, DType dtype) {

@@ -25,6 +25,28 @@ NodeId Graph::add(Node node) {
   return nodes.add(std::move(node));
 }
 
+VariableId accessed_by(const Node& node) {
+  if (const auto* read = node.as<Read>()) return read->variable;
+  if (const auto* write = node.as<Write>()) return write->variable;
+  return {};
+}
+
+std::vector<RegionId> regions_of(const Node& node) {
+  if (const auto* branch = node.as<If>()) return {branch->then_region, branch->else_region};
+  if (const auto* loop = node.as<Loop>()) return {loop->body};
+  return {};
+}
+
+std::string name_of(const Program& program, const Graph& graph, ValueId value) {
+  const Label label = graph.values[value].label;
+  if (!label.origin) return program.origins[graph.producer(value).origin].name;
+  const Origin& origin = program.origins[label.origin];
+  const bool named =
+      label.result < std::ssize(origin.result_names) && !origin.result_names[label.result].empty();
+  if (named) return origin.result_names[label.result];
+  return label.result == 0 ? origin.name : fmt::format("{}:{}", origin.name, label.result);
+}
+
 IdVector<ValueId, std::vector<NodeId>> users_of(const Graph& graph) {
   IdVector<ValueId, std::vector<NodeId>> users(graph.values.size());
   for (const NodeId id : graph.nodes.ids()) {

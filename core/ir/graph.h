@@ -18,6 +18,12 @@ struct Origin {
   std::string op;
   std::optional<DeviceName> pin;
   std::optional<bool> expensive;
+  std::vector<std::string> result_names;  ///< Those that the user gave; some may be empty.
+  bool is_node = false;                   ///< Not an input, a constant or a variable.
+  int replica = -1;
+  OriginId replicate;    ///< The Replicate that it is in.
+  OriginId execute;      ///< The Execute that it is in.
+  bool follows = false;  ///< It only cuts a value up, so it goes where that value is.
 };
 
 /// `node "h" (MatMul)`
@@ -28,11 +34,21 @@ struct Layout {
   ValueId base;  ///< The value that owns the bytes: itself, unless it is a view.
   int64_t offset = 0;
   Strides strides;
+  /// For a base that is not in the arena but in a variable: which, and from which element on.
+  VariableId variable;
+  int64_t variable_offset = 0;
+};
+
+/// Which result of which of the user's nodes a value is, if it is one.
+struct Label {
+  OriginId origin;
+  int result = 0;
 };
 
 struct Value {
   Type type;
   NodeId producer;
+  Label label;
   Layout layout;
 };
 
@@ -40,9 +56,9 @@ struct Node {
   Primitive primitive;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  std::vector<NodeId> after;       ///< Control edges.
-  OriginId origin;                 ///< The user's node that it is named after.
-  std::vector<OriginId> covers;    ///< If it does the work of several: all of them, in order.
+  std::vector<NodeId> after;     ///< Control edges.
+  OriginId origin;               ///< The user's node that it is named after.
+  std::vector<OriginId> covers;  ///< If it does the work of several: all of them, in order.
   DeviceId device;
 
   template <typename... Kinds>
@@ -64,7 +80,8 @@ struct Graph {
   IdVector<NodeId, Node> nodes;  ///< Each comes after all that it depends on.
   IdVector<ValueId, Value> values;
   std::vector<ValueId> results;
-  std::vector<NodeId> targets;  ///< Nodes that run even if nothing uses them.
+  std::vector<NodeId>
+      targets;  ///< Nodes that run even if nothing uses them, as writes, loops and branches do.
 
   const Type& type(ValueId value) const { return values[value].type; }
   const Node& producer(ValueId value) const { return nodes[values[value].producer]; }
@@ -75,9 +92,14 @@ struct Graph {
 
 struct Variable {
   OriginId origin;
+  /// Absent for a temporary, which means nothing outside the step that writes it.
   Tensor initial;
   bool internal = false;  ///< The runtime's own state, such as a random node's count of draws.
+  bool shard = false;     ///< One replica's part of a user's variable, while a loop runs.
+  int64_t bytes = 0;      ///< For a temporary.
   DeviceId device;
+
+  int64_t byte_size() const { return initial ? initial.byte_size() : bytes; }
 };
 
 /// One value, or one control edge, on its way between two devices.
@@ -94,10 +116,27 @@ struct Transfer {
 /// All that the passes work on.
 struct Program {
   Graph graph;
+  IdVector<RegionId, Graph> regions;
   IdVector<OriginId, Origin> origins;
   IdVector<VariableId, Variable> variables;
   IdVector<TransferId, Transfer> transfers;
 };
+
+/// Calls `visit` with each region, and then with the main graph.
+template <typename AnyProgram, typename Visit>
+void for_each_graph(AnyProgram& program, const Visit& visit) {
+  for (auto& region : program.regions) visit(region);
+  visit(program.graph);
+}
+
+/// The variable that a Read or a Write accesses; nothing for any other node.
+VariableId accessed_by(const Node& node);
+
+/// The regions of an If or a Loop; none for any other node.
+std::vector<RegionId> regions_of(const Node& node);
+
+/// The user's name for a value, or for the node that it is a part of.
+std::string name_of(const Program& program, const Graph& graph, ValueId value);
 
 /// For each value, the nodes that take it, in order and once each.
 IdVector<ValueId, std::vector<NodeId>> users_of(const Graph& graph);

@@ -11,7 +11,8 @@ namespace graphrun {
 /// A plain Error from a kernel is blamed on the node that the kernel is named after.
 class NodeError : public Error {
  public:
-  NodeError(OriginId origin, const std::string& message) : Error(Fault::run_failed, message), origin_(origin) {}
+  NodeError(OriginId origin, const std::string& message)
+      : Error(Fault::run_failed, message), origin_(origin) {}
 
   OriginId origin() const { return origin_; }
 

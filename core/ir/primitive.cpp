@@ -3,10 +3,11 @@
 namespace graphrun {
 
 std::string_view name_of(const Primitive& primitive) {
-  static constexpr std::array names = {
-      "Input",   "Constant",  "View",   "Map",   "Iota",   "Reduce",  "ArgReduce", "Prefix", "Sort",
-      "MatMul",  "Conv",      "Pool",   "Gather", "Scatter", "Concat", "Pad",      "Softmax", "Normalize",
-      "Random",  "Delay",     "Fused",  "Read",  "Write",  "Send",    "Recv"};
+  static constexpr std::array names = {"Input",     "Constant",  "View",   "Map",    "Iota",    "Reduce",
+                                       "ArgReduce", "Prefix",    "Sort",   "MatMul", "Conv",    "Pool",
+                                       "Gather",    "Scatter",   "Concat", "Pad",    "Softmax", "Normalize",
+                                       "Random",    "Delay",     "Fused",  "Read",   "Write",   "If",
+                                       "Loop",      "AllReduce", "Send",   "Recv"};
   static_assert(names.size() == std::variant_size_v<Primitive>);
   return names[primitive.index()];
 }
@@ -17,7 +18,7 @@ std::string_view name_of(Combiner combiner) {
 }
 
 bool is_pure(const Primitive& primitive) {
-  return !is_any_of<Input, Random, Delay, Read, Write, Send, Recv>(primitive);
+  return !is_any_of<Input, Random, Delay, Read, Write, If, Loop, AllReduce, Send, Recv>(primitive);
 }
 
 }  // namespace graphrun

@@ -222,9 +222,32 @@ struct Read {
   Type type;
 };
 
-/// Sets a variable. No result.
+/// Sets a variable's elements, in row-major order from `first` on, to those of the input. No result.
 struct Write {
   VariableId variable;
+  int64_t first = 0;
+};
+
+// Values leave a region, and go from one trip to the next, through temporary variables; so neither of
+// these has results. Their inputs are the parameters of their regions.
+
+/// Runs one of two regions, by a bool scalar in a variable.
+struct If {
+  VariableId condition;
+  RegionId then_region;
+  RegionId else_region;
+};
+
+/// Runs a region for as long as a variable holds true.
+struct Loop {
+  VariableId condition;
+  RegionId body;
+};
+
+/// One replica's copy of the combination of all its inputs, one from each replica, in their order.
+struct AllReduce {
+  Combiner combiner = Combiner::sum;
+  bool mean = false;
 };
 
 /// Offers its input, or with none only the news that it ran, to the Recv of the same transfer.
@@ -237,9 +260,9 @@ struct Recv {
   std::optional<Type> type;  ///< Absent for a control edge.
 };
 
-using Primitive = std::variant<Input, Constant, View, Map, Iota, Reduce, ArgReduce, Prefix, Sort, MatMul, Conv,
-                               Pool, Gather, Scatter, Concat, Pad, Softmax, Normalize, Random, Delay, Fused,
-                               Read, Write, Send, Recv>;
+using Primitive = std::variant<Input, Constant, View, Map, Iota, Reduce, ArgReduce, Prefix, Sort, MatMul,
+                               Conv, Pool, Gather, Scatter, Concat, Pad, Softmax, Normalize, Random, Delay,
+                               Fused, Read, Write, If, Loop, AllReduce, Send, Recv>;
 
 template <typename... Kinds>
 bool is_any_of(const Primitive& primitive) {

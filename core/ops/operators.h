@@ -19,7 +19,7 @@ struct Invocation {
   const ModelNode& node;
   int opset = default_opset;
   std::vector<Argument> arguments;
-  int results_wanted = 1;  ///< One more than the last result that is named or used.
+  int results_wanted = 1;   ///< One more than the last result that is named or used.
   uint64_t random_key = 0;  ///< From the run's seed and the node's name.
 };
 

@@ -12,7 +12,8 @@ namespace graphrun {
 
 DType natural_dtype(const Literal& literal) {
   const auto count = [&]<typename T>(T) {
-    return std::ranges::count_if(literal.numbers, [](const Number& n) { return std::holds_alternative<T>(n); });
+    return std::ranges::count_if(literal.numbers,
+                                 [](const Number& n) { return std::holds_alternative<T>(n); });
   };
   if (count(double{}) > 0) return DType::float32;
   if (count(uint64_t{}) > 0) return DType::uint64;
@@ -28,7 +29,8 @@ bool holds(DType dtype, const Number& number) {
       return match(
           number, [](bool) { return true; },
           [&](double x) {
-            return x == std::trunc(x) && x >= static_cast<double>(least) && x < std::ldexp(1.0, Limits::digits);
+            return x == std::trunc(x) && x >= static_cast<double>(least) &&
+                   x < std::ldexp(1.0, Limits::digits);
           },
           [&](auto x) { return std::cmp_greater_equal(x, least) && std::cmp_less_equal(x, most); });
     } else {

@@ -39,7 +39,8 @@ std::array<uint32_t, 4> philox(std::array<uint32_t, 4> counter, uint64_t key) {
   return counter;
 }
 
-void fill_random(Distribution distribution, uint64_t key, uint64_t draw, int64_t first, std::span<float> out) {
+void fill_random(Distribution distribution, uint64_t key, uint64_t draw, int64_t first,
+                 std::span<float> out) {
   auto index = static_cast<uint64_t>(first);
   for (size_t done = 0; done < out.size();) {
     const std::array<float, 4> values = random_block(distribution, key, draw, index / 4);

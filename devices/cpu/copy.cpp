@@ -97,7 +97,7 @@ KernelPointer compile_primitive(const Scatter& scatter, const KernelRequest& req
   const MapLoop update =
       map_loop(scatter.combiner ? function_of(*scatter.combiner) : Function::cast, dtype, dtype);
   return make_kernel("scatter", 0, [=](std::byte* const* buffers, const Workspace& workspace) {
-    copy.run(buffers[0], buffers[3], workspace);
+    if (buffers[0] != buffers[3]) copy.run(buffers[0], buffers[3], workspace);
     for (int64_t k = 0; k < updates; ++k) {
       const int64_t index = as<int64_t>(buffers[1])[k];
       if (index < 0 || index >= height) fail("{}", scalar::index_failure(index, height));

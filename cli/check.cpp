@@ -1,0 +1,46 @@
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/plan_report.h"
+#include "cli/setup.h"
+#include "core/base/text.h"
+
+namespace graphrun::cli {
+namespace {
+
+std::vector<std::string> find_problems(const Options& options) {
+  std::vector<std::string> problems;
+  DecisionLog log(false);
+  try {
+    load_workload(options, log, nullptr, &problems)->lower_first(&problems);
+  } catch (const Error& error) {
+    problems.emplace_back(error.what());
+  }
+  return problems;
+}
+
+}  // namespace
+
+int check_command(const Options& options) {
+  const std::vector<std::string> problems = find_problems(options);
+  for (const std::string& problem : problems) log_error(problem);
+  if (!problems.empty()) {
+    if (options.json) {
+      print_json({{"valid", false}, {"problems", problems}});
+    } else {
+      print_line("{}: {}", printable(options.graph), count_of(std::ssize(problems), "problem"));
+    }
+    return status::bad_input;
+  }
+  const Preview preview = make_preview(options);
+  if (options.json) {
+    Json json = plan_json(*preview.workload, preview.plan, preview.traffic, preview.log);
+    json.update({{"valid", true}, {"problems", Json::array()}});
+    print_json(json);
+  } else {
+    print_line("{}: no problems in {}", preview.workload->model.file,
+               count_of(preview.workload->node_count(), "node"));
+  }
+  return status::success;
+}
+
+}  // namespace graphrun::cli

@@ -1,0 +1,100 @@
+#include "cli/console.h"
+
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <cstdlib>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+
+namespace graphrun::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+spdlog::logger& logger() {
+  static const std::shared_ptr<spdlog::logger> only = [] {
+    const bool plain = std::getenv("NO_COLOR") != nullptr;  // NOLINT(concurrency-mt-unsafe): nothing sets it.
+    auto made = spdlog::stderr_color_mt("graphrun",
+                                        plain ? spdlog::color_mode::never : spdlog::color_mode::automatic);
+    made->set_pattern("%^%l%$: %v");
+    return made;
+  }();
+  return *only;
+}
+
+size_t width_of(std::string_view text) {
+  return std::ranges::count_if(text,
+                               [](char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) != 0x80; });
+}
+
+}  // namespace
+
+void set_verbosity(bool quiet, bool verbose) {
+  if (verbose) logger().set_level(spdlog::level::debug);
+  if (quiet) logger().set_level(spdlog::level::err);
+}
+
+void log_error(std::string_view message) { logger().error(message); }
+void log_warning(std::string_view message) { logger().warn(message); }
+void log_note(std::string_view message) { logger().info(message); }
+void log_verbose(std::string_view message) { logger().debug(message); }
+
+void print(std::string_view text) { static_cast<void>(std::fwrite(text.data(), 1, text.size(), stdout)); }
+
+void flush_output() {
+  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail("cannot write to the standard output");
+}
+
+std::string list_of(const std::vector<std::string>& items, size_t most) {
+  std::string text;
+  for (size_t k = 0; k < std::min(items.size(), most); ++k)
+    text += (k == 0 ? "" : ", ") + printable(items[k]);
+  return items.size() > most ? fmt::format("{} and {} more", text, items.size() - most) : text;
+}
+
+void Table::add(std::vector<std::string> cells) {
+  for (std::string& cell : cells) cell = printable(cell);
+  rows_.push_back(std::move(cells));
+}
+
+void Table::print(std::string_view indent) const {
+  std::vector<size_t> widths(alignment_.size());
+  for (const auto& row : rows_) {
+    for (size_t k = 0; k < row.size(); ++k) widths[k] = std::max(widths[k], width_of(row[k]));
+  }
+  for (const auto& row : rows_) {
+    std::string line(indent);
+    for (size_t k = 0; k < row.size(); ++k) {
+      const std::string padding(widths[k] - width_of(row[k]), ' ');
+      line += (alignment_[k] == 'r' ? padding + row[k] : row[k] + padding) + "  ";
+    }
+    line.erase(line.find_last_not_of(' ') + 1);
+    print_line("{}", line);
+  }
+}
+
+ProgressBar::ProgressBar()
+    : enabled_(::isatty(STDERR_FILENO) != 0 && logger().should_log(spdlog::level::info)),
+      next_(Clock::now() + 400ms) {}
+
+void ProgressBar::update(std::string_view label, double fraction) {
+  if (!enabled_ || Clock::now() < next_) return;
+  constexpr int width = 30;
+  fraction = std::clamp(fraction, 0.0, 1.0);
+  const auto filled = static_cast<size_t>(fraction * width);
+  fmt::print(stderr, "\r{:<10} [{:<{}}] {:3.0f}%\x1b[K", label, std::string(filled, '='), width,
+             100 * fraction);
+  shown_ = true;
+  next_ = Clock::now() + 100ms;
+}
+
+void ProgressBar::clear() {
+  if (std::exchange(shown_, false)) static_cast<void>(std::fputs("\r\x1b[K", stderr));
+}
+
+}  // namespace graphrun::cli

@@ -1,0 +1,65 @@
+// The terminal: results on stdout; logs and progress on stderr.
+#pragma once
+
+#include <fmt/format.h>
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/base/cancellation.h"
+
+namespace graphrun::cli {
+
+void set_verbosity(bool quiet, bool verbose);
+void log_error(std::string_view message);
+void log_warning(std::string_view message);
+void log_note(std::string_view message);
+void log_verbose(std::string_view message);
+
+void print(std::string_view text);
+
+template <typename... Args>
+void print_line(fmt::format_string<Args...> format, Args&&... args) {
+  print(fmt::format(format, std::forward<Args>(args)...) + "\n");
+}
+
+/// Fails if stdout could not take it all.
+void flush_output();
+
+/// The first `most` of `items`, made printable: "a, b and 3 more".
+std::string list_of(const std::vector<std::string>& items, size_t most = SIZE_MAX);
+
+/// Columns that line up. Cells are made printable.
+class Table {
+ public:
+  /// One letter for each column: l to align it left, r to align it right.
+  explicit Table(std::string_view alignment) : alignment_(alignment) {}
+
+  void add(std::vector<std::string> cells);
+  void print(std::string_view indent = "  ") const;
+
+ private:
+  std::string_view alignment_;
+  std::vector<std::vector<std::string>> rows_;
+};
+
+/// Appears only on a terminal, and only once the work has taken a while. It leaves no trace.
+class ProgressBar {
+ public:
+  ProgressBar();
+  ProgressBar(const ProgressBar&) = delete;
+  ProgressBar& operator=(const ProgressBar&) = delete;
+  ~ProgressBar() { clear(); }
+
+  bool enabled() const { return enabled_; }
+  void update(std::string_view label, double fraction);
+  void clear();
+
+ private:
+  bool enabled_;
+  bool shown_ = false;
+  Clock::time_point next_;
+};
+
+}  // namespace graphrun::cli

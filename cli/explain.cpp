@@ -1,0 +1,241 @@
+#include <algorithm>
+#include <map>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/plan_report.h"
+#include "cli/setup.h"
+#include "core/base/text.h"
+#include "core/engine/pipeline.h"
+#include "core/plan/totals.h"
+
+namespace graphrun::cli {
+namespace {
+
+/// Up to this many nodes, the default view shows every decision.
+constexpr int64_t most_nodes_in_full = 24;
+constexpr size_t most_at_peak = 8;
+
+/// Where one of the user's nodes ended up.
+struct Fate {
+  DeviceId device;
+  OriginId cluster;  ///< What its fused kernel is named after.
+  bool has_kernel = false;
+  std::vector<const Decision*> decisions;
+};
+
+class Explanation {
+ public:
+  Explanation(const Options& options, const Preview& preview)
+      : options_(options),
+        preview_(preview),
+        plan_(preview.plan),
+        origins_(plan_.program.origins),
+        fates_(origins_.size()),
+        chosen_(origins_.size(), options.nodes.empty()) {
+    for_each_graph(plan_.program, [&](const Graph& graph) {
+      std::ranges::for_each(graph.nodes, [&](const Node& node) { note(graph, node); });
+    });
+    for (const Decision& decision : preview.log.decisions())
+      fates_[decision.node].decisions.push_back(&decision);
+    for (const std::string& glob : options.nodes) choose(glob);
+  }
+
+  void print_as_json() const {
+    Json json = plan_json(*preview_.workload, plan_, preview_.traffic, preview_.log);
+    json["decisions"] = json["clusters"] = json["nodes"] = json["alive_at_peak"] = Json::array();
+    for (const Decision& decision : preview_.log.decisions()) {
+      if (!chosen_[decision.node]) continue;
+      json["decisions"].push_back(with_replica({{"pass", decision.pass},
+                                                {"node", origins_[decision.node].name},
+                                                {"action", decision.action},
+                                                {"reason", decision.reason},
+                                                {"detail", decision.detail}},
+                                               origins_[decision.node].replica));
+    }
+    for (const Node* cluster : clusters_) {
+      if (std::ranges::none_of(cluster->covers, [&](OriginId id) { return static_cast<bool>(chosen_[id]); }))
+        continue;
+      json["clusters"].push_back(with_replica({{"name", origins_[cluster->origin].name},
+                                               {"device", device_name(cluster->device)},
+                                               {"nodes", names_in(*cluster)}},
+                                              origins_[cluster->origin].replica));
+    }
+    for (const OriginId id : origins_.ids()) {
+      if (!chosen_[id] || !origins_[id].is_node) continue;
+      const Fate& fate = fates_[id];
+      json["nodes"].push_back(
+          with_replica({{"name", origins_[id].name},
+                        {"op", origins_[id].op},
+                        {"device", fate.device ? Json(device_name(fate.device)) : Json()},
+                        {"cluster", fate.cluster ? Json(origins_[fate.cluster].name) : Json()}},
+                       origins_[id].replica));
+    }
+    for (const Holding& holding : values_at_peak()) {
+      json["alive_at_peak"].push_back(with_replica(
+          {{"name", holding.name}, {"device", device_name(holding.device)}, {"bytes", holding.bytes}},
+          holding.replica));
+    }
+    json["predicted_us"] = predicted();
+    print_json(json);
+  }
+
+  void print_as_text() const {
+    if (!options_.nodes.empty()) return print_nodes();
+    print_line("{}", headline(*preview_.workload, plan_, options_.plan.level));
+    const bool small = preview_.workload->node_count() <= most_nodes_in_full;
+    if (small) {
+      print_line("");
+      print_nodes();
+    } else {
+      print_overview();
+      print_clusters();
+    }
+    if (!preview_.traffic.transfers.empty()) print_line("\ntransfers");
+    print_transfers(plan_, preview_.traffic, most_at_peak);
+    print_memory();
+    print_line("\nA step is estimated at {}, from nominal rates; a loop counts as one trip.",
+               format_duration(predicted()));
+    if (!small) print_line("--node GLOB shows all that was decided about a node, and --json everything.");
+  }
+
+ private:
+  std::string device_name(DeviceId device) const { return to_string(plan_.devices[device].name); }
+  double predicted() const {
+    return predicted_us(plan_, choose_concurrency(options_.plan.concurrency, preview_.machine).threads);
+  }
+
+  void note(const Graph& graph, const Node& node) {
+    if (node.is<Send, Recv>()) return;
+    if (!node.covers.empty()) clusters_.push_back(&node);
+    for (const OriginId id : node.origins()) {
+      Fate& fate = fates_[id];
+      const bool runs = (has_kernel(graph, node) && !node.is<Write>()) || node.is<If, Loop>();
+      if (!fate.device || (runs && !fate.has_kernel)) fate.device = node.device;
+      fate.has_kernel |= runs;
+      if (!node.covers.empty()) fate.cluster = node.origin;
+    }
+  }
+
+  void choose(const std::string& glob) {
+    std::vector<std::string_view> names;
+    bool found = false;
+    for (const OriginId id : origins_.ids()) {
+      const Origin& origin = origins_[id];
+      names.emplace_back(origin.name);
+      if (!origin.is_node && !fates_[id].device && fates_[id].decisions.empty()) continue;
+      if (glob_matches(glob, origin.name) || std::ranges::count(origin.result_names, glob) > 0)
+        found = chosen_[id] = true;
+    }
+    if (!found)
+      refuse("{}: --node {} matches no node{}", preview_.workload->model.file, quote(glob),
+             suggestion(glob, names));
+  }
+
+  Strings names_in(const Node& cluster) const {
+    Strings names;
+    for (const OriginId id : cluster.covers) {
+      if (origins_[id].is_node) names.push_back(origins_[id].name);
+    }
+    return names;
+  }
+
+  std::vector<Holding> values_at_peak() const {
+    std::vector<Holding> values = holdings(plan_);
+    std::erase_if(values, [](const Holding& holding) { return holding.kind != "value"; });
+    return values;
+  }
+
+  void print_nodes() const {
+    for (const OriginId id : origins_.ids()) {
+      const Fate& fate = fates_[id];
+      if (!chosen_[id] || (fate.decisions.empty() && options_.nodes.empty())) continue;
+      print_line("{} ({}){}", printable(display_name(origins_[id].name, origins_[id].replica)),
+                 printable(origins_[id].op),
+                 fate.device ? " on " + label_of(plan_.devices[fate.device]) : "");
+      for (const Decision* decision : fate.decisions) {
+        print_line("    {:<11} {} [{}]", decision->action, decision->detail, decision->reason);
+      }
+      const auto fused_with_it = [&](const Node* cluster) {
+        return std::ranges::count(cluster->covers, id) > 0;
+      };
+      for (const Node* cluster : options_.nodes.empty() ? std::vector<const Node*>() : clusters_) {
+        if (fused_with_it(cluster)) print_line("    {:<11} {}", "kernel", list_of(names_in(*cluster), 12));
+      }
+    }
+  }
+
+  /// The decisions of each pass, counted by kind, with the first of each as an example.
+  void print_overview() const {
+    constexpr size_t longest_example = 110;
+    for (const PassInfo& pass : list_passes()) {
+      std::map<std::pair<std::string_view, std::string_view>, std::vector<const Decision*>> kinds;
+      for (const Decision& decision : preview_.log.decisions()) {
+        if (decision.pass == pass.name) kinds[{decision.action, decision.reason}].push_back(&decision);
+      }
+      if (kinds.empty()) continue;
+      print_line("\n{}", pass.name);
+      Table table("rlll");
+      for (const auto& [kind, decisions] : kinds) {
+        const std::string name = origins_[decisions[0]->node].name;
+        table.add({fmt::format("{}", fmt::group_digits(decisions.size())), std::string(kind.first),
+                   std::string(kind.second), name.size() <= longest_example ? "such as " + name : ""});
+      }
+      table.print("    ");
+    }
+  }
+
+  /// Clusters, counted by the operators in them.
+  void print_clusters() const {
+    constexpr size_t most_kinds = 12;
+    std::map<std::string, std::vector<const Node*>> by_recipe;
+    for (const Node* cluster : clusters_) {
+      Strings ops;
+      for (const OriginId id : cluster->covers) ops.push_back(origins_[id].op);
+      by_recipe[list_of(ops, 9)].push_back(cluster);
+    }
+    std::vector<std::pair<std::string, std::vector<const Node*>>> kinds(by_recipe.begin(), by_recipe.end());
+    std::ranges::stable_sort(kinds, std::greater(), [](const auto& kind) { return kind.second.size(); });
+    print_line("\n{}", count_of(std::ssize(clusters_), "fused kernel"));
+    Table table("rl");
+    for (const auto& [recipe, nodes] : std::span(kinds).first(std::min(kinds.size(), most_kinds)))
+      table.add({std::to_string(nodes.size()), recipe});
+    table.print("    ");
+    if (kinds.size() > most_kinds) print_line("    and {} more kinds", kinds.size() - most_kinds);
+  }
+
+  void print_memory() const {
+    const std::vector<Holding> values = values_at_peak();
+    print_line("\nmemory: {}{}", memory_line(plan_), values.empty() ? "" : "; alive at the peak:");
+    Table table("rll");
+    for (const Holding& value : std::span(values).first(std::min(values.size(), most_at_peak))) {
+      table.add({format_bytes(value.bytes), label_of(plan_.devices[value.device]),
+                 display_name(value.name, value.replica)});
+    }
+    table.print("    ");
+    if (values.size() > most_at_peak) print_line("    and {} smaller", values.size() - most_at_peak);
+  }
+
+  const Options& options_;
+  const Preview& preview_;
+  const Plan& plan_;
+  const IdVector<OriginId, Origin>& origins_;
+  IdVector<OriginId, Fate> fates_;
+  IdVector<OriginId, bool> chosen_;
+  std::vector<const Node*> clusters_;
+};
+
+}  // namespace
+
+int explain_command(const Options& options) {
+  const Preview preview = make_preview(options);
+  const Explanation explanation(options, preview);
+  if (options.json) {
+    explanation.print_as_json();
+  } else {
+    explanation.print_as_text();
+  }
+  return status::success;
+}
+
+}  // namespace graphrun::cli

@@ -1,0 +1,258 @@
+#include <CLI/CLI.hpp>
+#include <charconv>
+#include <cmath>
+
+#include "cli/commands.h"
+#include "core/base/text.h"
+#include "core/engine/pipeline.h"
+
+namespace graphrun::cli {
+namespace {
+
+constexpr int most_threads = 4096;
+constexpr int most_devices = 256;
+
+/// "512M", "1.5GiB", "2GB" or a count of bytes. K, M, G and T alone are powers of 1,024.
+int64_t parse_size(const std::string& text) {
+  double number = 0;
+  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
+  std::string unit = lower_case(end);
+  std::erase(unit, ' ');
+  const size_t power = unit.empty() || unit == "b" ? 0 : std::string_view("kmgt").find(unit[0]) + 1;
+  const std::string suffix = power > 0 ? unit.substr(1) : unit;
+  const double bytes = number * std::pow(suffix == "b" ? 1000 : 1024, power);
+  const bool known = suffix.empty() || suffix == "b" || (power > 0 && (suffix == "i" || suffix == "ib"));
+  if (problem != std::errc() || !known || !(bytes >= 0 && bytes < 0x1p62)) {
+    refuse("--memory-limit: {} is not a size; write it like 512MiB or 2GB", quote(text));
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+/// Unlike CLI::Range, it refuses NaN, and says what it wants in plain words.
+CLI::Validator from_to(double least, double most) {
+  const auto check = [=](const std::string& text) {
+    double number = 0;
+    const bool fits = CLI::detail::lexical_cast(text, number) && number >= least && number <= most;
+    return fits ? std::string() : fmt::format("{} is not a number from {} to {}", quote(text), least, most);
+  };
+  return {check, ""};
+}
+
+CLI::Validator pass_name(bool only_optional) {
+  const auto check = [=](const std::string& name) {
+    std::string known;
+    for (const PassInfo& pass : list_passes()) {
+      if (only_optional && pass.level == 0) continue;
+      if (pass.name == name) return std::string();
+      known += fmt::format("{}{}", known.empty() ? "" : ", ", pass.name);
+    }
+    return !only_optional && name == "all" ? "" : fmt::format("{} is not one of {}", quote(name), known);
+  };
+  return {check, ""};
+}
+
+/// Adds flags under one heading of a command's help.
+class Group {
+ public:
+  Group(CLI::App& command, std::string title) : command_(command), title_(std::move(title)) {}
+
+  template <typename T>
+  CLI::Option* option(const std::string& name, const std::string& value, T& target, const std::string& help) {
+    CLI::Option* added = nullptr;
+    if constexpr (std::is_invocable_v<T, const std::string&>) {
+      added = command_.add_option_function<std::string>(name, target, help)->take_last();
+    } else if constexpr (std::is_same_v<T, Strings>) {
+      // One value for each use, taken as it is: `--input x=[1,2]` is not a list of two.
+      added =
+          command_.add_option(
+                      name, [&target](const Strings& given) { return (target = given, true); }, help)
+              ->take_all();
+    } else {
+      added = command_.add_option(name, target, help)->take_last();
+    }
+    return added->type_name(value)->group(title_);
+  }
+
+  CLI::Option* flag(const std::string& name, bool& target, const std::string& help) {
+    return command_.add_flag(name, target, help)->group(title_);
+  }
+
+ private:
+  CLI::App& command_;
+  std::string title_;
+};
+
+void add_output_flags(CLI::App& command, Options& o) {
+  Group group(command, "Output");
+  group.flag("--json", o.json, "Print one JSON document");
+  group.flag("-q,--quiet", o.quiet, "Log only errors");
+  group.flag("-v,--verbose", o.verbose, "Log each phase");
+}
+
+void add_machine_flags(CLI::App& command, Options& o) {
+  Group group(command, "Devices");
+  group.option("--cpu-devices", "N", o.cpu_devices, "Split the cores into N CPU devices")
+      ->check(from_to(1, most_devices));
+  group.option("--sim-gpus", "N", o.sim_gpus, "Have N simulated GPUs")->check(from_to(0, most_devices));
+}
+
+void add_planning_flags(CLI::App& command, Options& o) {
+  command.add_option("GRAPH", o.graph, "A JSON graph or an ONNX model")->required()->type_name("");
+  add_machine_flags(command, o);
+  Group devices(command, "Devices");
+  PlacementOptions& placement = o.plan.placement;
+  auto set_policy = [&](const std::string& name) {
+    placement.policy = name == "cpu" ? PlacementPolicy::cpu : PlacementPolicy::follow;
+  };
+  auto set_device = [&](const std::string& name) {
+    placement.device = within("--device", [&] { return parse_device_name(name); });
+  };
+  devices
+      .option("--placement", "POLICY", set_policy,
+              "follow: an unpinned node runs where its largest input is; cpu: all on cpu:0")
+      ->check(CLI::IsMember({"follow", "cpu"}).description(""));
+  devices.option("--device", "D", set_device, "The device of all unpinned nodes");
+  devices.option("--pin", "GLOB=D", o.pins, "Pin nodes by name; the last match wins, and =auto unpins");
+  devices.flag("--strict-placement", placement.strict, "Refuse a pin that cannot be kept");
+  devices.flag("--no-data-transfers", placement.leave_data_on_devices,
+               "Leave inputs and outputs on their devices");
+
+  Group threads(command, "Threads");
+  Concurrency& counts = o.plan.concurrency;
+  threads.option("--inter-op", "N", counts.inter_op, "At most N nodes run at once on the CPU; 0 chooses")
+      ->check(from_to(0, most_threads));
+  threads.option("--intra-op", "N", counts.intra_op, "One node uses at most N threads; 0 chooses")
+      ->check(from_to(0, most_threads));
+  threads.option("--threads", "N", counts.threads, "Threads in all; 0 chooses")
+      ->check(from_to(0, most_threads));
+  threads.option("--streams", "N", counts.streams, "At most N nodes run at once on each GPU; 0 chooses")
+      ->check(from_to(0, most_devices));
+  threads.flag("--deterministic", o.plan.deterministic, "The same bits at any thread or stream count");
+
+  Group planning(command, "Planning");
+  auto set_limit = [&](const std::string& text) { o.plan.memory_limit = parse_size(text); };
+  planning
+      .option("-O", "LEVEL", o.plan.level,
+              "0: no rewriting across nodes; 1: simplify; 2: also fuse (default)")
+      ->check(from_to(0, 2));
+  planning
+      .option("--disable-pass", "NAME", o.plan.disabled_passes,
+              "Switch off simplify, reformat, fuse or layout")
+      ->check(pass_name(true));
+  planning.option("--dump-passes", "DIR", o.plan.dump_folder, "Write the graph as text after each pass");
+  planning.option("--log", "PASS", o.logged_passes, "Log a pass's decisions, or those of all")
+      ->check(pass_name(false));
+  planning.flag("--verify", o.plan.verify, "Check the graph after each pass")->envname("GRAPHRUN_VERIFY");
+  planning.option("--memory-limit", "SIZE", set_limit,
+                  "Refuse a plan that needs more; by default, what the machine has");
+  planning.option("--fetch", "GLOB", o.fetches, "Return these values in place of the outputs");
+  planning.option("--target", "GLOB", o.targets, "Run these nodes, and copy nothing back");
+
+  Group inputs(command, "Inputs");
+  inputs.option("--input", "NAME=VALUE", o.inputs, "One input: a .npy or .pb file, or a JSON literal");
+  inputs.option("--load-inputs", "PATH", o.load_inputs,
+                "Inputs from .npz, .safetensors, .json or an ONNX test-data folder");
+  inputs.option("--dim", "NAME=N", o.dims, "Bind a symbolic dimension");
+  inputs.option("--seed", "N", o.seed, "The seed of generated inputs and random nodes");
+  inputs.option("--load-variables", "FILE", o.load_variables, "Start from a checkpoint");
+  inputs.option("--allow-folder", "DIR", o.allowed_folders, "Let the graph name weight files in this folder");
+  add_output_flags(command, o);
+}
+
+void add_running_flags(CLI::App& command, Options& o) {
+  constexpr double most_steps = 1e15;
+  constexpr double most_seconds = 1e8;
+  Group running(command, "Running");
+  running.option("--warmup", "N", o.warmup, "Untimed steps first")->check(from_to(0, most_steps));
+  running.option("--steps", "N", o.steps, "Time at least N steps")->check(from_to(1, most_steps));
+  running.option("--duration", "S", o.duration_s, "Time for at least S seconds")
+      ->check(from_to(0, most_seconds));
+  running.option("--timeout", "S", o.timeout_s, "Stop a step after S seconds")
+      ->check(from_to(1e-6, most_seconds));
+  running.flag("--flush-denormals", o.flush_denormals, "Treat denormal floats as zero");
+  running.option("--sim-shuffle", "SEED", o.sim_shuffle,
+                 "Make simulated streams interleave in another order");
+  running.option("--sim-fail-at", "N", o.sim_fail_at, "Make each simulated GPU's Nth launch or copy fail")
+      ->check(from_to(0, most_steps));
+
+  Group results(command, "Results");
+  results.option("--expect", "PATH", o.expect, "Compare with these values; exit 3 if any differs");
+  results.option("--rtol", "X", o.tolerance.relative, "The relative tolerance of --expect")
+      ->check(from_to(0, most_steps));
+  results.option("--atol", "X", o.tolerance.absolute, "The absolute tolerance of --expect")
+      ->check(from_to(0, 1e308));
+  results.option("--save-inputs", "FILE", o.save_inputs, "Write the inputs as .npz, .safetensors or .json");
+  results.option("--save-outputs", "FILE", o.save_outputs, "Write the last step's results, likewise");
+  results.option("--save-variables", "FILE", o.save_variables, "End with a checkpoint");
+  results.flag("--profile", o.profile, "Show the time of each node");
+  results.option("--trace", "FILE", o.trace, "Write a trace for Perfetto or Chrome");
+  results.option("--trace-limit", "N", o.trace_limit, "The most events in the trace")
+      ->check(from_to(1, most_steps));
+}
+
+/// CLI11 names an argument that it does not know, but not what was probably meant.
+[[noreturn]] void refuse_extra(const CLI::App& app) {
+  const CLI::App& scope = app.get_subcommands().empty() ? app : *app.get_subcommands()[0];
+  const std::string word = app.remaining(true).front();
+  Strings known;
+  for (const CLI::App* command : scope.get_subcommands({})) known.push_back(command->get_name());
+  for (const CLI::Option* option : scope.get_options()) known.push_back(option->get_name());
+  const std::string name = word.substr(0, word.find('='));
+  const std::string_view command = &scope == &app ? "unknown command" : "unexpected argument";
+  refuse("{} {}{}", word.starts_with('-') ? "unknown flag" : command, quote(name),
+         suggestion(name, std::vector<std::string_view>(known.begin(), known.end())));
+}
+
+}  // namespace
+
+Options parse_command_line(int argc, const char* const* argv) {
+  Options o;
+  CLI::App app("graphrun places, partitions, runs and explains dataflow graphs.", "graphrun");
+  app.set_version_flag("--version", "graphrun " GRAPHRUN_VERSION);
+  app.require_subcommand(0, 1)->footer("`graphrun COMMAND --help` lists a command's flags.");
+  const auto add = [&](const std::string& name, int (*function)(const Options&), const std::string& help,
+                       const std::string& example) -> CLI::App& {
+    return *app.add_subcommand(name, help)
+                ->callback([&o, function] { o.command = function; })
+                ->footer("Example: graphrun " + example);
+  };
+
+  CLI::App& run =
+      add("run", run_command, "Run a graph", "run graphs/branches.json --inter-op=4 --trace trace.json");
+  CLI::App& bench = add("bench", bench_command, "Warm up, then time many steps",
+                        "bench model.onnx --dim batch=8 --profile");
+  CLI::App& partition = add("partition", partition_command, "Show each device's nodes and each transfer",
+                            "partition graphs/two_devices.json --dot");
+  CLI::App& explain = add("explain", explain_command, "Show the planner's decisions and their reasons",
+                          "explain model.onnx --node '*/Softmax'");
+  CLI::App& check = add("check", check_command, "List all that is wrong with a graph, without running it",
+                        "check model.json");
+  CLI::App& diff =
+      add("diff", diff_command, "Compare two results of `explain --json`", "diff before.json after.json");
+  CLI::App& devices = add("devices", devices_command, "Show what this machine has", "devices --sim-gpus=2");
+  CLI::App& ops =
+      add("ops", ops_command, "List the operators, and the types that each device runs", "ops --json");
+  for (CLI::App* command : {&run, &bench, &partition, &explain, &check}) add_planning_flags(*command, o);
+  for (CLI::App* command : {&run, &bench}) add_running_flags(*command, o);
+  for (CLI::App* command : {&devices, &ops}) add_machine_flags(*command, o);
+  for (CLI::App* command : {&diff, &devices, &ops}) add_output_flags(*command, o);
+  Group(partition, "Output").flag("--dot", o.dot, "Print a drawing for Graphviz")->excludes("--json");
+  Group(explain, "Output").option("--node", "GLOB", o.nodes, "Show every decision about these nodes");
+  diff.add_option("A", o.graph, "The earlier result")->required()->type_name("");
+  diff.add_option("B", o.other, "The later result")->required()->type_name("");
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& shown) {
+    app.exit(shown);
+    return {};
+  } catch (const CLI::ExtrasError&) {
+    refuse_extra(app);
+  } catch (const CLI::ParseError& error) {
+    refuse("{}", printable(error.what()));
+  }
+  if (o.command == nullptr) refuse("no command was given; `graphrun --help` lists them");
+  return o;
+}
+
+}  // namespace graphrun::cli

@@ -1,0 +1,63 @@
+#include "cli/interrupts.h"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <mutex>
+#include <string_view>
+#include <thread>
+#include <utility>
+
+#include "cli/commands.h"
+
+namespace graphrun::cli {
+namespace {
+
+/// Signals belong to the whole process, and so does this. It is never destroyed, as its thread never ends.
+struct Handler {
+  std::mutex mutex;
+  std::function<void()> stop;
+};
+
+Handler& handler() {
+  static auto* const only = new Handler;
+  return *only;
+}
+
+void await_signal(sigset_t signals) {
+  int signal = 0;
+  sigwait(&signals, &signal);
+  std::unique_lock lock(handler().mutex);
+  if (handler().stop) {
+    handler().stop();
+    lock.unlock();
+    const timespec grace{.tv_sec = 2};
+    sigtimedwait(&signals, nullptr, &grace);
+  }
+  constexpr std::string_view message = "graphrun: interrupted\n";
+  [[maybe_unused]] const ssize_t written = ::write(STDERR_FILENO, message.data(), message.size());
+  ::_exit(status::interrupted);
+}
+
+}  // namespace
+
+void catch_interrupts() {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::thread(await_signal, signals).detach();
+}
+
+InterruptScope::InterruptScope(std::function<void()> stop) {
+  const std::scoped_lock lock(handler().mutex);
+  handler().stop = std::move(stop);
+}
+
+InterruptScope::~InterruptScope() {
+  const std::scoped_lock lock(handler().mutex);
+  handler().stop = nullptr;
+}
+
+}  // namespace graphrun::cli

@@ -1,0 +1,47 @@
+#include <algorithm>
+#include <new>
+#include <span>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/interrupts.h"
+#include "cli/json.h"
+
+namespace graphrun::cli {
+
+int report(const Error& error, bool json) {
+  int code = status::interrupted;
+  if (error.fault() != Fault::interrupted)
+    code = error.fault() == Fault::bad_input ? status::bad_input : status::run_failed;
+  log_error(error.what());
+  if (json) print_json({{"error", error.what()}, {"status", code}});
+  return code;
+}
+
+namespace {
+
+int dispatch(int argc, const char* const* argv) {
+  const bool json = std::ranges::count(std::span(argv, argc), std::string_view("--json")) > 0;
+  try {
+    const Options options = parse_command_line(argc, argv);
+    if (options.command == nullptr) return status::success;
+    set_verbosity(options.quiet, options.verbose);
+    const int code = options.command(options);
+    flush_output();
+    return code;
+  } catch (const Error& error) {
+    return report(error, json);
+  } catch (const std::bad_alloc&) {
+    return report({Fault::run_failed, "out of memory"}, json);
+  } catch (const std::exception& error) {
+    return report({Fault::run_failed, error.what()}, json);
+  }
+}
+
+}  // namespace
+}  // namespace graphrun::cli
+
+int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only if reporting an error fails.
+  graphrun::cli::catch_interrupts();
+  return graphrun::cli::dispatch(argc, argv);
+}

@@ -1,0 +1,69 @@
+// The command line, parsed. Values that need files or the graph to be checked are still text.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/engine/expect.h"
+#include "core/engine/options.h"
+
+namespace graphrun::cli {
+
+struct Options {
+  int (*command)(const Options&) = nullptr;
+  std::string graph;
+  std::string other;  ///< diff's second file.
+  bool json = false;
+
+  // Logging
+  bool quiet = false;
+  bool verbose = false;
+  Strings logged_passes;
+
+  // The machine
+  int cpu_devices = 1;
+  int sim_gpus = 0;
+  uint64_t sim_shuffle = 0;
+  int64_t sim_fail_at = 0;
+
+  // Planning
+  PlanOptions plan;
+  Strings pins;
+  Strings dims;
+  Strings fetches;
+  Strings targets;
+  Strings allowed_folders;
+
+  // Inputs and state
+  Strings inputs;
+  std::string load_inputs;
+  std::string load_variables;
+  uint64_t seed = 0;
+
+  // Running
+  std::optional<int64_t> warmup;
+  std::optional<int64_t> steps;
+  std::optional<double> duration_s;
+  std::optional<double> timeout_s;
+  bool flush_denormals = false;
+
+  // Results
+  std::string expect;
+  Tolerance tolerance;
+  std::string save_inputs;
+  std::string save_outputs;
+  std::string save_variables;
+  std::string trace;
+  int64_t trace_limit = 1'000'000;
+  bool profile = false;
+
+  // partition and explain
+  bool dot = false;
+  Strings nodes;
+};
+
+/// Refuses a bad command line. After --help or --version, `command` is null.
+Options parse_command_line(int argc, const char* const* argv);
+
+}  // namespace graphrun::cli

@@ -1,0 +1,28 @@
+// What every planning command says about its plan.
+#pragma once
+
+#include "cli/json.h"
+#include "core/engine/traffic.h"
+#include "core/engine/workload.h"
+
+namespace graphrun::cli {
+
+/// The keys that they all share.
+Json plan_json(const Workload& workload, const Plan& plan, const Traffic& traffic, const DecisionLog& log);
+
+/// "model.onnx: 122 nodes in 58 kernels at -O2"
+std::string headline(const Workload& workload, const Plan& plan, int level);
+
+/// "1.50 MiB planned for values, 97.4 MiB of weights"
+std::string memory_line(const Plan& plan);
+
+/// The largest `most`, and how many more there are.
+void print_transfers(const Plan& plan, const Traffic& traffic, size_t most);
+
+/// "loop/step/guess", and for a replica "loop/step/guess (replica 1)".
+std::string display_name(std::string_view name, int replica);
+
+/// Adds the key "replica", if there is one.
+Json with_replica(Json entry, int replica);
+
+}  // namespace graphrun::cli

@@ -1,0 +1,175 @@
+// `run` and `bench`, which differ only in their defaults.
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <ctime>
+#include <fstream>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/interrupts.h"
+#include "cli/run_report.h"
+#include "cli/setup.h"
+#include "core/base/files.h"
+#include "core/base/text.h"
+#include "core/trace/chrome_trace.h"
+#include "core/trace/profile.h"
+
+namespace graphrun::cli {
+namespace {
+
+/// Until the command starts, the process has only been computing: loading and linking its libraries.
+Clock::time_point process_start() {
+  return Clock::now() - from_microseconds(1e6 * static_cast<double>(std::clock()) / CLOCKS_PER_SEC);
+}
+
+/// Not getrusage(), which starts from the peak of the process that started this one.
+int64_t peak_rss_bytes() {
+  std::ifstream status("/proc/self/status");
+  for (std::string word; status >> word;) {
+    if (int64_t kibibytes = 0; word == "VmHWM:" && status >> kibibytes) return kibibytes * 1024;
+  }
+  return 0;
+}
+
+StepCounts step_counts(const Options& options, bool bench) {
+  StepCounts counts{options.warmup, options.steps.value_or(1), options.duration_s.value_or(0)};
+  if (!bench) counts.warmup = options.warmup.value_or(0);
+  if (bench && !options.steps && !options.duration_s) counts = {options.warmup, 30, 2, 60};
+  return counts;
+}
+
+/// A path that cannot be written is reported before the run, not after it.
+void check_destinations(const Options& options) {
+  for (const std::string& path : {options.save_inputs, options.save_outputs, options.save_variables}) {
+    if (!path.empty()) check_values_path(path);
+  }
+  if (!options.trace.empty()) check_writable(options.trace);
+}
+
+/// A sequence of 1 token would be timed without complaint, and the figure would mean nothing.
+void require_sizes(const Workload& workload) {
+  const std::vector<AssumedDim>& assumed = workload.inputs.assumed();
+  std::string flags;
+  for (const AssumedDim& dim : assumed)
+    flags += dim.leading ? "" : fmt::format(" --dim {}=N", printable(dim.name));
+  if (!flags.empty())
+    refuse("{}: bench will not guess a size other than the batch; give{}", workload.model.file, flags);
+}
+
+void save_inputs(const std::string& path, Workload& workload) {
+  NamedTensors tensors;
+  for (size_t k = 0; k < workload.inputs.all().size(); ++k)
+    tensors.push_back({workload.inputs.all()[k].name, workload.inputs.value(k)});
+  write_values(path, tensors);
+}
+
+std::vector<Comparison> compare_all(Session& session, const Workload& workload,
+                                    const std::vector<NamedValue>& expected, const Tolerance& tolerance) {
+  std::vector<Comparison> comparisons;
+  for (const NamedTensor& got : session.values(workload.also_fetched)) {
+    comparisons.push_back(
+        compare(got, std::ranges::find(expected, got.name, &NamedValue::name)->value, tolerance));
+  }
+  return comparisons;
+}
+
+int report_mismatches(const Options& options, const std::vector<Comparison>& comparisons) {
+  constexpr int most_reported = 10;
+  int failed = 0;
+  for (const Comparison& entry : comparisons) {
+    if (entry.passed() || ++failed > most_reported) continue;
+    log_error(
+        fmt::format("{} is not as in {}: {}", quote(entry.name), printable(options.expect), entry.problem));
+  }
+  if (failed > most_reported) log_error(fmt::format("and {} more", failed - most_reported));
+  return failed == 0 ? status::success : status::check_failed;
+}
+
+RunOptions run_options(const Options& options, ProgressBar& bar) {
+  return {
+      .flush_denormals = options.flush_denormals,
+      .timeout_s = options.timeout_s,
+      .on_stuck =
+          [&options](const Error& error) {
+            const int code = report(error, options.json);
+            static_cast<void>(std::fflush(stdout));
+            ::_exit(code);
+          },
+      .on_load =
+          [&bar](int64_t done, int64_t total) {
+            bar.update("loading", static_cast<double>(done) / static_cast<double>(total));
+          },
+  };
+}
+
+int run_or_bench(const Options& options, bool bench) {
+  const Clock::time_point start = process_start();
+  const auto elapsed = [&] { return microseconds_between(start, Clock::now()); };
+  check_destinations(options);
+  DecisionLog log(!options.logged_passes.empty());
+  std::vector<NamedValue> expected;
+  const std::unique_ptr<Workload> workload = load_workload(options, log, &expected);
+  log_verbose(
+      fmt::format("read {} by {}", count_of(workload->node_count(), "node"), format_duration(elapsed())));
+  if (bench) require_sizes(*workload);
+  const Machine machine = make_machine(options, cpu::discover_topology());
+  require_named_devices(options, *workload, machine);
+
+  ProgressBar bar;
+  Session session(*workload, machine, options.plan, run_options(options, bar), log);
+  const InterruptScope interrupts([&] { session.abort({Fault::interrupted, "interrupted"}); });
+  RunResult result{options,
+                   *workload,
+                   session.plan(),
+                   log,
+                   session.is_static(),
+                   choose_concurrency(options.plan.concurrency, machine),
+                   elapsed() / 1e3};
+  bar.clear();
+  log_verbose(fmt::format("planned and loaded by {}", format_duration(elapsed())));
+  for (const std::string& name : bench ? session.constant_outputs() : Strings()) {
+    log.warn("constant-output",
+             fmt::format("the output {} depends on no input or variable, so there may be nothing to time",
+                         quote(name)));
+  }
+  const size_t warned = log_warnings(log);
+  log_decisions(options, log, session.plan().program);
+  if (!options.save_inputs.empty()) save_inputs(options.save_inputs, *workload);
+
+  Recorder recorder(session.workers(), options.trace.empty() ? 0 : options.trace_limit);
+  const Session::Progress progress = [&](bool warming_up, double fraction) {
+    bar.update(warming_up ? "warming up" : "running", fraction);
+  };
+  result.measurement = session.measure(step_counts(options, bench),
+                                       options.profile || !options.trace.empty() ? &recorder : nullptr,
+                                       bar.enabled() ? progress : nullptr);
+  bar.clear();
+  if (result.measurement.replanned)
+    log_verbose("the tasks were formed again from the times measured in the warm-up");
+  if (recorder.dropped() > 0) {
+    log.warn("trace-truncated",
+             fmt::format("the trace leaves out the last {}; raise --trace-limit or run fewer steps",
+                         count_of(recorder.dropped(), "event")));
+  }
+  log_warnings(log, warned);
+
+  result.traffic = session.traffic();
+  result.outputs = session.values(workload->selection.fetches);
+  result.comparisons = compare_all(session, *workload, expected, options.tolerance);
+  if (options.profile) result.profile = profile_of(recorder);
+  if (!options.save_variables.empty()) write_values(options.save_variables, session.variables());
+  if (!options.save_outputs.empty()) write_values(options.save_outputs, result.outputs);
+  if (!options.trace.empty()) write_chrome_trace(options.trace, recorder, machine.devices);
+  result.peak_rss_bytes = peak_rss_bytes();
+  (options.json ? print_run_json : print_run_summary)(result);
+  return report_mismatches(options, result.comparisons);
+}
+
+}  // namespace
+
+int run_command(const Options& options) { return run_or_bench(options, false); }
+int bench_command(const Options& options) { return run_or_bench(options, true); }
+
+}  // namespace graphrun::cli

@@ -1,0 +1,231 @@
+#include "cli/run_report.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "cli/console.h"
+#include "cli/plan_report.h"
+#include "core/base/text.h"
+#include "core/plan/totals.h"
+
+namespace graphrun::cli {
+namespace {
+
+constexpr size_t most_listed = 6;
+
+double gflops_per_s(double flops, double microseconds) {
+  return microseconds > 0 ? flops / microseconds / 1e3 : 0;
+}
+
+Json output_json(const NamedTensor& output) {
+  constexpr int64_t most_elements = 64;
+  const Tensor& tensor = output.tensor;
+  Json json = {{"name", output.name}, {"dtype", name_of(tensor.dtype())}, {"shape", tensor.shape()}};
+  if (tensor.count() > most_elements) return json;
+  json["data"] = Json::array();
+  for (int64_t i = 0; i < tensor.count(); ++i) {
+    // By way of its shortest spelling, so that a float32 0.1 does not come out as 0.10000000149.
+    const std::string text = format_element(tensor, i);
+    if (!std::isfinite(tensor.double_at(i))) {
+      json["data"].push_back(text);
+    } else {
+      json["data"].push_back(is_float(tensor.dtype()) ? Json(std::strtod(text.c_str(), nullptr))
+                                                      : Json::parse(text));
+    }
+  }
+  return json;
+}
+
+std::string preview_of(const Tensor& tensor) {
+  std::string text;
+  const int64_t shown = tensor.count() <= 8 ? tensor.count() : int64_t{most_listed};
+  for (int64_t i = 0; i < shown; ++i) {
+    text += (i == 0 ? "" : ", ") + (is_float(tensor.dtype()) ? fmt::format("{:.6g}", tensor.double_at(i))
+                                                             : format_element(tensor, i));
+  }
+  return tensor.rank() == 0 ? text : fmt::format("[{}{}]", text, shown < tensor.count() ? ", ..." : "");
+}
+
+void print_field(std::string_view label, const std::string& text) { print_line("  {:<10} {}", label, text); }
+
+void print_list(std::string_view label, const std::vector<std::string>& lines) {
+  for (size_t k = 0; k < std::min(lines.size(), most_listed); ++k) print_field(k == 0 ? label : "", lines[k]);
+  if (lines.size() > most_listed) print_field("", fmt::format("and {} more", lines.size() - most_listed));
+}
+
+std::string threads_line(const RunResult& result) {
+  const Concurrency& counts = result.counts;
+  const int overlap = result.measurement.peak_overlap;
+  std::string text =
+      fmt::format("{} (inter-op {}, intra-op {}); ", counts.threads, counts.inter_op, counts.intra_op);
+  text += overlap == 0 ? "no node ran on the CPU"
+                       : fmt::format("at most {} ran at once", count_of(overlap, "node"));
+  const int asked = result.options.plan.concurrency.inter_op;
+  if (asked > std::max(overlap, 1) && result.counts.inter_op > overlap)
+    text += fmt::format(", so --inter-op above {} did nothing", std::max(overlap, 1));
+  return text;
+}
+
+std::string time_line(const RunResult& result) {
+  const Latencies& times = result.measurement.latencies;
+  const int64_t warmup = result.measurement.warmup;
+  const std::string before =
+      warmup == 0 ? "with no warm-up" : fmt::format("after {} to warm up", fmt::group_digits(warmup));
+  if (times.count() == 1) return fmt::format("{} for 1 step {}", format_duration(times.min()), before);
+  return fmt::format("min {}, p50 {}, p99 {}; {} {}", format_duration(times.min()),
+                     format_duration(times.percentile(50)), format_duration(times.percentile(99)),
+                     count_of(times.count(), "step"), before);
+}
+
+void print_devices(const RunResult& result) {
+  std::vector<std::string> lines;
+  bool simulated = false;
+  for (const DeviceId id : used_devices(result.plan)) {
+    const DeviceSpec& device = result.plan.devices[id];
+    lines.push_back(fmt::format("{} ({})", to_string(device.name), device.model));
+    simulated |= device.simulated;
+  }
+  print_field("devices", list_of(lines, most_listed));
+  print_field("threads", threads_line(result));
+  if (simulated) {
+    print_field(
+        "streams",
+        fmt::format("{} in use, of at most {} for each GPU; simulated GPUs' times are not a real GPU's",
+                    streams_used(result.plan), result.counts.streams));
+  }
+}
+
+void print_profile(const RunResult& result) {
+  constexpr size_t most_rows = 25;
+  const double total = std::transform_reduce(result.profile.begin(), result.profile.end(), 0.0, std::plus(),
+                                             std::mem_fn(&Site::total_us));
+  const auto steps = static_cast<double>(result.measurement.latencies.count());
+  Table table("rrrrllll");
+  table.add({"per step", "share", "calls", "GFLOP/s", "device", "runs", "op", "node"});
+  for (const Site& site : std::span(result.profile).first(std::min(result.profile.size(), most_rows))) {
+    std::vector<std::string> others = site.nodes;
+    std::erase(others, site.name);
+    const bool copy = site.kind == Site::Kind::copy;
+    const std::string_view where = site.runs_inline ? "inline" : "pool";
+    const std::string with = others.empty() || copy ? "" : " + " + list_of(others, 3);
+    table.add({format_duration(site.total_us / steps),
+               fmt::format("{:.1f}%", total > 0 ? 100 * site.total_us / total : 0),
+               std::to_string(site.calls),
+               site.flops > 0 ? fmt::format("{:.1f}", gflops_per_s(site.flops, site.total_us)) : "",
+               label_of(result.plan.devices[site.device]),
+               std::string(result.plan.devices[site.device].asynchronous ? "stream" : where), site.op,
+               display_name(site.name, site.replica) + with + (copy ? ", " + site.kernel : "")});
+  }
+  print_line("\nprofile");
+  table.print();
+  if (result.profile.size() <= most_rows) return;
+  const double rest = std::transform_reduce(result.profile.begin() + most_rows, result.profile.end(), 0.0,
+                                            std::plus(), std::mem_fn(&Site::total_us));
+  print_line("  and {} more, {} per step in all; --json lists them", result.profile.size() - most_rows,
+             format_duration(rest / steps));
+}
+
+}  // namespace
+
+void print_run_json(const RunResult& result) {
+  constexpr size_t most_samples = 10'000;
+  const Latencies& times = result.measurement.latencies;
+  Json json = plan_json(result.workload, result.plan, result.traffic, result.log);
+  json.update({
+      {"load_ms", result.load_ms},
+      {"steps", times.count()},
+      {"warmup", result.measurement.warmup},
+      {"threads", result.counts.threads},
+      {"inter_op", result.counts.inter_op},
+      {"intra_op", result.counts.intra_op},
+      {"streams", result.counts.streams},
+      {"max_overlap", result.measurement.peak_overlap},
+      {"replanned", result.measurement.replanned},
+      {"latency_us",
+       {{"min", times.min()},
+        {"p50", times.percentile(50)},
+        {"p90", times.percentile(90)},
+        {"p99", times.percentile(99)},
+        {"max", times.max()},
+        {"mean", times.mean()}}},
+      {"samples_us", times.sample(most_samples)},
+      {"gflops_per_s", gflops_per_s(result.traffic.flops, times.min())},
+      {"peak_rss_bytes", result.peak_rss_bytes},
+      {"outputs", Json::array()},
+  });
+  for (const NamedTensor& output : result.outputs) json["outputs"].push_back(output_json(output));
+  for (const Comparison& entry : result.comparisons) {
+    json["expect"].push_back({{"name", entry.name},
+                              {"passed", entry.passed()},
+                              {"max_abs_error", entry.max_abs_error},
+                              {"mismatches", entry.mismatches}});
+  }
+  if (result.options.profile) json["nodes"] = json["copies"] = Json::array();
+  for (const Site& site : result.profile) {
+    json[site.kind == Site::Kind::copy ? "copies" : "nodes"].push_back(
+        with_replica({{"name", site.name},
+                      {"op", site.op},
+                      {"device", to_string(result.plan.devices[site.device].name)},
+                      {"calls", site.calls},
+                      {"total_us", site.total_us},
+                      {"inline", site.runs_inline},
+                      {"nodes", site.nodes},
+                      {"kernel", site.kernel}},
+                     site.replica));
+  }
+  print_json(json);
+}
+
+void print_run_summary(const RunResult& result) {
+  const int level = result.options.plan.level;
+  const Workload& workload = result.workload;
+  print_line("{}", result.is_static
+                       ? headline(workload, result.plan, level)
+                       : fmt::format("{}: {} at -O{}, planned in stages as shapes became known",
+                                     workload.model.file, count_of(workload.node_count(), "node"), level));
+  print_devices(result);
+  std::vector<std::string> lines;
+  for (const BoundInput& input : workload.inputs.all()) {
+    const std::string source = input.source == "generated"
+                                   ? fmt::format("generated from seed {}", workload.seed)
+                                   : printable(input.source);
+    lines.push_back(fmt::format("{} {} ({})", printable(input.name), to_string(input.type), source));
+  }
+  print_list("inputs", lines);
+
+  int64_t copies = 0;
+  int64_t bytes = 0;
+  for (const TransferUse& use : result.traffic.transfers) {
+    copies += use.count;
+    bytes += use.count * use.bytes;
+  }
+  print_field("transfers", copies == 0 ? "none"
+                                       : fmt::format("{} in a step, {} in all", fmt::group_digits(copies),
+                                                     format_bytes(bytes)));
+  print_transfers(result.plan, result.traffic, 4);
+  print_field("time", time_line(result));
+  if (result.measurement.replanned)
+    print_field("", "tasks were formed again from the times measured in the warm-up");
+  print_field("rate",
+              fmt::format("{:.2f} GFLOP/s, for {} a step",
+                          gflops_per_s(result.traffic.flops, result.measurement.latencies.min()),
+                          count_of(static_cast<int64_t>(std::min(result.traffic.flops, 0x1p62)), "FLOP")));
+  print_field("load", format_duration(result.load_ms * 1e3) + " from process start");
+  print_field("memory", fmt::format("{}; the process peaked at {}", memory_line(result.plan),
+                                    format_bytes(result.peak_rss_bytes)));
+
+  lines.clear();
+  for (const auto& [name, tensor] : result.outputs)
+    lines.push_back(fmt::format("{} {} = {}", printable(name), describe(tensor), preview_of(tensor)));
+  print_list("outputs", lines);
+  if (!result.comparisons.empty()) {
+    const double worst = std::ranges::max(result.comparisons, {}, &Comparison::max_abs_error).max_abs_error;
+    print_field("expected", fmt::format("{} of {} passed; the largest error is {:.3g}",
+                                        std::ranges::count_if(result.comparisons, &Comparison::passed),
+                                        result.comparisons.size(), worst));
+  }
+  if (result.options.profile) print_profile(result);
+}
+
+}  // namespace graphrun::cli

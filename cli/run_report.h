@@ -1,0 +1,30 @@
+// What `run` and `bench` print.
+#pragma once
+
+#include "cli/options.h"
+#include "core/engine/session.h"
+
+namespace graphrun::cli {
+
+struct RunResult {
+  const Options& options;
+  const Workload& workload;
+  const Plan& plan;
+  const DecisionLog& log;
+  bool is_static = true;
+  Concurrency counts;
+  double load_ms = 0;
+  Measurement measurement;
+  Traffic traffic;
+  NamedTensors outputs;
+  std::vector<Comparison> comparisons;
+  std::vector<Site> profile;
+  int64_t peak_rss_bytes = 0;
+};
+
+void print_run_json(const RunResult& result);
+
+/// It fits a screen, unless a profile was asked for.
+void print_run_summary(const RunResult& result);
+
+}  // namespace graphrun::cli

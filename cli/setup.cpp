@@ -1,0 +1,192 @@
+#include "cli/setup.h"
+
+#include <algorithm>
+#include <charconv>
+#include <set>
+
+#include "cli/console.h"
+#include "core/base/text.h"
+#include "core/engine/pipeline.h"
+#include "devices/cpu/cpu_device.h"
+#include "devices/sim/sim_device.h"
+
+namespace graphrun::cli {
+namespace {
+
+/// Names may hold `=`. What follows it in a --pin or a --dim never does, so there the last one splits.
+std::pair<std::string, std::string> split(const std::string& text, size_t equals, std::string_view flag,
+                                          std::string_view form) {
+  if (equals == std::string::npos || equals == 0 || equals + 1 == text.size())
+    refuse("{} {}: write it as {}", flag, quote(text), form);
+  return {text.substr(0, equals), text.substr(equals + 1)};
+}
+
+GivenInput parse_input(const std::string& text) {
+  const auto [name, value] = split(text, text.find('='), "--input", "NAME=FILE or NAME=[1,2]");
+  std::error_code ignored;
+  const bool looks_literal = std::string_view("[{-\"").find(value[0]) != std::string_view::npos ||
+                             value == "true" || value == "false" ||
+                             value.find_first_not_of("0123456789.eE+-") == std::string::npos;
+  if (!looks_literal || std::filesystem::exists(value, ignored)) return {name, read_value(value), value};
+  return {name, within("--input " + quote(name), [&] { return parse_value(value); }), "literal"};
+}
+
+std::pair<std::string, int64_t> parse_dim(const std::string& text) {
+  const auto [name, value] = split(text, text.rfind('='), "--dim", "NAME=N");
+  int64_t size = 0;
+  const auto [end, problem] = std::from_chars(value.data(), value.data() + value.size(), size);
+  if (problem != std::errc() || end != value.data() + value.size() || size < 0)
+    refuse("--dim {}: {} is not a size", quote(name), quote(value));
+  return {name, size};
+}
+
+PinRule parse_pin(const std::string& text) {
+  const auto [glob, device] = split(text, text.rfind('='), "--pin", "GLOB=DEVICE");
+  if (lower_case(device) == "auto") return {glob};
+  return {glob, within("--pin " + quote(glob), [&] { return parse_device_name(device); })};
+}
+
+std::string how_to_get(DeviceName name) {
+  if (name.task != 0) return "graphrun runs in one process";
+  return name.kind == DeviceKind::gpu ? fmt::format("--sim-gpus={} would simulate it", name.index + 1)
+                                      : fmt::format("--cpu-devices={} would provide it", name.index + 1);
+}
+
+std::set<DeviceName> named_on_command_line(const Options& options, const Workload& workload) {
+  std::set<DeviceName> names;
+  if (options.plan.placement.device) names.insert(*options.plan.placement.device);
+  for (const PinRule& rule : workload.pins) {
+    if (rule.device) names.insert(*rule.device);
+  }
+  return names;
+}
+
+/// Adds each device that is named and absent, with a warning that says what `run` would do.
+void assume_named_devices(const Options& options, Preview& preview) {
+  const std::set<DeviceName> on_command_line = named_on_command_line(options, *preview.workload);
+  std::set<DeviceName> names = on_command_line;
+  for (const Origin& origin : preview.workload->origins) {
+    if (origin.pin && options.plan.placement.policy != PlacementPolicy::cpu) names.insert(*origin.pin);
+  }
+  for (const DeviceName name : names) {
+    if (find_device(preview.machine.devices, name)) continue;
+    DeviceSpec spec = name.kind == DeviceKind::gpu ? sim::spec(name.index) : cpu::spec(name.index, "");
+    spec.name = name;
+    spec.model = "assumed";
+    spec.simulated = false;
+    spec.absent = true;
+    preview.machine.devices.push_back(spec);
+    const bool refused = options.plan.placement.strict || on_command_line.contains(name);
+    preview.log.warn(
+        "device-absent",
+        fmt::format("{} is assumed here, but this machine lacks it: `run` would {}; {}", to_string(name),
+                    refused ? "refuse to start" : "move its nodes to cpu:0", how_to_get(name)));
+  }
+}
+
+}  // namespace
+
+Machine make_machine(const Options& options, const cpu::Topology& topology) {
+  Machine machine{.cores = topology.usable_cores,
+                  .memory_bytes = topology.memory_bytes,
+                  .memory_reason = topology.memory_reason};
+  for (int index = 0; index < options.cpu_devices; ++index)
+    machine.devices.push_back(cpu::spec(index, topology.model));
+  for (int index = 0; index < options.sim_gpus; ++index) machine.devices.push_back(sim::spec(index));
+  const sim::Options simulation{options.sim_shuffle, options.sim_fail_at, options.flush_denormals};
+  machine.open = [simulation](const DeviceSpec& spec) {
+    return spec.simulated ? sim::make_device(spec, simulation) : cpu::make_device(spec);
+  };
+  machine.bind_thread = [topology](int team, int teams) {
+    cpu::bind_thread(cpu::processors_of(topology, team, teams));
+  };
+  return machine;
+}
+
+void require_named_devices(const Options& options, const Workload& workload, const Machine& machine) {
+  for (const DeviceName name : named_on_command_line(options, workload)) {
+    if (!find_device(machine.devices, name))
+      refuse("this machine has no {}; {}", to_string(name), how_to_get(name));
+  }
+}
+
+std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log,
+                                        std::vector<NamedValue>* expected,
+                                        std::vector<std::string>* problems) {
+  WorkloadOptions wanted{.fetches = options.fetches, .targets = options.targets, .seed = options.seed};
+  for (const std::string& text : options.dims)
+    wanted.dims.insert_or_assign(parse_dim(text).first, parse_dim(text).second);
+  std::ranges::transform(options.pins, std::back_inserter(wanted.pins), parse_pin);
+
+  Model model =
+      read_model(options.graph, {{options.allowed_folders.begin(), options.allowed_folders.end()}}, problems);
+  if (!options.load_variables.empty()) {
+    const std::vector<NamedValue> values = read_values(options.load_variables);
+    within(printable(options.load_variables), [&] { set_variables(model, values); });
+  }
+  if (!options.load_inputs.empty()) {
+    TestDataRole role;
+    for (const ModelInput& input : model.inputs) role.names.push_back(input.name);
+    for (NamedValue& value : read_values(options.load_inputs, role))
+      wanted.inputs.push_back({value.name, std::move(value.value), options.load_inputs});
+  }
+  std::ranges::transform(options.inputs, std::back_inserter(wanted.inputs), parse_input);
+  if (expected != nullptr && !options.expect.empty()) {
+    *expected = read_values(options.expect, {"output", model.graph.outputs});
+    if (expected->empty()) refuse("{}: it holds no values to compare with", printable(options.expect));
+    for (const NamedValue& value : *expected) wanted.also_fetch.push_back(value.name);
+  }
+
+  auto workload = std::make_unique<Workload>(std::move(model), std::move(wanted), log, problems);
+  for (const PinRule& rule : workload->pins) {
+    log_note(fmt::format("--pin {} matches {}, now {}", quote(rule.glob), count_of(rule.matches, "node"),
+                         rule.device ? "pinned to " + to_string(*rule.device) : "unpinned"));
+  }
+  for (const AssumedDim& dim : workload->inputs.assumed()) {
+    log.warn("dim-assumed", fmt::format("the dimension {} is taken as 1; set it with --dim {}=N",
+                                        quote(dim.name), printable(dim.name)));
+  }
+  return workload;
+}
+
+size_t log_warnings(const DecisionLog& log, size_t first) {
+  for (const Warning& warning : std::span(log.warnings()).subspan(first)) log_warning(warning.detail);
+  return log.warnings().size();
+}
+
+void log_decisions(const Options& options, const DecisionLog& log, const Program& program) {
+  const auto logged = [&](std::string_view pass) {
+    return std::ranges::count(options.logged_passes, pass) > 0;
+  };
+  for (const Decision& decision : log.decisions()) {
+    if (!logged(decision.pass) && !logged("all")) continue;
+    log_note(fmt::format("{}: {}: {} ({}): {}", decision.pass, printable(program.origins[decision.node].name),
+                         decision.action, decision.reason, decision.detail));
+  }
+}
+
+Preview make_preview(const Options& options) {
+  Preview preview;
+  preview.workload = load_workload(options, preview.log);
+  preview.machine = make_machine(options, cpu::discover_topology());
+  assume_named_devices(options, preview);
+  LoweredStage lowered = preview.workload->lower_first();
+  if (!lowered.stage.last) {
+    preview.log.warn("planned-in-stages",
+                     "some shapes depend on what a run computes, so this shows only the part before them");
+  }
+  preview.plan = within(preview.workload->model.file, [&] {
+    return make_plan(std::move(lowered.program), lowered.stage.last, preview.machine, options.plan, {},
+                     preview.log);
+  });
+  if (const std::optional<std::string> objection =
+          memory_objection(preview.plan, preview.machine, options.plan)) {
+    preview.log.warn("memory-limit", "`run` would refuse this: " + *objection);
+  }
+  preview.traffic.add(preview.plan, [](RegionId) { return 1; });
+  log_warnings(preview.log);
+  log_decisions(options, preview.log, preview.plan.program);
+  return preview;
+}
+
+}  // namespace graphrun::cli

@@ -1,0 +1,107 @@
+#include "core/cost/cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/base/overloaded.h"
+
+namespace graphrun {
+namespace {
+
+double count_of(const Graph& graph, ValueId value) { return static_cast<double>(graph.type(value).count()); }
+
+double product_flops(const Graph& graph, const Node& node, bool convolution, double results) {
+  const Dims& weights = graph.type(node.inputs[1]).dims;
+  const Dim terms =
+      convolution ? product(std::span(weights).subspan(1)) : graph.type(node.inputs[0]).dims.back();
+  return 2 * results * static_cast<double>(terms.size);
+}
+
+void add_function(Work& work, Function function, DType dtype, double count) {
+  work.simple_ops += count * info(function).cost;
+  if (is_float(dtype) && function != Function::cast) work.other_flops += count;
+}
+
+void add_fused(Work& work, const Graph& graph, const Node& node, const Fused& fused) {
+  const auto count = static_cast<double>(product(fused.space).size);
+  if (!std::holds_alternative<std::monostate>(fused.head)) {
+    work.product_flops = product_flops(graph, node, std::holds_alternative<Conv>(fused.head), count);
+  }
+  constexpr double lookup_cost = 8;
+  for (const Step& step : fused.steps) {
+    if (step.kind == Step::Kind::apply) add_function(work, step.function, step.dtype, count);
+    if (step.kind == Step::Kind::lookup) work.simple_ops += count * lookup_cost;
+  }
+  if (fused.tail)
+    add_function(work, function_of(fused.tail->combiner), graph.type(node.outputs.back()).dtype, count);
+}
+
+}  // namespace
+
+Work work_of(const Graph& graph, const Node& node) {
+  Work work;
+  double largest_result = 0;
+  for (const ValueId output : node.outputs) {
+    work.bytes += static_cast<double>(graph.type(output).byte_size());
+    largest_result = std::max(largest_result, count_of(graph, output));
+  }
+  const auto* fused = node.as<Fused>();
+  const bool gathers =
+      fused != nullptr && std::ranges::count(fused->steps, Step::Kind::gather, &Step::kind) > 0;
+  for (const ValueId input : node.inputs) {
+    // A repeated element is read from memory once, and a table only where it is indexed.
+    double count = std::min(count_of(graph, input), count_of(graph, view_source(graph, input)));
+    if (gathers) count = std::min(count, static_cast<double>(product(fused->space).size));
+    work.bytes += count * static_cast<double>(size_of(graph.type(input).dtype));
+  }
+  const double first = node.inputs.empty() ? 0 : count_of(graph, node.inputs[0]);
+  const auto per_element = [&](double elements, double flops, double ops) {
+    work.other_flops = elements * flops;
+    work.simple_ops = elements * ops;
+  };
+  match(
+      node.primitive, [&](const Fused& cluster) { add_fused(work, graph, node, cluster); },
+      [&](const MatMul&) { work.product_flops = product_flops(graph, node, false, largest_result); },
+      [&](const Conv&) { work.product_flops = product_flops(graph, node, true, largest_result); },
+      [&](const Pool& pool) {
+        per_element(largest_result * static_cast<double>(element_count(pool.size)), 1, 1);
+      },
+      [&](const Softmax&) { per_element(first, 5, 18); }, [&](const Normalize&) { per_element(first, 7, 8); },
+      [&](const ArgReduce&) { per_element(first, 1, 16); }, [&](const Prefix&) { per_element(first, 1, 24); },
+      [&](const Sort&) { per_element(first, 0, 64 * std::log2(first + 2)); },
+      [&](const Random&) { per_element(largest_result, 0, 160); }, [](const auto&) {});
+  return work;
+}
+
+bool has_kernel(const Graph& graph, const Node& node) {
+  if (node.is<Input, Constant, View, Read, If, Loop, Send, Recv>()) return false;
+  if (const auto* write = node.as<Write>()) {
+    const Layout& layout = graph.values[node.inputs[0]].layout;
+    const Layout& base = layout.base ? graph.values[layout.base].layout : layout;
+    const bool in_place = base.variable == write->variable &&
+                          base.variable_offset + layout.offset == write->first &&
+                          is_row_major(graph.type(node.inputs[0]).shape(), layout.strides);
+    return !in_place && graph.type(node.inputs[0]).count() > 0;
+  }
+  return node.is<Delay>() ||
+         std::ranges::any_of(node.outputs, [&](ValueId value) { return graph.type(value).count() > 0; });
+}
+
+double estimate_us(const Graph& graph, const Node& node, const Rates& rates) {
+  if (const auto* delay = node.as<Delay>()) return delay->microseconds;
+  constexpr double product_call_us = 0.3;
+  const Work work = work_of(graph, node);
+  const double computing =
+      work.product_flops / rates.product_flops_per_us + work.simple_ops / rates.simple_ops_per_us;
+  return rates.launch_us + (work.product_flops > 0 ? product_call_us : 0) +
+         std::max(computing, work.bytes / rates.bytes_per_us);
+}
+
+double CostTable::expensive_us() const {
+  constexpr double nominal_handoff_us = 0.5;
+  constexpr double worthwhile = 10;
+  // The bounds keep one noisy measurement from upsetting the plan.
+  return std::clamp(worthwhile * handoff_us.value_or(nominal_handoff_us), 2.0, 20.0);
+}
+
+}  // namespace graphrun

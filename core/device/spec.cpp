@@ -1,0 +1,25 @@
+#include "core/device/spec.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace graphrun {
+
+std::optional<std::string> DeviceSpec::objection(const Graph& graph, const Node& node) const {
+  if (!node.is<MatMul, Conv>()) return std::nullopt;
+  const DType dtype = graph.type(node.inputs[0]).dtype;
+  if (product_types.contains(dtype)) return std::nullopt;
+  return fmt::format("has no {} for {}", name_of(node.primitive), name_of(dtype));
+}
+
+DeviceId find_device(const DeviceSpecs& devices, DeviceName name) {
+  const auto found = std::ranges::find(devices, name, &DeviceSpec::name);
+  return found == devices.end() ? DeviceId() : DeviceId(found - devices.begin());
+}
+
+std::string label_of(const DeviceSpec& spec) {
+  return to_string(spec.name) + (spec.simulated ? " (simulated)" : "");
+}
+
+}  // namespace graphrun

@@ -1,0 +1,49 @@
+// What the planner knows about a device. A description is enough: the device need not be here.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/base/device_name.h"
+#include "core/base/id.h"
+#include "core/ir/graph.h"
+
+namespace graphrun {
+
+/// Nominal speeds, for estimates. A CPU's are those of one core.
+struct Rates {
+  double product_flops_per_us = 60'000;
+  double simple_ops_per_us = 16'000;
+  double bytes_per_us = 20'000;
+  double launch_us = 0.01;
+  double link_bytes_per_us = 10'000;
+  double link_latency_us = 0.5;
+};
+
+struct DeviceSpec {
+  DeviceName name;
+  std::string model;
+  bool simulated = false;
+  bool absent = false;        ///< Named by the graph, but not on this machine.
+  bool asynchronous = false;  ///< Its work is queued on streams.
+  bool channels_last = true;
+  int64_t memory_bytes = 0;          ///< 0 if it uses the host's.
+  DTypes product_types = all_types;  ///< Those on which it runs MatMul and Conv.
+  Rates rates;
+
+  /// Why it cannot run `node`, as the end of a sentence about it; nothing if it can.
+  std::optional<std::string> objection(const Graph& graph, const Node& node) const;
+};
+
+/// The first is always cpu:0.
+using DeviceSpecs = IdVector<DeviceId, DeviceSpec>;
+
+inline constexpr DeviceId host{0};
+
+/// Nothing if there is none of that name.
+DeviceId find_device(const DeviceSpecs& devices, DeviceName name);
+
+/// "gpu:0", or "gpu:0 (simulated)".
+std::string label_of(const DeviceSpec& spec);
+
+}  // namespace graphrun

@@ -1,0 +1,76 @@
+#include "core/engine/expect.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace graphrun {
+namespace {
+
+double default_tolerance(DType dtype) {
+  switch (dtype) {
+    case DType::float64: return 1e-6;
+    case DType::float16: return 1e-2;
+    case DType::bfloat16: return 5e-2;
+    default: return 1e-4;
+  }
+}
+
+Tensor as_tensor(const LoadedValue& wanted, DType dtype) {
+  const auto* literal = std::get_if<Literal>(&wanted);
+  if (literal == nullptr) return std::get<Tensor>(wanted);
+  const bool exact = !is_float(dtype) &&
+                     std::ranges::all_of(literal->numbers, [&](const Number& n) { return holds(dtype, n); });
+  return to_tensor(*literal, exact ? dtype : DType::float64);
+}
+
+Shape position_of(int64_t index, const Shape& shape) {
+  Shape position(shape.size());
+  for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis]) position[axis] = index % shape[axis];
+  return position;
+}
+
+}  // namespace
+
+Comparison compare(const NamedTensor& got, const LoadedValue& wanted, const Tolerance& tolerance) {
+  const Tensor& actual = got.tensor;
+  const Tensor expected = as_tensor(wanted, actual.dtype());
+  Comparison result{got.name};
+  if (actual.shape() != expected.shape()) {
+    result.mismatches = std::max(actual.count(), expected.count());
+    result.problem =
+        fmt::format("its shape is {}, not {}", to_string(actual.shape()), to_string(expected.shape()));
+    return result;
+  }
+  double largest = 0;
+  for (int64_t i = 0; i < expected.count(); ++i) {
+    if (const double value = expected.double_at(i); std::isfinite(value))
+      largest = std::max(largest, std::abs(value));
+  }
+  const double relative = tolerance.relative.value_or(default_tolerance(actual.dtype()));
+  const double absolute = tolerance.absolute.value_or(default_tolerance(actual.dtype()) * largest);
+  int64_t first = 0;
+  for (int64_t i = 0; i < actual.count(); ++i) {
+    const double a = actual.double_at(i);
+    const double b = expected.double_at(i);
+    const bool finite = std::isfinite(a) && std::isfinite(b);
+    if (finite) result.max_abs_error = std::max(result.max_abs_error, std::abs(a - b));
+    bool matches = a == b || (std::isnan(a) && std::isnan(b));
+    if (is_float(actual.dtype())) {
+      matches |= finite && std::abs(a - b) <= absolute + relative * std::abs(b);
+    } else if (!is_float(expected.dtype())) {
+      matches &= actual.integer_at(i) == expected.integer_at(i);  // A double holds only 53 of their bits.
+    }
+    if (!matches && result.mismatches++ == 0) first = i;
+  }
+  if (result.mismatches > 0) {
+    result.problem =
+        fmt::format("{} of {} elements differ; the first, at {}, is {}, not {}", result.mismatches,
+                    actual.count(), to_string(position_of(first, actual.shape())),
+                    format_element(actual, first), format_element(expected, first));
+  }
+  return result;
+}
+
+}  // namespace graphrun

@@ -1,0 +1,31 @@
+// Holds a result to an expected value.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "core/formats/files.h"
+
+namespace graphrun {
+
+/// What is absent depends on the type: see compare().
+struct Tolerance {
+  std::optional<double> relative;
+  std::optional<double> absolute;
+};
+
+struct Comparison {
+  std::string name;
+  int64_t mismatches = 0;
+  double max_abs_error = 0;  ///< Over the elements where both are finite.
+  std::string problem;       ///< Empty if it passed.
+
+  bool passed() const { return problem.empty(); }
+};
+
+/// Each element must be within absolute + relative·|wanted|. By default relative is 1e-4 for float32, 1e-6
+/// for float64, 1e-2 for float16 and 5e-2 for bfloat16, and absolute is that fraction of the largest finite
+/// wanted value. Integers and booleans are exact. NaN matches only NaN, and an infinity only itself.
+Comparison compare(const NamedTensor& got, const LoadedValue& wanted, const Tolerance& tolerance);
+
+}  // namespace graphrun

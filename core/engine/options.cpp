@@ -1,0 +1,25 @@
+#include "core/engine/options.h"
+
+#include <algorithm>
+
+namespace graphrun {
+
+int cpu_device_count(const Machine& machine) {
+  return static_cast<int>(std::ranges::count_if(
+      machine.devices, [](const DeviceSpec& spec) { return spec.name.kind == DeviceKind::cpu; }));
+}
+
+Concurrency choose_concurrency(const Concurrency& asked, const Machine& machine) {
+  constexpr int default_streams = 4;
+  Concurrency chosen = asked;
+  if (chosen.threads == 0) chosen.threads = std::max({machine.cores, asked.inter_op, asked.intra_op});
+  if (chosen.inter_op == 0) chosen.inter_op = chosen.threads;
+  if (chosen.intra_op == 0)
+    chosen.intra_op = std::max(1, std::min(chosen.threads, machine.cores) / cpu_device_count(machine));
+  if (chosen.streams == 0) chosen.streams = default_streams;
+  chosen.inter_op = std::min(chosen.inter_op, chosen.threads);
+  chosen.intra_op = std::min(chosen.intra_op, chosen.threads);
+  return chosen;
+}
+
+}  // namespace graphrun

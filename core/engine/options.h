@@ -1,0 +1,50 @@
+// What the engine is told: the machine, and how to plan for it.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/device/device.h"
+#include "core/passes/passes.h"
+
+namespace graphrun {
+
+/// The devices come from outside the core. Planning uses only their descriptions.
+struct Machine {
+  DeviceSpecs devices;
+  int cores = 1;
+  int64_t memory_bytes = INT64_MAX;
+  std::string memory_reason;
+  std::function<std::unique_ptr<Device>(const DeviceSpec&)> open;
+  /// If set, it keeps the calling thread on the cores of one of `teams` groups of CPU devices.
+  std::function<void(int team, int teams)> bind_thread;
+};
+
+/// As asked for, 0 means "choose".
+struct Concurrency {
+  int threads = 0;
+  int inter_op = 0;
+  int intra_op = 0;
+  int streams = 0;
+};
+
+struct PlanOptions {
+  Concurrency concurrency;
+  PlacementOptions placement;
+  int level = 2;
+  std::vector<std::string> disabled_passes;
+  std::filesystem::path dump_folder;
+  bool verify = false;  ///< After each pass.
+  bool deterministic = false;
+  std::optional<int64_t> memory_limit;
+};
+
+/// The counts in force.
+Concurrency choose_concurrency(const Concurrency& asked, const Machine& machine);
+
+int cpu_device_count(const Machine& machine);
+
+}  // namespace graphrun

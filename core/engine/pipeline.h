@@ -1,0 +1,30 @@
+// The one planner, which every command uses: a lowered program in, a plan out.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "core/engine/options.h"
+#include "core/plan/plan.h"
+
+namespace graphrun {
+
+struct PassInfo {
+  std::string_view name;
+  int level = 0;  ///< The least -O at which it rewrites. One above 0 can be disabled.
+};
+
+/// In order, with "schedule" and "memory", which make the plan of the final program.
+std::vector<PassInfo> list_passes();
+
+/// `whole_program` is false for one stage of several.
+Plan make_plan(Program program, bool whole_program, const Machine& machine, const PlanOptions& options,
+               const CostTable& costs, DecisionLog& log);
+
+ScheduleOptions schedule_options(const Machine& machine, const PlanOptions& options);
+
+/// Why the plan does not fit in memory, with its largest values; nothing if it does.
+std::optional<std::string> memory_objection(const Plan& plan, const Machine& machine,
+                                            const PlanOptions& options);
+
+}  // namespace graphrun

@@ -1,0 +1,278 @@
+#include "core/engine/stages.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/base/text.h"
+#include "core/engine/pipeline.h"
+#include "core/ir/evaluate.h"
+
+namespace graphrun {
+namespace {
+
+/// For each point of the graph at which planning resumes.
+constexpr size_t most_cached_plans = 32;
+
+bool is_true(const Tensor& flag, std::string_view what) {
+  if (flag.dtype() != DType::boolean || flag.count() != 1)
+    refuse("{} must be one bool, not {}", what, describe(flag));
+  return flag.integer_at(0) != 0;
+}
+
+Tensor stack(std::vector<Tensor> rows) {
+  // With no trips there is nothing to tell the rows' type by.
+  if (rows.empty()) return {DType::float32, {0}};
+  for (Tensor& row : rows) {
+    Shape shape = row.shape();
+    shape.insert(shape.begin(), 1);
+    row = row.reshaped(shape);
+  }
+  return evaluate(Concat{0}, rows)[0];
+}
+
+bool same_tasks(const Segment& a, const Segment& b) {
+  const auto same = [](const Task& x, const Task& y) { return x.nodes == y.nodes && x.offered == y.offered; };
+  return std::ranges::equal(a.schedule.tasks, b.schedule.tasks, same);
+}
+
+}  // namespace
+
+Stages::Stages(Workload& workload, const Machine& machine, const PlanOptions& options, Runtime& runtime,
+               DecisionLog& log, const LoadedPlan::Progress& progress)
+    : workload_(workload),
+      machine_(machine),
+      options_(options),
+      runtime_(runtime),
+      log_(log),
+      costs_{runtime.pool().measure_handoff_us()} {
+  prepare(first_, workload.lower_first(), log, progress);
+}
+
+void Stages::prepare(ReadyStage& ready, LoweredStage lowered, DecisionLog& log,
+                     const LoadedPlan::Progress& progress) {
+  ready.stage = std::move(lowered.stage);
+  const bool is_first = &ready == &first_;
+  PlanOptions options = options_;
+  if (!is_first) options.dump_folder.clear();
+  within(workload_.model.file, [&] {
+    ready.plan =
+        make_plan(std::move(lowered.program), is_first && ready.stage.last, machine_, options, costs_, log);
+    if (const std::optional<std::string> objection = memory_objection(ready.plan, machine_, options_))
+      refuse("{}", *objection);
+    // A report on the running step reads the streams, to which loading may add.
+    const std::scoped_lock lock(running_mutex_);
+    ready.loaded = std::make_unique<LoadedPlan>(ready.plan, runtime_, progress);
+    start_executor(ready);
+  });
+}
+
+void Stages::start_executor(ReadyStage& ready) {
+  ready.executor = std::make_unique<Executor>(ready.plan, *ready.loaded, runtime_);
+  if (&ready != &first_) return;
+  for (int index = 0; index < std::ssize(ready.stage.parameters); ++index) {
+    ready.executor->addresses().bind(index, find(values_, ready.stage.parameters[index]));
+  }
+  if (is_static()) running_ = ready.executor.get();
+}
+
+void Stages::step() {
+  if (is_static()) return within(workload_.model.file, [&] { first_.executor->step(); });
+  values_.own.clear();
+  traffic_ = {};
+  const Progress none;
+  try {
+    run_from(&first_, workload_.first_request(none), values_);
+  } catch (const Error& error) {
+    // The file was accepted; a shape that turns out not to fit is a failure of the run.
+    set_running(nullptr);
+    throw Error(error.fault() == Fault::bad_input ? Fault::run_failed : error.fault(), error.what());
+  }
+}
+
+void Stages::set_running(const Executor* executor) {
+  const std::scoped_lock lock(running_mutex_);
+  running_ = executor;
+}
+
+Tensor Stages::find(const Values& values, Use use) {
+  for (const Values* scope = &values; scope != nullptr; scope = scope->outer) {
+    if (const auto found = scope->own.find(use); found != scope->own.end()) return found->second;
+  }
+  const Item& item = workload_.outline.items[use.item];
+  if (item.role != Role::input)
+    refuse("{}: it has no result number {}", place_of(workload_.outline, use.item), use.result);
+  return workload_.inputs.value(item.index);
+}
+
+Type Stages::type_of(const Values& values, Use use) {
+  const Item& item = workload_.outline.items[use.item];
+  if (item.role == Role::input) return workload_.inputs.all()[item.index].type;
+  const Tensor tensor = find(values, use);
+  return {tensor.dtype(), static_dims(tensor.shape())};
+}
+
+ReadyStage& Stages::find_or_plan(std::list<ReadyStage>& cache, StageRequest request, const Values& values) {
+  request.type_of = [&](Use use) { return type_of(values, use); };
+  request.elements_of = [&](Use use) { return find(values, use); };
+  const auto fits = [&](const ReadyStage& ready) {
+    const auto folded_value = [&](int index) { return find(values, ready.stage.parameters[index]); };
+    return std::ranges::equal(ready.parameter_types, ready.stage.parameters, {}, {}, request.type_of) &&
+           std::ranges::equal(ready.folded, ready.stage.folded, identical, {}, folded_value);
+  };
+  if (const auto found = std::ranges::find_if(cache, fits); found != cache.end()) {
+    cache.splice(cache.begin(), cache, found);
+    return cache.front();
+  }
+  if (cache.size() == most_cached_plans) cache.pop_back();
+  std::list<ReadyStage> fresh(1);
+  ReadyStage& ready = fresh.front();
+  DecisionLog silent(false);
+  prepare(ready, lower(request), silent, {});
+  for (const Warning& warning : silent.warnings()) log_.warn(warning.code, warning.detail);
+  std::ranges::transform(ready.stage.parameters, std::back_inserter(ready.parameter_types), request.type_of);
+  for (const int index : ready.stage.folded)
+    ready.folded.push_back(find(values, ready.stage.parameters[index]));
+  cache.splice(cache.begin(), fresh);
+  return ready;
+}
+
+/// Runs a region's stages, from its first, which `first` describes.
+void Stages::run_from(ReadyStage* ready, const StageRequest& first, Values& values) {
+  for (;;) {
+    Executor& executor = *ready->executor;
+    const Stage& stage = ready->stage;
+    for (int index = 0; index < std::ssize(stage.parameters); ++index)
+      executor.addresses().bind(index, find(values, stage.parameters[index]));
+    executor.record_to(recorder_);
+    set_running(&executor);
+    within(workload_.model.file, [&] { executor.step(); });
+    set_running(nullptr);
+    peak_overlap_ = std::max(peak_overlap_, executor.take_peak_overlap());
+    traffic_.add(ready->plan, [&](RegionId region) { return executor.runs_of(region); });
+    for (size_t k = 0; k < stage.results.size(); ++k)
+      values.own[stage.results[k]] = executor.addresses().result(k).clone();
+    for (const OriginId loop : stage.loops) {
+      if (workload_.outline.items[loop].op == "While") {
+        run_while(loop, values);
+      } else {
+        run_counted_loop(loop, values);
+      }
+    }
+    if (stage.last) return;
+    ready = &find_or_plan(ready->next,
+                          {first.outline,
+                           first.origins,
+                           first.region,
+                           stage.progress,
+                           first.wanted,
+                           first.targets,
+                           {},
+                           {},
+                           first.seed},
+                          values);
+  }
+}
+
+std::vector<Tensor> Stages::run_region(const Region& region, const std::vector<Tensor>& arguments,
+                                       const Values& outer) {
+  Values values{.outer = &outer};
+  for (size_t k = 0; k < arguments.size(); ++k) values.own[{region.parameters[k]}] = arguments[k];
+  const Progress none;
+  const StageRequest request{workload_.outline, workload_.origins, region, none, region.results, {}, {}, {},
+                             workload_.seed};
+  run_from(&find_or_plan(regions_[&region], request, values), request, values);
+  std::vector<Tensor> results;
+  for (const Use use : region.results) results.push_back(find(values, use));
+  return results;
+}
+
+void Stages::run_while(OriginId id, Values& values) {
+  const Item& loop = workload_.outline.items[id];
+  const std::string place = place_of(workload_.outline, id);
+  std::vector<Tensor> current;
+  for (size_t k = 0; k < loop.sources.size(); ++k) current.push_back(find(values, loop_input(id, k)));
+  while (is_true(run_region(loop.regions[1], current, values)[0], place + ": the output of cond")) {
+    current = run_region(loop.regions[0], current, values);
+  }
+  for (int k = 0; k < std::ssize(current); ++k) values.own[{id, k}] = current[k];
+}
+
+void Stages::run_counted_loop(OriginId id, Values& values) {
+  const Region& body = workload_.outline.items[id].regions[0];
+  const std::string what = place_of(workload_.outline, id) + ": the first output of body";
+  const auto optional_input = [&](size_t k) {
+    return values.own.contains(loop_input(id, k)) ? find(values, loop_input(id, k)) : Tensor();
+  };
+  const Tensor limit = optional_input(0);
+  const Tensor first_condition = optional_input(1);
+  const size_t carried = body.parameters.size() - 2;
+  std::vector<Tensor> current = {{}, first_condition ? first_condition : Tensor::of<bool>({}, {true})};
+  for (size_t k = 0; k < carried; ++k) current.push_back(find(values, loop_input(id, k + 2)));
+  std::vector<std::vector<Tensor>> rows(body.results.size() - 1 - carried);
+  for (int64_t trip = 0; !limit || trip < limit.integer_at(0); ++trip) {
+    if (!is_true(current[1], what) && (first_condition || !limit)) break;
+    current[0] = Tensor::of<int64_t>({}, {trip});
+    const std::vector<Tensor> results = run_region(body, current, values);
+    std::copy_n(results.begin(), 1 + carried, current.begin() + 1);
+    for (size_t k = 0; k < rows.size(); ++k) rows[k].push_back(results[1 + carried + k]);
+  }
+  int result = 0;
+  for (const Tensor& value : std::span(current).subspan(2)) values.own[{id, result++}] = value;
+  for (std::vector<Tensor>& own : rows) {
+    values.own[{id, result++}] =
+        within(place_of(workload_.outline, id), [&] { return stack(std::move(own)); });
+  }
+}
+
+Tensor Stages::result(Use use) {
+  const std::vector<Use>& results = first_.stage.results;
+  const auto found = std::ranges::find(results, use);
+  return is_static() && found != results.end() ? first_.executor->addresses().result(found - results.begin())
+                                               : find(values_, use);
+}
+
+Traffic Stages::traffic() const {
+  Traffic traffic = traffic_;
+  if (is_static())
+    traffic.add(first_.plan, [&](RegionId region) { return first_.executor->runs_of(region); });
+  return traffic;
+}
+
+void Stages::record_to(Recorder* recorder) {
+  recorder_ = recorder;
+  first_.executor->record_to(recorder);
+}
+
+int Stages::take_peak_overlap() {
+  return std::max(std::exchange(peak_overlap_, 0), first_.executor->take_peak_overlap());
+}
+
+bool Stages::reschedule(const std::map<NodeKey, double>& measured_us) {
+  GRAPHRUN_ASSERT(is_static());
+  costs_.node_us = measured_us;
+  Plan plan = first_.plan;
+  DecisionLog silent(false);
+  schedule_and_allocate(plan, schedule_options(machine_, options_), costs_, silent);
+  const bool same = same_tasks(plan.main, first_.plan.main) &&
+                    std::ranges::equal(plan.regions, first_.plan.regions, same_tasks);
+  if (memory_objection(plan, machine_, options_)) return false;
+  if (same) {
+    // What a profile says of each node should rest on the measurement, even where the tasks stay.
+    first_.plan.main.schedule.nodes = plan.main.schedule.nodes;
+    for (const RegionId id : plan.regions.ids())
+      first_.plan.regions[id].schedule.nodes = plan.regions[id].schedule.nodes;
+    return false;
+  }
+  const std::scoped_lock lock(running_mutex_);
+  first_.executor.reset();
+  first_.plan = std::move(plan);
+  start_executor(first_);
+  return true;
+}
+
+std::vector<std::string> Stages::describe_progress() const {
+  const std::scoped_lock lock(running_mutex_);
+  return running_ != nullptr ? running_->describe_progress() : std::vector<std::string>();
+}
+
+}  // namespace graphrun

@@ -1,0 +1,119 @@
+#include "core/engine/workload.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/base/text.h"
+
+namespace graphrun {
+namespace {
+
+void apply(PinRule& rule, const Outline& outline, IdVector<OriginId, Origin>& origins) {
+  std::vector<std::string_view> names;
+  for (const OriginId id : origins.ids()) {
+    const Item& item = outline.items[id];
+    if (item.node == nullptr && item.role != Role::variable) continue;
+    names.emplace_back(item.name);
+    if (!glob_matches(rule.glob, item.name)) continue;
+    ++rule.matches;
+    origins[id].pin = rule.device;
+    // As in the file, a pin on a node covers the nodes inside it. A Replicate's replicas keep their devices.
+    if (item.role == Role::join || (item.regions.empty() && item.members.empty())) continue;
+    for (Origin& inner : origins) {
+      if (inner.is_node && inner.replica == item.replica && inner.name.starts_with(item.name + "/"))
+        inner.pin = rule.device;
+    }
+  }
+  if (rule.matches == 0)
+    refuse("{}: --pin {} matches no node{}", outline.model->file, quote(rule.glob),
+           suggestion(rule.glob, names));
+}
+
+std::vector<NamedUse> find_values(const Outline& outline, const Strings& names) {
+  if (names.empty()) return {};
+  const std::vector<NamedUse> known = fetchable_values(outline);
+  std::vector<NamedUse> found;
+  for (const std::string& name : names) {
+    const Strings& outputs = outline.model->graph.outputs;
+    const auto output = std::ranges::find(outputs, name);
+    const std::optional<Use> use = output != outputs.end() ? outline.main.results[output - outputs.begin()]
+                                                           : find_value(outline, known, name);
+    if (!use)
+      refuse("{}: it has no value named {} to compare{}", outline.model->file, quote(name),
+             nearest_name(known, name));
+    found.push_back({name, *use});
+  }
+  IdVector<OriginId, size_t> position(outline.items.size());
+  for (size_t k = 0; k < outline.main.items.size(); ++k) position[outline.main.items[k]] = k;
+  std::ranges::stable_sort(found, {}, [&](const NamedUse& value) { return position[value.use.item]; });
+  return found;
+}
+
+}  // namespace
+
+Workload::Workload(Model source, WorkloadOptions options, DecisionLog& log,
+                   std::vector<std::string>* problems)
+    : model(std::move(source)),
+      outline(make_outline(model, operator_catalog(), problems)),
+      origins(origins_of(outline)),
+      inputs(model, options.inputs, options.dims, options.seed, log),
+      pins(std::move(options.pins)),
+      seed(options.seed) {
+  if (problems != nullptr && !problems->empty()) return;
+  selection = select(outline, options.fetches, options.targets);
+  also_fetched = find_values(outline, options.also_fetch);
+  for (PinRule& rule : pins) apply(rule, outline, origins);
+}
+
+StageRequest Workload::first_request(const Progress& progress) {
+  StageRequest request{
+      .outline = outline,
+      .origins = origins,
+      .region = outline.main,
+      .progress = progress,
+      .targets = selection.targets,
+      .type_of = [this](Use use) { return inputs.all()[outline.items[use.item].index].type; },
+      .elements_of = [this](Use use) { return inputs.value(outline.items[use.item].index); },
+      .seed = seed,
+  };
+  for (const NamedUse& value : selection.fetches) request.wanted.push_back(value.use);
+  for (const NamedUse& value : also_fetched) request.wanted.push_back(value.use);
+  return request;
+}
+
+LoweredStage Workload::lower_first(std::vector<std::string>* problems) {
+  const Progress none;
+  StageRequest request = first_request(none);
+  request.problems = problems;
+  LoweredStage lowered = lower(request);
+  for (const auto& [parameter, bound] : index_bounds(lowered.program)) {
+    inputs.bound_index(outline.items[lowered.stage.parameters[parameter].item].index, bound);
+  }
+  return lowered;
+}
+
+int64_t Workload::node_count() const { return std::ranges::count(origins, true, &Origin::is_node); }
+
+void set_variables(Model& model, const std::vector<NamedValue>& values) {
+  std::vector<std::string_view> names;
+  for (const ModelVariable& variable : model.variables) names.emplace_back(variable.name);
+  for (const NamedValue& value : values) {
+    if (std::ranges::count(names, value.name) == 0)
+      refuse("{} has no variable named {}{}", model.file, quote(value.name), suggestion(value.name, names));
+  }
+  for (ModelVariable& variable : model.variables) {
+    const auto found = std::ranges::find(values, variable.name, &NamedValue::name);
+    if (found == values.end()) refuse("it has no value for the variable {}", quote(variable.name));
+    within("variable " + quote(variable.name), [&] {
+      const auto* literal = std::get_if<Literal>(&found->value);
+      const Tensor value =
+          literal != nullptr ? to_tensor(*literal, variable.value.dtype()) : std::get<Tensor>(found->value);
+      if (value.dtype() != variable.value.dtype() || value.shape() != variable.value.shape()) {
+        refuse("it is {} here, but {} in {}", describe(value), describe(variable.value), model.file);
+      }
+      variable.value = value;
+    });
+  }
+}
+
+}  // namespace graphrun

@@ -1,0 +1,61 @@
+// A model, and all that the user has said about what to do with it, checked and ready to be lowered.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "core/engine/inputs.h"
+#include "core/model/selection.h"
+#include "core/ops/lower.h"
+
+namespace graphrun {
+
+struct PinRule {
+  std::string glob;
+  std::optional<DeviceName> device;  ///< None unpins.
+  int64_t matches = 0;
+};
+
+struct WorkloadOptions {
+  std::vector<GivenInput> inputs;
+  std::map<std::string, int64_t> dims;
+  Strings fetches;
+  Strings targets;
+  Strings also_fetch;  ///< Exact names, to be compared. They are not among the outputs.
+  std::vector<PinRule> pins;
+  uint64_t seed = 0;
+};
+
+/// Its parts refer to each other, so it stays where it is made.
+class Workload {
+ public:
+  /// With `problems`, faults in the graph are listed there instead of thrown.
+  Workload(Model source, WorkloadOptions options, DecisionLog& log,
+           std::vector<std::string>* problems = nullptr);
+  Workload(const Workload&) = delete;
+  Workload& operator=(const Workload&) = delete;
+
+  /// The request for the main graph's first stage, whose parameters are the inputs.
+  StageRequest first_request(const Progress& progress);
+
+  /// Lowers that stage, and tells the inputs which tables they index.
+  LoweredStage lower_first(std::vector<std::string>* problems = nullptr);
+
+  /// How many of the user's nodes there are, with those in subgraphs, and each replica's.
+  int64_t node_count() const;
+
+  Model model;
+  Outline outline;
+  IdVector<OriginId, Origin> origins;
+  Inputs inputs;
+  Selection selection;
+  std::vector<NamedUse> also_fetched;  ///< In the order in which they are made.
+  std::vector<PinRule> pins;
+  uint64_t seed;
+};
+
+/// Gives the model's variables these values. Refuses, by name, one that is missing, unknown or does not fit.
+void set_variables(Model& model, const std::vector<NamedValue>& values);
+
+}  // namespace graphrun

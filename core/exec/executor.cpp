@@ -1,0 +1,244 @@
+#include <algorithm>
+#include <cstring>
+
+#include "core/exec/live_task.h"
+#include "core/exec/sites.h"
+#include "core/ir/node_error.h"
+
+namespace graphrun {
+
+void Executor::step() {
+  for (const std::unique_ptr<LiveSegment>& live : segments_) live->runs = 0;
+  pool_.run(*this);
+  runtime_.throw_if_aborted();
+}
+
+void Executor::run(Worker& worker) {
+  Agenda agenda{worker, true};
+  start(*segments_[0], agenda);
+  work_through(agenda);
+}
+
+void Executor::LiveTask::run(Worker& worker) {
+  Agenda agenda{worker, true};
+  agenda.kept = this;
+  executor.work_through(agenda);
+}
+
+void Executor::LiveTask::resume(Worker& worker) {
+  Agenda agenda{worker, false};
+  Executor& owner = executor;
+  owner.conclude_wait(*this, agenda);
+  owner.work_through(agenda);
+}
+
+/// With nothing on its agenda, a thread holds no part of the step open: another may end it, and the
+/// executor may be gone. So from then on this touches only the agenda.
+void Executor::work_through(Agenda& agenda) {
+  for (;;) {
+    if (agenda.kept != nullptr && agenda.cheap.head != nullptr) {
+      LiveTask& task = *std::exchange(agenda.kept, nullptr);
+      pool_.submit(task, task.team, agenda.worker);
+    }
+    LiveTask* task = agenda.chores.pop();
+    if (task == nullptr) task = agenda.cheap.pop();
+    if (task == nullptr) task = std::exchange(agenda.kept, nullptr);
+    if (task == nullptr) break;
+    execute(*task, agenda);
+  }
+  if (agenda.step_ended) pool_.finish();
+}
+
+void Executor::make_ready(LiveTask& task, Agenda& agenda) {
+  if (task.kind != TaskKind::compute) return agenda.chores.push(task);
+  LiveTask* offered = &task;
+  if (agenda.has_slot && task.team == agenda.worker.team()) {
+    if (!task.offered) return agenda.cheap.push(task);
+    if (agenda.kept == nullptr || agenda.kept->priority < task.priority) std::swap(agenda.kept, offered);
+  }
+  if (offered != nullptr) agenda.worker.pool().submit(*offered, offered->team, agenda.worker);
+}
+
+void Executor::start(LiveSegment& segment, Agenda& agenda) {
+  ++segment.runs;
+  if (segment.tasks.empty()) return complete(segment, agenda);
+  segment.sinks_left.store(segment.sink_count, std::memory_order_relaxed);
+  // Once the last root is offered the step may end at any moment, so the bounds are read first.
+  for (LiveTask* root : std::span(segment.roots)) make_ready(*root, agenda);
+}
+
+void Executor::complete(LiveTask& task, Agenda& agenda) {
+  if (task.successors.empty()) {
+    LiveSegment& segment = task.segment;
+    if (segment.sink_count == 1 || segment.sinks_left.fetch_sub(1, std::memory_order_acq_rel) == 1)
+      complete(segment, agenda);
+    return;
+  }
+  for (LiveTask* next : std::span(task.successors)) {
+    if (next->predecessor_count > 1) {
+      if (next->waiting_for.fetch_sub(1, std::memory_order_acq_rel) != 1) continue;
+      next->waiting_for.store(next->predecessor_count, std::memory_order_relaxed);
+    }
+    make_ready(*next, agenda);
+  }
+}
+
+void Executor::complete(LiveSegment& segment, Agenda& agenda) {
+  if (recorder_ != nullptr) record_streams(segment, agenda.worker);
+  if (segment.owner != nullptr) return agenda.chores.push(*segment.owner);
+  agenda.step_ended = true;
+}
+
+void Executor::execute(LiveTask& task, Agenda& agenda) {
+  switch (task.kind) {
+    case TaskKind::compute: compute(task, agenda.worker); return complete(task, agenda);
+    case TaskKind::enqueue: enqueue(task); return complete(task, agenda);
+    case TaskKind::fence: return agenda.worker.pool().watch(task);
+    case TaskKind::send:
+    case TaskKind::recv: return meet(task, agenda);
+    case TaskKind::control: return decide(task, agenda);
+  }
+}
+
+void Executor::compute(LiveTask& task, Worker& worker) {
+  const int overlap = overlap_.fetch_add(1, std::memory_order_relaxed) + 1;
+  int peak = peak_overlap_.load(std::memory_order_relaxed);
+  while (overlap > peak && !peak_overlap_.compare_exchange_weak(peak, overlap, std::memory_order_relaxed)) {
+  }
+  const Workspace workspace{worker, worker.scratch(), cancellation_};
+  const Call* const first = task.calls.data();
+  const Call* const end = first + task.calls.size();
+  Recorder* const recorder = recorder_;
+  const Call* call = first;
+  try {
+    for (; call != end && !workspace.cancellation.requested(); ++call) {
+      task.current.store(call, std::memory_order_relaxed);
+      if (recorder == nullptr) [[likely]] {
+        call->kernel->run(call->buffers, workspace);
+        continue;
+      }
+      const Clock::time_point start = Clock::now();
+      call->kernel->run(call->buffers, workspace);
+      recorder->record(worker.index(), task.sites[call - first], {Row::Kind::worker, worker.index()},
+                       {start, Clock::now()});
+    }
+  } catch (...) {
+    fail(plan_.graph(task.segment.region).nodes[task.task.nodes[call - first]].origin,
+         std::current_exception());
+  }
+  task.current.store(nullptr, std::memory_order_relaxed);
+  overlap_.fetch_sub(1, std::memory_order_relaxed);
+}
+
+void Executor::enqueue(LiveTask& task) {
+  const Graph& graph = plan_.graph(task.segment.region);
+  for (Event* event : task.waits) task.stream->wait(*event);
+  for (size_t k = 0; k < task.calls.size(); ++k) {
+    const Ticket ticket{graph.nodes[task.task.nodes[k]].origin,
+                        recorder_ != nullptr ? &task.times[k] : nullptr};
+    task.stream->launch(*task.calls[k].kernel, task.calls[k].buffers, ticket);
+  }
+  if (task.event != nullptr) task.stream->record(*task.event);
+}
+
+void Executor::meet(LiveTask& task, Agenda& agenda) {
+  const bool sending = task.kind == TaskKind::send;
+  if (sending && recorder_ != nullptr) {
+    const Clock::time_point start = Clock::now();
+    recorder_->record(agenda.worker.index(), task.sites[0], {Row::Kind::worker, agenda.worker.index()},
+                      {start, Clock::now()});
+  }
+  if (rendezvous_.arrive(task.transfer, sending ? Rendezvous::Side::send : Rendezvous::Side::recv)) {
+    transfer(sending ? *task.partner : task, agenda);
+  }
+  if (sending) complete(task, agenda);
+}
+
+/// Both sides have arrived.
+void Executor::transfer(LiveTask& recv, Agenda& agenda) {
+  const Transfer& planned = plan_.program.transfers[recv.transfer];
+  const LiveTask& send = *recv.partner;
+  const bool copies = planned.bytes > 0 && !cancellation_.requested();
+  Interval* const timing = recorder_ != nullptr ? &recv.times[1] : nullptr;
+  if (recv.stream == nullptr) {
+    if (timing != nullptr) timing->start = Clock::now();
+    if (copies) std::memcpy(recv.calls[0].buffers[0], send.calls[0].buffers[0], planned.bytes);
+    if (timing != nullptr) timing->end = Clock::now();
+    return conclude_wait(recv, agenda);
+  }
+  // The value's kernel may be only queued so far. The copy waits for it on the device, not the host.
+  for (Event* event : send.waits) recv.stream->wait(*event);
+  if (copies)
+    recv.stream->copy(recv.calls[0].buffers[0], send.calls[0].buffers[0], planned.bytes,
+                      {planned.producer, timing});
+  recv.stream->record(*recv.event);
+  recv.current.store(recv.calls.data(), std::memory_order_relaxed);
+  agenda.worker.pool().watch(recv);
+}
+
+/// Ends a fence or a Recv, whose event is done. This is where a device's failure comes to light.
+void Executor::conclude_wait(LiveTask& task, Agenda& agenda) {
+  const DeviceId device = task.kind == TaskKind::recv ? copier_of(plan_, task.transfer) : task.task.device;
+  if (const std::optional<DeviceFault> fault = runtime_.device(device).fault())
+    fail(fault->origin, fault->error);
+  task.current.store(nullptr, std::memory_order_relaxed);
+  if (task.kind == TaskKind::recv && recorder_ != nullptr && !cancellation_.requested()) {
+    const int worker = agenda.worker.index();
+    const Row own{Row::Kind::worker, worker};
+    const Row copies{device == task.task.device ? Row::Kind::copies_in : Row::Kind::copies_out};
+    const Clock::time_point start = Clock::now();
+    if (plan_.program.transfers[task.transfer].bytes > 0)
+      recorder_->record(worker, task.sites[1], task.stream != nullptr ? copies : own, task.times[1]);
+    recorder_->record(worker, task.sites[0], own, {start, Clock::now()});
+  }
+  complete(task, agenda);
+}
+
+/// A loop or a branch comes here when it is ready, and again each time that its region ends.
+void Executor::decide(LiveTask& task, Agenda& agenda) {
+  if (task.entries == 0) {
+    task.current.store(task.calls.data(), std::memory_order_relaxed);
+    if (recorder_ != nullptr) task.times[0].start = Clock::now();
+  }
+  const bool is_loop = task.if_false == nullptr;
+  if (!cancellation_.requested() && (is_loop || task.entries == 0)) {
+    task.took_then = *task.condition != std::byte{0};
+    if (LiveSegment* region = task.took_then ? task.if_true : task.if_false) {
+      ++task.entries;
+      return start(*region, agenda);
+    }
+  }
+  if (recorder_ != nullptr) {
+    const Row row{Row::Kind::control, static_cast<int>(task.sites[0].index())};
+    recorder_->record(agenda.worker.index(), task.sites[0], row, {task.times[0].start, Clock::now()},
+                      is_loop ? task.entries : int64_t{task.took_then});
+  }
+  task.entries = 0;
+  task.current.store(nullptr, std::memory_order_relaxed);
+  complete(task, agenda);
+}
+
+/// When a segment ends, its streams have finished, and have said when each kernel ran.
+void Executor::record_streams(const LiveSegment& segment, Worker& worker) {
+  for (const LiveTask& task : segment.tasks) {
+    if (task.kind != TaskKind::enqueue || cancellation_.requested()) continue;
+    for (size_t k = 0; k < task.calls.size(); ++k) {
+      recorder_->record(worker.index(), task.sites[k], {Row::Kind::stream, task.task.stream}, task.times[k]);
+    }
+  }
+}
+
+void Executor::fail(OriginId origin, const std::exception_ptr& error) {
+  std::string cause;
+  try {
+    std::rethrow_exception(error);
+  } catch (const NodeError& blamed) {
+    origin = blamed.origin() ? blamed.origin() : origin;
+    cause = blamed.what();
+  } catch (const std::exception& other) {
+    cause = other.what();
+  }
+  runtime_.abort(Error(Fault::run_failed, cause).at(describe(plan_.program.origins[origin])));
+}
+
+}  // namespace graphrun

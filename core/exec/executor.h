@@ -1,0 +1,86 @@
+// Replays a plan. A step allocates nothing and looks nothing up: tasks count their predecessors down,
+// and whoever ends the last one carries on with the task.
+//
+// Failure takes the same road as success. After the first error every task still passes its turn on, but
+// runs no kernel and copies nothing, so a step always ends, with its streams drained.
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "core/exec/addresses.h"
+#include "core/exec/rendezvous.h"
+#include "core/trace/recorder.h"
+
+namespace graphrun {
+
+class Executor final : private Job {
+ public:
+  /// All three must outlive it.
+  Executor(const Plan& plan, const LoadedPlan& loaded, Runtime& runtime);
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  ~Executor() override;
+
+  // Between steps.
+
+  Addresses& addresses() { return addresses_; }
+
+  /// Where the following steps are recorded; null for nowhere.
+  void record_to(Recorder* recorder);
+
+  /// Returns when every device has finished. Throws the run's first error.
+  void step();
+
+  /// How many times a segment ran in the last step.
+  int64_t runs_of(RegionId region) const;
+
+  /// The most tasks that ran kernels on the CPU at one moment, since this was last called.
+  int take_peak_overlap() { return peak_overlap_.exchange(0); }
+
+  /// What runs and what waits, one to a line. Any thread may ask, during a step too.
+  std::vector<std::string> describe_progress() const;
+
+ private:
+  struct Call;
+  struct LiveTask;
+  struct LiveSegment;
+  struct Agenda;
+
+  // executor_setup.cpp
+  void build(RegionId region);
+  void prepare(LiveTask& live, const Task& task, RegionId region);
+  LiveSegment& segment(RegionId region);
+
+  // executor.cpp
+  void run(Worker& worker) override;
+  void work_through(Agenda& agenda);
+  void make_ready(LiveTask& task, Agenda& agenda);
+  void start(LiveSegment& segment, Agenda& agenda);
+  void complete(LiveTask& task, Agenda& agenda);
+  void complete(LiveSegment& segment, Agenda& agenda);
+  void execute(LiveTask& task, Agenda& agenda);
+  void compute(LiveTask& task, Worker& worker);
+  void enqueue(LiveTask& task);
+  void meet(LiveTask& task, Agenda& agenda);
+  void transfer(LiveTask& recv, Agenda& agenda);
+  void conclude_wait(LiveTask& task, Agenda& agenda);
+  void decide(LiveTask& task, Agenda& agenda);
+  void record_streams(const LiveSegment& segment, Worker& worker);
+  void fail(OriginId origin, const std::exception_ptr& error);
+
+  const Plan& plan_;
+  const LoadedPlan& loaded_;
+  Runtime& runtime_;
+  ThreadPool& pool_;
+  const Cancellation& cancellation_;
+  Addresses addresses_;
+  Rendezvous rendezvous_;
+  std::vector<std::unique_ptr<LiveSegment>> segments_;
+  Recorder* recorder_ = nullptr;
+  alignas(64) std::atomic<int> overlap_ = 0;
+  std::atomic<int> peak_overlap_ = 0;
+};
+
+}  // namespace graphrun

@@ -1,0 +1,133 @@
+#include <fmt/format.h>
+
+#include <unordered_map>
+
+#include "core/base/text.h"
+#include "core/exec/live_task.h"
+#include "core/exec/sites.h"
+
+namespace graphrun {
+
+Executor::Executor(const Plan& plan, const LoadedPlan& loaded, Runtime& runtime)
+    : plan_(plan),
+      loaded_(loaded),
+      runtime_(runtime),
+      pool_(runtime.pool()),
+      cancellation_(runtime.cancellation()),
+      addresses_(plan, loaded, runtime),
+      rendezvous_(plan.program.transfers.size()) {
+  size_t tasks = 0;
+  for (const RegionId region : plan.segment_ids()) {
+    segments_.push_back(std::make_unique<LiveSegment>());
+    tasks += plan.segment(region).schedule.tasks.size();
+  }
+  for (const RegionId region : plan.segment_ids()) build(region);
+  pool_.reserve(tasks, loaded.scratch_bytes());
+}
+
+Executor::~Executor() = default;
+
+Executor::LiveSegment& Executor::segment(RegionId region) {
+  return *segments_[region ? region.index() + 1 : 0];
+}
+
+int64_t Executor::runs_of(RegionId region) const { return segments_[region ? region.index() + 1 : 0]->runs; }
+
+void Executor::build(RegionId region) {
+  LiveSegment& live = segment(region);
+  live.region = region;
+  for (const Task& task : plan_.segment(region).schedule.tasks) {
+    LiveTask& added = live.tasks.emplace_back(*this, task, live);
+    if (task.predecessors.empty()) live.roots.push_back(&added);
+    for (const TaskId before : task.predecessors) live.tasks[before.index()].successors.push_back(&added);
+    prepare(added, task, region);
+  }
+  for (const LiveTask& task : live.tasks) live.sink_count += task.successors.empty() ? 1 : 0;
+}
+
+void Executor::prepare(LiveTask& live, const Task& task, RegionId region) {
+  const Graph& graph = plan_.graph(region);
+  live.priority = task.priority;
+  live.team = plan_.devices[task.device].name.index % pool_.options().teams;
+  for (const NodeId id : task.nodes)
+    live.calls.push_back({loaded_.kernel(region, id), addresses_.of(region, id)});
+  if (task.kind == TaskKind::enqueue) live.stream = &runtime_.stream(task.device, task.stream);
+  for (const TaskId id : task.predecessors) {
+    LiveTask& before = live.segment.tasks[id.index()];
+    if (before.kind != TaskKind::enqueue || before.stream == live.stream) continue;
+    if (!before.own_event) before.own_event = runtime_.device(task.device).make_event();
+    before.event = before.own_event.get();
+    live.waits.push_back(before.event);
+  }
+  if (task.kind == TaskKind::fence) live.event = live.waits[0];
+  if (task.nodes.empty()) return;
+
+  const Node& node = graph.nodes[task.nodes[0]];
+  if (const auto* send = node.as<Send>()) live.transfer = send->transfer;
+  if (const auto* recv = node.as<Recv>()) {
+    live.transfer = recv->transfer;
+    live.partner = &live.segment.tasks[task.sender.index()];
+    live.partner->partner = &live;
+    const DeviceId copier = copier_of(plan_, live.transfer);
+    if (plan_.devices[copier].asynchronous) {
+      live.stream =
+          &runtime_.stream(copier, copier == task.device ? Runtime::copies_in : Runtime::copies_out);
+      live.own_event = runtime_.device(copier).make_event();
+      live.event = live.own_event.get();
+    }
+  }
+  const std::vector<RegionId> regions = regions_of(node);
+  if (regions.empty()) return;
+  live.condition = loaded_.variable(node.is<If>() ? node.as<If>()->condition : node.as<Loop>()->condition);
+  live.if_true = &segment(regions[0]);
+  if (node.is<If>()) live.if_false = &segment(regions[1]);
+  for (const RegionId inner : regions) segment(inner).owner = &live;
+}
+
+void Executor::record_to(Recorder* recorder) {
+  if (std::exchange(recorder_, recorder) == recorder || recorder == nullptr) return;
+  for (const std::unique_ptr<LiveSegment>& live : segments_) {
+    for (LiveTask& task : live->tasks) {
+      task.sites.clear();
+      for (const NodeId id : task.task.nodes) {
+        Site site = site_of(plan_, loaded_, live->region, id);
+        if (task.kind == TaskKind::recv) site.sender = task.partner->sites[0];
+        task.sites.push_back(recorder->add_site(site));
+        if (task.kind == TaskKind::recv)
+          task.sites.push_back(recorder->add_site(copy_site_of(plan_, site, task.transfer)));
+      }
+      task.times.resize(task.sites.size());
+    }
+  }
+}
+
+std::vector<std::string> Executor::describe_progress() const {
+  const Program& program = plan_.program;
+  const auto device = [&](DeviceId id) { return label_of(plan_.devices[id]); };
+  std::vector<std::string> running;
+  std::vector<std::string> waiting;
+  const auto note_running = [&](OriginId origin, DeviceId where) {
+    running.push_back(fmt::format("running on {}: {}", device(where), describe(program.origins[origin])));
+  };
+  for (const auto& [where, origin] : runtime_.running_on_streams()) note_running(origin, where);
+  for (const std::unique_ptr<LiveSegment>& live : segments_) {
+    for (const LiveTask& task : live->tasks) {
+      const Call* call = task.current.load(std::memory_order_relaxed);
+      if (call != nullptr && task.kind != TaskKind::recv) {
+        note_running(plan_.graph(live->region).nodes[task.task.nodes[call - task.calls.data()]].origin,
+                     task.task.device);
+      }
+      if (task.kind != TaskKind::recv) continue;
+      if (call == nullptr && rendezvous_.waiting(task.transfer) != Rendezvous::Side::recv) continue;
+      const Transfer& transfer = program.transfers[task.transfer];
+      waiting.push_back(fmt::format("waiting on {}: the Recv of {}, for its Send on {}, which {} {}",
+                                    device(transfer.to), quote(transfer.tensor), device(transfer.from),
+                                    call != nullptr ? "is queued behind" : "waits for",
+                                    describe(program.origins[transfer.producer])));
+    }
+  }
+  running.insert(running.end(), waiting.begin(), waiting.end());
+  return running;
+}
+
+}  // namespace graphrun

@@ -1,0 +1,107 @@
+#include "core/exec/loaded_plan.h"
+
+#include <algorithm>
+
+#include "core/ir/rewriter.h"
+#include "core/plan/totals.h"
+
+namespace graphrun {
+namespace {
+
+Operand operand_of(const Graph& graph, ValueId id) {
+  const Value& value = graph.values[id];
+  Operand operand{value.type.dtype, value.type.shape(), value.layout.strides};
+  if (const auto* constant = graph.producer(value.layout.base).as<Constant>()) {
+    operand.constant = constant->value;
+    operand.offset = value.layout.offset;
+  }
+  return operand;
+}
+
+}  // namespace
+
+LoadedPlan::LoadedPlan(const Plan& plan, Runtime& runtime, const Progress& progress) {
+  const Program& program = plan.program;
+  int64_t total = 0;
+  int64_t done = 0;
+  for_each_graph(program, [&](const Graph& graph) { total += std::ssize(graph.nodes); });
+  for (const RegionId region : plan.segment_ids()) {
+    const Graph& graph = plan.graph(region);
+    auto& kernels = kernels_.emplace_back(graph.nodes.size());
+    for (const NodeId id : graph.nodes.ids()) {
+      ++done;
+      if (!has_kernel(graph, graph.nodes[id])) continue;
+      runtime.throw_if_aborted();
+      try {
+        kernels[id] = compile(plan, region, id, runtime);
+      } catch (const Error& error) {
+        throw error.at(describe(program.origins[graph.nodes[id].origin]));
+      }
+      if (progress) progress(done, total);
+    }
+    upload_constants(plan, region, runtime);
+  }
+  const IdVector<VariableId, bool> used = used_variables(program);
+  variables_.resize(program.variables.size());
+  for (const VariableId id : program.variables.ids()) {
+    const Variable& variable = program.variables[id];
+    if (!used[id]) continue;
+    variables_[id] =
+        variable.initial
+            ? runtime.variable(variable)
+            : owned_.emplace_back(runtime.device(variable.device).allocate(variable.bytes)).get();
+  }
+}
+
+std::unique_ptr<Kernel> LoadedPlan::compile(const Plan& plan, RegionId region, NodeId id, Runtime& runtime) {
+  const Graph& graph = plan.graph(region);
+  const Node& node = graph.nodes[id];
+  const std::optional<Primitive> copy =
+      node.is<Write>() ? std::optional<Primitive>(copy_primitive(graph.type(node.inputs[0]))) : std::nullopt;
+  KernelRequest request{.primitive = copy ? *copy : node.primitive,
+                        .threads = plan.segment(region).schedule.nodes[id].threads};
+  for (const ValueId input : node.inputs) request.inputs.push_back(operand_of(graph, input));
+  for (const ValueId output : node.outputs) request.outputs.push_back(operand_of(graph, output));
+  if (copy)
+    request.outputs.push_back(
+        {request.inputs[0].dtype, request.inputs[0].shape, row_major_strides(request.inputs[0].shape)});
+
+  Device& device = runtime.device(node.device);
+  std::unique_ptr<Kernel> kernel = device.compile(request, runtime.pool().first_worker());
+  if (!device.spec().asynchronous) scratch_bytes_ = std::max(scratch_bytes_, kernel->scratch_bytes());
+  return kernel;
+}
+
+void LoadedPlan::upload_constants(const Plan& plan, RegionId region, Runtime& runtime) {
+  const Graph& graph = plan.graph(region);
+  const auto upload = [&](ValueId value) {
+    const Node& node = graph.producer(graph.values[value].layout.base);
+    if (!node.is<Constant>()) return;
+    const Tensor& tensor = node.as<Constant>()->value;
+    std::byte*& address = constants_[{tensor.identity(), node.device}];
+    if (address != nullptr) return;
+    Device& device = runtime.device(node.device);
+    if (!device.spec().asynchronous) {
+      address = const_cast<std::byte*>(tensor.data());  // Kernels only read their inputs.
+      return;
+    }
+    address = owned_.emplace_back(device.allocate(tensor.byte_size())).get();
+    device.copy_now(address, tensor.raw().data(), tensor.byte_size());
+    tensor.release_pages();
+  };
+  for (const NodeId id : graph.nodes.ids()) {
+    const Node& node = graph.nodes[id];
+    const Kernel* compiled = kernel(region, id);
+    for (size_t k = 0; k < node.inputs.size() && !node.is<View>(); ++k) {
+      if (compiled == nullptr || compiled->packed_bytes(k) == 0) upload(node.inputs[k]);
+    }
+  }
+  std::ranges::for_each(graph.results, upload);
+}
+
+std::byte* LoadedPlan::constant(const Node& node) const {
+  const auto found = constants_.find({node.as<Constant>()->value.identity(), node.device});
+  return found == constants_.end() ? nullptr : found->second;
+}
+
+}  // namespace graphrun

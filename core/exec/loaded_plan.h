@@ -1,0 +1,44 @@
+// A plan's kernels, compiled, and its constants and variables, on their devices. None of this depends on
+// the schedule, so it survives planning again with better costs.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "core/exec/runtime.h"
+#include "core/plan/plan.h"
+
+namespace graphrun {
+
+class LoadedPlan {
+ public:
+  /// Told how many kernels are done, out of how many.
+  using Progress = std::function<void(int64_t done, int64_t total)>;
+
+  /// Errors name the node.
+  LoadedPlan(const Plan& plan, Runtime& runtime, const Progress& progress = {});
+
+  /// Null for a node that has none.
+  Kernel* kernel(RegionId region, NodeId node) const {
+    return kernels_[region ? region.index() + 1 : 0][node].get();
+  }
+
+  /// Null if every kernel that uses it has its own copy.
+  std::byte* constant(const Node& node) const;
+
+  std::byte* variable(VariableId id) const { return variables_[id]; }
+  int64_t scratch_bytes() const { return scratch_bytes_; }
+
+ private:
+  std::unique_ptr<Kernel> compile(const Plan& plan, RegionId region, NodeId id, Runtime& runtime);
+  void upload_constants(const Plan& plan, RegionId region, Runtime& runtime);
+
+  std::vector<IdVector<NodeId, std::unique_ptr<Kernel>>> kernels_;
+  std::map<std::pair<const void*, DeviceId>, std::byte*> constants_;
+  IdVector<VariableId, std::byte*> variables_;
+  std::vector<Memory> owned_;
+  int64_t scratch_bytes_ = 0;
+};
+
+}  // namespace graphrun

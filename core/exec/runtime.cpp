@@ -1,0 +1,70 @@
+#include "core/exec/runtime.h"
+
+#include <utility>
+
+namespace graphrun {
+
+Runtime::Runtime(Devices devices, PoolOptions pool) : devices_(std::move(devices)), pool_(std::move(pool)) {}
+
+Stream& Runtime::stream(DeviceId device, int index) {
+  std::unique_ptr<Stream>& stream = streams_[{device, index}];
+  if (!stream) stream = devices_[device]->make_stream(cancellation_);
+  return *stream;
+}
+
+std::vector<std::pair<DeviceId, OriginId>> Runtime::running_on_streams() const {
+  std::vector<std::pair<DeviceId, OriginId>> running;
+  for (const auto& [key, stream] : streams_) {
+    if (const OriginId origin = stream->running()) running.emplace_back(key.first, origin);
+  }
+  return running;
+}
+
+std::byte* Runtime::variable(const Variable& variable) {
+  Stored& stored = variables_[{variable.origin, variable.internal, variable.device}];
+  if (!stored.memory) {
+    stored = {device(variable.device).allocate(variable.byte_size()), variable.initial};
+    device(variable.device).copy_now(stored.memory.get(), stored.initial.raw().data(), variable.byte_size());
+    stored.initial.release_pages();
+  }
+  return stored.memory.get();
+}
+
+Tensor Runtime::value_of(OriginId variable) {
+  for (const auto& [key, stored] : variables_) {
+    const auto [origin, internal, device] = key;
+    if (origin != variable || internal) continue;
+    return download(device, stored.memory, {stored.initial.dtype(), static_dims(stored.initial.shape())});
+  }
+  return {};
+}
+
+void Runtime::reset_variables() {
+  for (const auto& [key, stored] : variables_) {
+    device(std::get<DeviceId>(key))
+        .copy_now(stored.memory.get(), stored.initial.raw().data(), stored.initial.byte_size());
+  }
+}
+
+Tensor Runtime::download(DeviceId from, const Memory& address, const Type& type) {
+  if (!device(from).spec().asynchronous) return {type.dtype, type.shape(), address};
+  Tensor tensor(type.dtype, type.shape());
+  device(from).copy_now(tensor.mutable_data(), address.get(), tensor.byte_size());
+  return tensor;
+}
+
+void Runtime::abort(const Error& error) {
+  {
+    const std::scoped_lock lock(error_mutex_);
+    if (!error_) error_ = error;
+  }
+  cancellation_.request();
+}
+
+void Runtime::throw_if_aborted() const {
+  if (!cancellation_.requested()) return;
+  const std::scoped_lock lock(error_mutex_);
+  throw Error(error_.value());
+}
+
+}  // namespace graphrun

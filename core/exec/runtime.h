@@ -1,0 +1,63 @@
+// What all the plans of one run share: the devices, their streams, the threads, the variables, and the
+// first error.
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+#include "core/device/device.h"
+#include "core/exec/thread_pool.h"
+
+namespace graphrun {
+
+class Runtime {
+ public:
+  Runtime(Devices devices, PoolOptions pool);
+
+  Device& device(DeviceId id) { return *devices_[id]; }
+  ThreadPool& pool() { return pool_; }
+
+  /// Streams are made on first use, while loading.
+  Stream& stream(DeviceId device, int index);
+  static constexpr int copies_in = -1;
+  static constexpr int copies_out = -2;
+
+  /// The origins of what the devices' streams are running. Any thread may ask, except while loading.
+  std::vector<std::pair<DeviceId, OriginId>> running_on_streams() const;
+
+  /// The bytes of a variable that outlives a step. The first call makes them, from its initial value.
+  std::byte* variable(const Variable& variable);
+
+  /// The value of the variable with this origin; no tensor if no plan has used it.
+  Tensor value_of(OriginId variable);
+
+  /// Sets every variable to its initial value again.
+  void reset_variables();
+
+  /// A tensor of the bytes at `address` on `device`. It is a copy unless they are in the host's memory.
+  Tensor download(DeviceId device, const Memory& address, const Type& type);
+
+  // Any thread may call these.
+
+  /// Stops the run, for good. Only the first error is kept.
+  void abort(const Error& error);
+  const Cancellation& cancellation() const { return cancellation_; }
+  void throw_if_aborted() const;
+
+ private:
+  struct Stored {
+    Memory memory;
+    Tensor initial;
+  };
+
+  Devices devices_;
+  Cancellation cancellation_;
+  mutable std::mutex error_mutex_;
+  std::optional<Error> error_;
+  std::map<std::tuple<OriginId, bool, DeviceId>, Stored> variables_;  ///< By origin, `internal` and device.
+  std::map<std::pair<DeviceId, int>, std::unique_ptr<Stream>> streams_;
+  ThreadPool pool_;
+};
+
+}  // namespace graphrun

@@ -1,0 +1,59 @@
+#include "core/exec/shared_loop.h"
+
+#include <thread>
+#include <utility>
+
+#include "core/exec/parker.h"
+
+namespace graphrun {
+
+void SharedLoop::open(int64_t parts, int seats, const Parallel::Body& body) {
+  body_ = &body;
+  parts_ = parts;
+  offered_ = seats;
+  // Part 0 is the owner's, so that a kernel's first part meets the same cache from one call to the next.
+  next_.store(1, std::memory_order_relaxed);
+  left_.store(0, std::memory_order_relaxed);
+  seats_.store(seats);
+}
+
+void SharedLoop::finish() {
+  run_parts(0);
+  const int helpers = offered_ - seats_.exchange(0);
+  constexpr int spins_before_yielding = 4096;
+  for (int spins = 0; left_.load(std::memory_order_acquire) != helpers;) {
+    if (spins < spins_before_yielding) {
+      ++spins;
+      relax();
+    } else {
+      std::this_thread::yield();
+    }
+  }
+  if (!failed_.load(std::memory_order_relaxed)) return;
+  failed_.store(false, std::memory_order_relaxed);
+  std::rethrow_exception(std::exchange(error_, nullptr));
+}
+
+int SharedLoop::take_seat() {
+  int seats = seats_.load();
+  while (seats > 0 && !seats_.compare_exchange_weak(seats, seats - 1)) {
+  }
+  return seats;
+}
+
+void SharedLoop::help(int lane) {
+  run_parts(lane);
+  left_.fetch_add(1, std::memory_order_release);
+}
+
+void SharedLoop::run_parts(int lane) {
+  const auto take = [&] { return next_.fetch_add(1, std::memory_order_relaxed); };
+  try {
+    for (int64_t part = lane == 0 ? 0 : take(); part < parts_; part = take()) (*body_)(part, lane);
+  } catch (...) {
+    next_.store(parts_, std::memory_order_relaxed);
+    if (!failed_.exchange(true, std::memory_order_relaxed)) error_ = std::current_exception();
+  }
+}
+
+}  // namespace graphrun

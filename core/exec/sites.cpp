@@ -1,0 +1,61 @@
+#include "core/exec/sites.h"
+
+namespace graphrun {
+
+Site site_of(const Plan& plan, const LoadedPlan& loaded, RegionId region, NodeId id) {
+  const Program& program = plan.program;
+  const Graph& graph = plan.graph(region);
+  const Node& node = graph.nodes[id];
+  const Origin& origin = program.origins[node.origin];
+  Site site{.name = origin.name,
+            .op = origin.op,
+            .device = node.device,
+            .replica = origin.replica,
+            .key = {region, id}};
+  for (const OriginId covered : node.origins()) site.nodes.push_back(program.origins[covered].name);
+  const auto describe_transfer = [&](Site::Kind kind, TransferId transfer) {
+    site.kind = kind;
+    site.name = program.transfers[transfer].tensor;
+    site.op = name_of(node.primitive);
+    site.bytes = program.transfers[transfer].bytes;
+  };
+  if (const auto* send = node.as<Send>()) {
+    describe_transfer(Site::Kind::send, send->transfer);
+  } else if (const auto* recv = node.as<Recv>()) {
+    describe_transfer(Site::Kind::recv, recv->transfer);
+  } else if (const auto* branch = node.as<If>()) {
+    site.kind = Site::Kind::branch;
+    site.outcomes = {"else", "then"};
+    const auto outcome = [&](RegionId side) {
+      return program.regions[side].nodes.empty() ? "no-op" : "converted";
+    };
+    if (origin.op == "ReshardVariables")
+      site.outcomes = {outcome(branch->else_region), outcome(branch->then_region)};
+  } else if (node.is<Loop>()) {
+    site.kind = Site::Kind::loop;
+  } else {
+    const Work work = work_of(graph, node);
+    site.kernel = loaded.kernel(region, id)->name();
+    site.runs_inline = !plan.segment(region).schedule.nodes[id].expensive;
+    site.flops = work.product_flops + work.other_flops;
+  }
+  return site;
+}
+
+Site copy_site_of(const Plan& plan, const Site& recv, TransferId transfer) {
+  Site site = recv;
+  site.kind = Site::Kind::copy;
+  site.op = "Copy";
+  site.device = copier_of(plan, transfer);
+  site.sender = {};
+  const Transfer& made = plan.program.transfers[transfer];
+  site.kernel = to_string(plan.devices[made.from].name) + " to " + to_string(plan.devices[made.to].name);
+  return site;
+}
+
+DeviceId copier_of(const Plan& plan, TransferId transfer) {
+  const Transfer& made = plan.program.transfers[transfer];
+  return plan.devices[made.from].asynchronous ? made.from : made.to;
+}
+
+}  // namespace graphrun

@@ -1,0 +1,253 @@
+// Nobody may sleep while there is work that it could do and that nobody else is about to take. So
+// whoever adds work, frees a slot or stops being idle calls rouse(), and a worker about to sleep parks
+// first and then looks again. The counters that both sides read are sequentially consistent.
+#include "core/exec/thread_pool.h"
+
+#include <algorithm>
+#include <system_error>
+
+#include "core/base/denormals.h"
+
+namespace graphrun {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Longer than the gaps between a model's parallel kernels, and far shorter than a time slice.
+constexpr Clock::duration spin_time = 300us;
+constexpr Clock::duration longest_poll_pause = 200us;
+
+}  // namespace
+
+void Worker::run(int64_t parts, int threads, Body body) {
+  ThreadPool::Team& team = pool_.teams_[team_];
+  const int others = team.cores - (extra_ ? 0 : 1);
+  const auto seats =
+      static_cast<int>(std::min<int64_t>({parts - 1, threads - 1, pool_.options_.intra_op - 1, others}));
+  if (seats <= 0) return Serial().run(parts, 1, body);
+  loop_.open(parts, seats, body);
+  int wanted = seats - team.spinning.load();
+  for (int k = 0; k < team.cores && wanted > 0; ++k) wanted -= team.members[k]->parker_.wake() ? 1 : 0;
+  loop_.finish();
+}
+
+ThreadPool::ThreadPool(PoolOptions options)
+    : options_(std::move(options)), teams_(options_.teams), free_slots_(options_.inter_op) {
+  GRAPHRUN_ASSERT(options_.teams >= 1 && options_.teams <= options_.workers);
+  for (int index = 0; index < options_.workers; ++index) {
+    Worker& worker = workers_.emplace_back(*this, index, index % options_.teams, index >= options_.cores);
+    teams_[worker.team_].members.push_back(&worker);
+    teams_[worker.team_].cores += worker.extra_ ? 0 : 1;
+  }
+  try {
+    for (int index = 1; index < options_.workers; ++index) {
+      threads_.emplace_back([this, index] {
+        if (options_.bind_thread) options_.bind_thread(workers_[index].team_);
+        const DenormalScope denormals(options_.flush_denormals);
+        serve(workers_[index]);
+      });
+    }
+  } catch (const std::system_error& error) {
+    stop();
+    fail("cannot start {} threads: {}", options_.workers, error.what());
+  }
+  if (options_.bind_thread) options_.bind_thread(0);
+}
+
+ThreadPool::~ThreadPool() { stop(); }
+
+void ThreadPool::stop() {
+  stopping_.store(true);
+  for (Worker& worker : workers_) worker.parker_.wake();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void ThreadPool::reserve(size_t jobs, int64_t scratch_bytes) {
+  for (Worker& worker : workers_) {
+    worker.queue_.reserve(jobs);
+    if (scratch_bytes > scratch_bytes_) worker.scratch_ = allocate_host(scratch_bytes);
+  }
+  scratch_bytes_ = std::max(scratch_bytes_, scratch_bytes);
+  const std::scoped_lock lock(watches_mutex_);
+  watches_.reserve(jobs);
+}
+
+std::optional<double> ThreadPool::measure_handoff_us() {
+  struct Probe final : Job {
+    std::atomic<bool> started = false;
+    void run(Worker& /*worker*/) override { started.store(true); }
+  };
+  if (options_.inter_op < 2 || options_.cores < 2 || options_.workers < 2) return std::nullopt;
+  std::array<double, 9> times{};
+  for (double& time : times) {
+    Probe probe;
+    const Clock::time_point start = Clock::now();
+    submit(probe, workers_[1].team_, first_worker());
+    while (!probe.started.load()) std::this_thread::yield();
+    time = microseconds_between(start, Clock::now());
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+void ThreadPool::run(Job& first) {
+  const DenormalScope denormals(options_.flush_denormals);
+  finished_.store(false, std::memory_order_relaxed);
+  // Whoever ended the last run may not have given its slot back yet.
+  while (!take_slot()) std::this_thread::yield();
+  first.run(first_worker());
+  free_slots_.fetch_add(1);
+  serve(first_worker());
+}
+
+void ThreadPool::submit(Job& job, int team, Worker& from) {
+  (from.team_ == team ? from : *teams_[team].members[0]).queue_.push(job);
+  teams_[team].queued.fetch_add(1);
+  rouse();
+}
+
+void ThreadPool::watch(Watch& watch) {
+  {
+    const std::scoped_lock lock(watches_mutex_);
+    watches_.push_back(&watch);
+    watching_.fetch_add(1);
+  }
+  rouse();
+}
+
+void ThreadPool::finish() {
+  finished_.store(true);
+  first_worker().parker_.wake();
+}
+
+void ThreadPool::serve(Worker& worker) {
+  while (!may_leave(worker)) {
+    const bool polled = poll(worker);
+    if (!run_jobs(worker) && !help(worker) && !polled) idle(worker);
+  }
+}
+
+bool ThreadPool::may_leave(const Worker& worker) const {
+  return worker.index_ == 0 ? finished_.load() : stopping_.load();
+}
+
+bool ThreadPool::has_work(const Worker& worker) const {
+  const Team& team = teams_[worker.team_];
+  if (may_leave(worker) || (team.queued.load() > 0 && free_slots_.load() > 0)) return true;
+  return !worker.extra_ &&
+         std::ranges::any_of(team.members, [](const Worker* other) { return other->loop_.has_seat(); });
+}
+
+bool ThreadPool::take_slot() {
+  int slots = free_slots_.load();
+  while (slots > 0 && !free_slots_.compare_exchange_weak(slots, slots - 1)) {
+  }
+  return slots > 0;
+}
+
+Job* ThreadPool::pop(Worker& worker) {
+  Team& team = teams_[worker.team_];
+  Job* job = worker.queue_.pop();
+  for (size_t k = 0; job == nullptr && k < team.members.size(); ++k) job = team.members[k]->queue_.pop();
+  if (job != nullptr) team.queued.fetch_sub(1);
+  return job;
+}
+
+bool ThreadPool::run_jobs(Worker& worker) {
+  if (teams_[worker.team_].queued.load() <= 0 || !take_slot()) return false;
+  bool ran = false;
+  while (Job* job = pop(worker)) {
+    rouse();
+    job->run(worker);
+    ran = true;
+    poll(worker);
+  }
+  free_slots_.fetch_add(1);
+  // The slot may be what another team, or a worker that looked a moment ago, was waiting for.
+  if (std::ranges::any_of(teams_, [](const Team& team) { return team.queued.load() > 0; })) rouse();
+  return ran;
+}
+
+bool ThreadPool::help(Worker& worker) {
+  if (worker.extra_) return false;
+  for (Worker* owner : teams_[worker.team_].members) {
+    if (const int lane = owner->loop_.take_seat()) {
+      rouse();
+      owner->loop_.help(lane);
+      return true;
+    }
+  }
+  return false;
+}
+
+bool ThreadPool::poll(Worker& worker) {
+  bool resumed = false;
+  while (watching_.load(std::memory_order_relaxed) > 0) {
+    std::unique_lock lock(watches_mutex_, std::try_to_lock);
+    const auto found = lock ? std::ranges::find_if(watches_, &Watch::done) : decltype(watches_)::iterator();
+    if (!lock || found == watches_.end()) break;
+    Watch& watch = **found;
+    watches_.erase(found);
+    watching_.fetch_sub(1);
+    lock.unlock();
+    watch.resume(worker);
+    resumed = true;
+  }
+  return resumed;
+}
+
+void ThreadPool::rouse() {
+  const auto wake_one = [](Team& team) {
+    return std::ranges::any_of(team.members, [](Worker* worker) { return worker->parker_.wake(); });
+  };
+  bool needs_sentry = watching_.load() > 0 && !has_sentry_.load();
+  for (Team& team : teams_) {
+    const bool needs_worker = team.queued.load() > 0 && free_slots_.load() > 0;
+    if (!needs_worker && !needs_sentry) continue;
+    if (team.spinning.load() > 0 || wake_one(team)) needs_sentry = false;
+  }
+}
+
+void ThreadPool::idle(Worker& worker) {
+  const auto lacks_sentry = [&] { return watching_.load() > 0 && !has_sentry_.load(); };
+  if (lacks_sentry() && !has_sentry_.exchange(true)) {
+    stand_watch(worker);
+    has_sentry_.store(false);
+    return;
+  }
+  if (!worker.extra_ && watching_.load() == 0) spin(worker);
+  if (has_work(worker) || lacks_sentry()) return;
+  worker.parker_.prepare();
+  if (has_work(worker) || lacks_sentry()) return worker.parker_.cancel();
+  worker.parker_.sleep();
+}
+
+void ThreadPool::spin(Worker& worker) {
+  constexpr unsigned spins_per_look_at_clock = 64;
+  std::atomic<int>& spinning = teams_[worker.team_].spinning;
+  spinning.fetch_add(1);
+  const Clock::time_point deadline = Clock::now() + spin_time;
+  for (unsigned spins = 1; !has_work(worker) && watching_.load() == 0; ++spins) {
+    relax();
+    if (spins % spins_per_look_at_clock == 0 && Clock::now() > deadline) break;
+  }
+  spinning.fetch_sub(1);
+}
+
+/// Polls, ever less often, until a watch is done or there is other work.
+void ThreadPool::stand_watch(Worker& worker) {
+  const Clock::time_point start = Clock::now();
+  while (watching_.load() > 0 && !poll(worker)) {
+    const Clock::duration waited = Clock::now() - start;
+    if (waited < spin_time && !worker.extra_) {
+      if (has_work(worker)) return;
+      std::this_thread::yield();
+      continue;
+    }
+    worker.parker_.prepare();
+    if (has_work(worker)) return worker.parker_.cancel();
+    worker.parker_.sleep(std::min(waited / 8, longest_poll_pause));
+  }
+}
+
+}  // namespace graphrun

@@ -1,0 +1,300 @@
+#include "core/model/outline.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/base/overloaded.h"
+#include "core/base/sorted.h"
+#include "core/base/text.h"
+#include "core/model/outline_builder.h"
+#include "core/model/structural.h"
+
+namespace graphrun {
+namespace {
+
+void check_known(std::string_view op, const OperatorCatalog& catalog) {
+  if (std::ranges::binary_search(catalog.names, op)) return;
+  std::vector<std::string_view> names = catalog.names;
+  for (const StructuralOperator& entry : structural_operators()) names.push_back(entry.name);
+  const std::string nearest = suggestion(op, names);
+  refuse("unknown operator {}{}", quote(op),
+         nearest.empty() ? "; `graphrun ops` lists the known ones" : nearest);
+}
+
+}  // namespace
+
+Outline make_outline(const Model& model, const OperatorCatalog& catalog, std::vector<std::string>* problems) {
+  return OutlineBuilder(model, catalog, problems).build();
+}
+
+std::string place_of(const Outline& outline, OriginId id) {
+  const Item& item = outline.items[id];
+  const std::string& file = outline.model->file;
+  if (item.role == Role::input) return fmt::format("{}: input {}", file, quote(item.name));
+  if (item.role == Role::variable) return fmt::format("{}: variable {}", file, quote(item.name));
+  return fmt::format("{}: node {} ({})", file, quote(item.name),
+                     printable(item.node ? item.node->op : item.op));
+}
+
+Outline OutlineBuilder::build() {
+  outline_.model = &model_;
+  OpenRegion main{.ordering = Ordering(outline_), .first_item = OriginId(0)};
+  Scope scope;
+  const Context context{.scope = &scope, .region = &main};
+  for (const ModelInput& input : model_.inputs) {
+    const OriginId id = add_item(Role::input, input.name, "Input", context);
+    item(id).index = static_cast<int>(outline_.inputs.size());
+    outline_.inputs.push_back(id);
+    guarded(id, [&] { scope.define_value(input.name, Use{id}); });
+  }
+  declare_variables(scope);
+  outline_.main.results = walk(model_.graph, scope, context, {});
+  for (int index = 0; index < std::ssize(model_.variables); ++index) {
+    outline_.variables.push_back({model_.variables[index].name, read_variable(index, context, {})});
+  }
+  outline_.main.items = close(main);
+  return std::move(outline_);
+}
+
+OriginId OutlineBuilder::add_item(Role role, std::string_view name, std::string_view op,
+                                  const Context& context) {
+  constexpr size_t most_items = size_t{1} << 24U;
+  if (outline_.items.size() == most_items) {
+    throw PlacedError({Fault::bad_input, fmt::format("{}: it has over {} nodes", model_.file, most_items)});
+  }
+  const OriginId id = outline_.items.add({
+      .role = role,
+      .name = context.prefix + std::string(name),
+      .op = op,
+      .replica = context.replica,
+      .replicate = context.replication != nullptr ? context.replication->item : OriginId(),
+      .execute = context.execute,
+  });
+  const bool in_region = role != Role::variable;
+  owners_.push_back(in_region ? context.region->owner : OriginId());
+  if (in_region) context.region->ordering.add(id);
+  return id;
+}
+
+void OutlineBuilder::report(const Error& error) {
+  if (problems_ == nullptr) throw PlacedError(error);
+  // Every replica finds the same faults in the body that they share.
+  if (std::ranges::find(*problems_, error.what()) == problems_->end()) problems_->emplace_back(error.what());
+}
+
+void OutlineBuilder::declare_variables(Scope& scope) {
+  const std::vector<size_t> counts = count_copies(model_);
+  for (int index = 0; index < std::ssize(model_.variables); ++index) {
+    const ModelVariable& variable = model_.variables[index];
+    Copies& copies = copies_.emplace_back(Copies{.written_by_replica = std::vector<bool>(counts[index])});
+    for (size_t replica = 0; replica < counts[index]; ++replica) {
+      const OriginId id = add_item(Role::variable, variable.name, "Variable", {});
+      item(id).index = index;
+      item(id).replica = counts[index] > 1 ? static_cast<int>(replica) : -1;
+      copies.items.push_back(id);
+    }
+    guarded(copies.items[0], [&] {
+      scope.define_value(variable.name, VariableName{index});
+      item(copies.items[0]).pin = parse_pin(variable.device, {});
+    });
+  }
+}
+
+/// Declares all of a graph's names, then resolves its nodes in file order. Returns its outputs.
+std::vector<Use> OutlineBuilder::walk(const ModelGraph& graph, Scope& scope, Context context,
+                                      OriginId owner) {
+  context.scope = &scope;
+  for (const NamedTensor& constant : graph.constants) {
+    const OriginId id = add_item(Role::constant, constant.name, "Constant", context);
+    item(id).tensor = &constant.tensor;
+    guarded(id, [&] { scope.define_value(constant.name, Use{id}); });
+  }
+  const size_t first = outline_.items.size();
+  for (const ModelNode& node : graph.nodes) {
+    const OriginId id = add_item(Role::operation, node.name, node.op, context);
+    item(id).node = &node;
+    item(id).results_wanted = std::max(1, static_cast<int>(node.outputs.size()));
+    guarded(id, [&] { scope.define_node(node, id); });
+  }
+  for (size_t k = 0; k < graph.nodes.size(); ++k) {
+    const OriginId id(first + k);
+    if (!item(id).op.empty()) guarded(id, [&] { resolve_node(id, context); });
+  }
+  std::vector<Use> results;
+  for (const std::string& name : graph.outputs) {
+    guarded(owner, [&] { within("outputs", [&] { results.push_back(resolve_name(name, context, {})); }); });
+  }
+  return results;
+}
+
+void OutlineBuilder::resolve_node(OriginId id, const Context& context) {
+  const ModelNode& node = *item(id).node;
+  const StructuralOperator* structural = find_structural(node.op);
+  if (structural != nullptr) {
+    check_structural(*structural, node);
+    item(id).role = structural->role;
+  } else {
+    check_known(node.op, catalog_);
+    catalog_.check(node, model_.opset);
+  }
+  resolve_header(id, context);
+  const Role role = item(id).role;
+  if (role == Role::assign) return resolve_assign(id, context);
+  resolve_inputs(id, context);
+  if (role == Role::branch || role == Role::loop) return resolve_regions(id, context);
+  if (role == Role::join) return inline_replicas(id, context);
+  if (role == Role::all_reduce) return note_all_reduce(id, context);
+  if (node.op == "Send" || node.op == "Recv") return note_message(id, context);
+  if (role == Role::forward) inline_programs(id, context);
+}
+
+/// The pin and the control edges.
+void OutlineBuilder::resolve_header(OriginId id, const Context& context) {
+  const ModelNode& node = *item(id).node;
+  item(id).pin = parse_pin(node.device, context);
+  item(id).after = context.after;
+  for (const std::string& name : node.after) {
+    const OriginId before = within("after", [&] { return context.scope->node(name); });
+    // An edge from outside a loop or a branch holds back all of it.
+    OriginId waiter = id;
+    for (const OpenRegion* region = context.region; before < region->first_item; region = region->outer) {
+      waiter = region->owner;
+    }
+    item(waiter).after.push_back(before);
+  }
+}
+
+void OutlineBuilder::resolve_inputs(OriginId id, const Context& context) {
+  std::vector<Source> sources;
+  // An inlined body uses its inputs where it stands, long before the node that stood for it is done.
+  const bool inlined = item(id).node->attribute("body") != nullptr || item(id).op == "ParallelExecute";
+  const OriginId user = inlined && item(id).role != Role::loop ? OriginId() : id;
+  for (const ModelOperand& operand : item(id).node->inputs)
+    sources.push_back(resolve_operand(operand, context, user));
+  item(id).sources = std::move(sources);
+}
+
+void OutlineBuilder::resolve_assign(OriginId id, const Context& context) {
+  const ModelNode& node = *item(id).node;
+  const auto* name = std::get_if<std::string>(node.inputs.data());
+  const Meaning target = name != nullptr ? context.scope->value(*name) : Meaning();
+  if (!std::holds_alternative<VariableName>(target)) refuse("its first input must be the name of a variable");
+  const int index = std::get<VariableName>(target).index;
+
+  const Source old = node.op == "Assign" ? Source() : read_variable(index, context, id);
+  const Source operand = resolve_operand(node.inputs[1], context, id);
+  item(id).sources = {old, operand};
+  item(id).variables =
+      context.replication != nullptr ? std::vector{copy_for(index, context, id, true)} : copies_[index].items;
+  for (const OriginId copy : item(id).variables) context.region->ordering.note_write(copy, id);
+  for (OriginId writer = id; writer; writer = owners_[writer]) item(writer).always_runs = true;
+}
+
+void OutlineBuilder::resolve_regions(OriginId id, const Context& context) {
+  const ModelNode& node = *item(id).node;
+  std::vector<std::string_view> names = {"body"};
+  if (node.op == "While") names = {"body", "cond"};
+  if (node.op == "If") names = {"then_branch", "else_branch"};
+  for (const std::string_view name : names) {
+    const ModelGraph& graph = graph_attribute(node, name);
+    OpenRegion open{Ordering(outline_), context.region, id, OriginId(outline_.items.size())};
+    Context inner = inner_context(id, context);
+    inner.region = &open;
+    inner.after.clear();
+    Scope scope(context.scope);
+    Region region;
+    for (const std::string& parameter : graph.parameters) {
+      region.parameters.push_back(add_item(Role::parameter, parameter, "Parameter", inner));
+      scope.define_value(parameter, Use{region.parameters.back()});
+    }
+    region.results = walk(graph, scope, inner, id);
+    region.items = close(open);
+    context.region->ordering.note_accesses_of(open.ordering, id);
+    item(id).regions.push_back(std::move(region));
+  }
+  sort_unique(item(id).captures);
+}
+
+Source OutlineBuilder::resolve_operand(const ModelOperand& operand, const Context& context, OriginId user) {
+  return match(
+      operand, [](std::monostate) { return Source(); },
+      [](const Literal& literal) { return Source(&literal); },
+      [&](const std::string& name) { return Source(resolve_name(name, context, user)); });
+}
+
+Use OutlineBuilder::resolve_name(std::string_view name, const Context& context, OriginId user) {
+  const Meaning meaning = context.scope->value(name);
+  if (const auto* variable = std::get_if<VariableName>(&meaning))
+    return read_variable(variable->index, context, user);
+  const Use use = std::get<Use>(meaning);
+  item(use.item).results_wanted = std::max(item(use.item).results_wanted, use.result + 1);
+  for (const OpenRegion* region = context.region; use.item < region->first_item; region = region->outer) {
+    item(region->owner).captures.push_back(use);
+  }
+  return use;
+}
+
+Use OutlineBuilder::read_variable(int index, const Context& context, OriginId user) {
+  const OriginId copy = copy_for(index, context, user, false);
+  Ordering& ordering = context.region->ordering;
+  if (!ordering.snapshot(copy)) {
+    const OriginId read =
+        add_item(Role::read, model_.variables[index].name, "Variable", {.region = context.region});
+    item(read).variables = {copy};
+    ordering.note_read(copy, read);
+    ordering.snapshot(copy) = read;
+  }
+  if (user) ordering.note_user(copy, user);
+  return {ordering.snapshot(copy)};
+}
+
+/// A replica's copy goes where that replica first writes it, else where it first reads it.
+OriginId OutlineBuilder::copy_for(int index, const Context& context, OriginId user, bool writing) {
+  Copies& copies = copies_[index];
+  if (context.replication == nullptr) return copies.items[0];
+  if (writing && context.replication->devices.size() != copies.items.size()) {
+    refuse("it would set only {} of the {} copies of {}, which a Replicate with more replicas also uses",
+           context.replication->devices.size(), copies.items.size(), quote(model_.variables[index].name));
+  }
+  const OriginId copy = copies.items[context.replica];
+  const bool first_read = !item(copy).replicate;
+  if (first_read || (writing && !copies.written_by_replica[context.replica])) {
+    item(copy).pin = user ? item(user).pin : context.pin;
+    item(copy).replicate = context.replication->item;
+    copies.written_by_replica[context.replica] = writing;
+  }
+  return copy;
+}
+
+OutlineBuilder::Context OutlineBuilder::inner_context(OriginId id, const Context& context) {
+  Context inner = context;
+  inner.prefix = item(id).name + "/";
+  inner.pin = item(id).pin;
+  inner.after = item(id).after;
+  return inner;
+}
+
+std::vector<OriginId> OutlineBuilder::close(OpenRegion& region) {
+  join_messages(region);
+  // Waiting for a node that was inlined means waiting for all that was in it.
+  for (size_t index = region.first_item.index(); index < outline_.items.size(); ++index) {
+    if (owners_[OriginId(index)] != region.owner) continue;
+    std::vector<OriginId>& after = item(OriginId(index)).after;
+    for (size_t k = after.size(); k-- > 0;) {
+      const std::vector<OriginId>& members = item(after[k]).members;
+      after.insert(after.end(), members.begin(), members.end());
+    }
+    sort_unique(after);
+  }
+  try {
+    return region.ordering.sorted();
+  } catch (const Error& cycle) {
+    report(cycle);
+    if (region.owner) item(region.owner).op = {};
+    return {};
+  }
+}
+
+}  // namespace graphrun

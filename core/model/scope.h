@@ -1,0 +1,46 @@
+// What the names in one graph mean. A subgraph also sees the names around it.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <unordered_map>
+#include <variant>
+
+#include "core/model/outline.h"
+
+namespace graphrun {
+
+/// Model::variables[index]
+struct VariableName {
+  int index = 0;
+};
+
+using Meaning = std::variant<Use, VariableName>;
+
+/// It keeps views of the names, which must outlive it.
+class Scope {
+ public:
+  explicit Scope(const Scope* outer = nullptr) : outer_(outer) {}
+
+  // Each refuses a name that is taken.
+  void define_value(std::string_view name, Meaning meaning);
+  void define_node(const ModelNode& node, OriginId item);
+
+  // Each refuses an unknown name, with the nearest known one.
+  Meaning value(std::string_view name) const;
+  OriginId node(std::string_view name) const;
+
+ private:
+  std::optional<Meaning> find_value(std::string_view name) const;
+  OriginId find_node(std::string_view name) const;
+  std::string nearest(std::string_view name, bool with_values) const;
+
+  const Scope* outer_;
+  std::unordered_map<std::string_view, Meaning> values_;
+  std::unordered_map<std::string_view, OriginId> nodes_;
+};
+
+/// "NAME:K" as NAME and K.
+std::optional<std::pair<std::string_view, int>> split_result_name(std::string_view name);
+
+}  // namespace graphrun

@@ -1,0 +1,41 @@
+// The operators that shape a graph instead of computing: writes, control flow, replicas and messages.
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "core/model/outline.h"
+
+namespace graphrun {
+
+struct StructuralOperator {
+  std::string_view name;
+  std::string_view family;
+  Role role;
+  int least_inputs;
+  int most_inputs;  ///< -1 for any number.
+  std::vector<std::string_view> required_attributes;
+  std::vector<std::string_view> optional_attributes;
+};
+
+std::span<const StructuralOperator> structural_operators();
+
+/// Null for any other operator.
+const StructuralOperator* find_structural(std::string_view name);
+
+/// Refuses the wrong number of inputs, and unknown or missing attributes.
+void check_structural(const StructuralOperator& op, const ModelNode& node);
+
+// Required attributes, refused if they are of another kind.
+const std::string& text_attribute(const ModelNode& node, std::string_view name);
+std::span<const ModelGraph> graphs_attribute(const ModelNode& node, std::string_view name);
+const ModelGraph& graph_attribute(const ModelNode& node, std::string_view name);
+
+/// Whole numbers; none if the attribute is absent.
+std::vector<int64_t> integers_attribute(const ModelNode& node, std::string_view name);
+
+/// A Replicate's devices: a list for each replica.
+std::vector<std::vector<DeviceName>> replica_devices(const ModelNode& node);
+
+}  // namespace graphrun

@@ -1,0 +1,331 @@
+#include "core/ops/lower.h"
+
+#include <algorithm>
+#include <ranges>
+#include <utility>
+
+#include "core/base/hash.h"
+#include "core/base/overloaded.h"
+#include "core/base/text.h"
+#include "core/ops/lowering.h"
+
+namespace graphrun {
+namespace {
+
+/// Whether the item is made where it is first used, in each graph that uses it.
+bool made_on_demand(const Item& item) {
+  return item.role == Role::constant ||
+         (item.role == Role::operation && item.op == "Constant" && item.after.empty());
+}
+
+}  // namespace
+
+LoweredStage lower(const StageRequest& request) { return Lowering(request).run(); }
+
+IdVector<OriginId, Origin> origins_of(const Outline& outline) {
+  IdVector<OriginId, Origin> origins;
+  origins.reserve(outline.items.size());
+  for (const Item& item : outline.items) {
+    Origin& origin = origins.emplace_back(Origin{
+        .name = item.name,
+        .op = std::string(item.op),
+        .pin = item.pin,
+        .replica = item.replica,
+        .replicate = item.replicate,
+        .execute = item.execute,
+        .follows = item.role == Role::split || (item.role == Role::forward && !item.members.empty()),
+    });
+    if (origin.follows) origin.pin = item.op == "Execute" ? item.pin : std::nullopt;
+    if (item.node == nullptr) continue;
+    origin.is_node = true;
+    origin.expensive = item.node->expensive;
+    origin.result_names = item.node->outputs;
+  }
+  return origins;
+}
+
+OperatorCatalog operator_catalog() {
+  OperatorCatalog catalog{.check = check_operator};
+  for (const OperatorSummary& op : list_operators()) catalog.names.push_back(op.name);
+  return catalog;
+}
+
+Lowering::Lowering(const StageRequest& request)
+    : request_(request),
+      items_(request.outline.items),
+      program_{.origins = request.origins},
+      top_(program_, nullptr, [this](int index) { return parameter_elements(index); }),
+      needed_(items_.size(), request.problems != nullptr),
+      awaited_(items_.size()),
+      status_(items_.size(), Status::fine),
+      variables_(items_.size()) {
+  for (const OriginId id : items_.ids()) {
+    const Item& item = items_[id];
+    for (const OriginId before : item.after) awaited_[before] = true;
+    if (item.op.empty()) status_[id] = Status::failed;
+    if (item.role != Role::variable) continue;
+    variables_[id] =
+        program_.variables.add({.origin = id, .initial = request.outline.model->variables[item.index].value});
+  }
+  for (const OriginId target : request.targets) needed_[target] = awaited_[target] = true;
+}
+
+LoweredStage Lowering::run() {
+  mark_needed(request_.region, request_.wanted);
+  top_.graph.nodes.reserve(2 * request_.region.items.size());
+  top_.graph.values.reserve(2 * request_.region.items.size());
+  lower_items(top_, request_.region);
+  if (request_.problems == nullptr) finish_stage();
+  program_.graph = std::move(top_.graph);
+  return {std::move(stage_), std::move(program_)};
+}
+
+void Lowering::mark_needed(const Region& region, std::span<const Use> results) {
+  for (const Use& use : results) needed_[use.item] = true;
+  for (const OriginId id : std::views::reverse(region.items)) {
+    if (items_[id].always_runs) needed_[id] = true;
+    if (!needed_[id] || request_.progress.finished.contains(id)) continue;
+    for_each_dependency(items_[id], [&](OriginId other) { needed_[other] = true; });
+  }
+}
+
+void Lowering::lower_items(Frame& frame, const Region& region) {
+  const bool checking = request_.problems != nullptr && &frame == &top_;
+  for (const OriginId id : region.items) {
+    const Item& item = items_[id];
+    const bool given = item.role == Role::input || item.role == Role::parameter;
+    if (!needed_[id] || given || request_.progress.finished.contains(id)) continue;
+    if (made_on_demand(item) && !checking) continue;
+    for_each_dependency(item, [&](OriginId other) { status_[id] = std::max(status_[id], status_[other]); });
+    if (status_[id] != Status::fine) {
+      if (&frame != &top_) throw Blocked{};
+      pending_.push_back(id);
+      continue;
+    }
+    try {
+      lower_item(frame, id);
+    } catch (const Blocked&) {
+      if (&frame != &top_) throw;
+      postpone(id);
+    } catch (const PlacedError& error) {
+      if (!checking) throw;
+      if (std::ranges::count(*request_.problems, error.what()) == 0)
+        request_.problems->emplace_back(error.what());
+      status_[id] = Status::failed;
+    }
+  }
+}
+
+void Lowering::lower_item(Frame& frame, OriginId id) {
+  Site site{frame, id, items_[id], frame.inherited_after};
+  try {
+    Arguments arguments;
+    for (const Source& source : site.item.sources) {
+      arguments.push_back(match(
+          source, [&](Use use) { return argument(frame, use); }, [](auto other) { return Argument(other); }));
+    }
+    for (const OriginId before : site.item.after) {
+      const auto found = frame.endings.find(before);
+      if (found != frame.endings.end())
+        site.after.insert(site.after.end(), found->second.begin(), found->second.end());
+    }
+    const size_t first_node = frame.graph.nodes.size();
+    record(site, lower_by_role(site, arguments), first_node);
+  } catch (const ValueUnknown&) {
+    throw Blocked{};
+  } catch (const PlacedError&) {
+    throw;
+  } catch (const Error& error) {
+    throw PlacedError(error.at(place_of(request_.outline, id)));
+  }
+}
+
+Values Lowering::lower_by_role(const Site& site, const Arguments& arguments) {
+  switch (site.item.role) {
+    case Role::constant: return {site.builder().constant(*site.item.tensor)};
+    case Role::read: return lower_read(site);
+    case Role::assign: return lower_assign(site, arguments);
+    case Role::split: return lower_split(site, arguments);
+    case Role::join: return lower_join(site, arguments);
+    case Role::all_reduce: return lower_all_reduce(site, arguments);
+    case Role::branch: return lower_branch(site, arguments);
+    case Role::loop: return lower_loop(site, arguments);
+    case Role::forward: {
+      Values results;
+      for (const Argument& argument : arguments) results.push_back(typed(site, argument));
+      return results;
+    }
+    case Role::operation: {
+      const uint64_t key = hash_mix(hash_mix(request_.seed, hash_text(site.item.name)), site.item.replica);
+      return lower_operator(site.builder(), {*site.item.node, request_.outline.model->opset, arguments,
+                                             site.item.results_wanted, key});
+    }
+    default: GRAPHRUN_UNREACHABLE();
+  }
+}
+
+void Lowering::record(const Site& site, Values results, size_t first_node) {
+  Graph& graph = site.frame.graph;
+  const Role role = site.item.role;
+  // A node that passes a value on still has a place and an order of its own. One that only stands for
+  // its inlined body does not.
+  const bool transparent = !site.item.members.empty() && role == Role::forward;
+  for (int k = 0; k < std::ssize(results); ++k) {
+    if (graph.values[results[k]].producer < NodeId(first_node)) {
+      if (transparent) continue;
+      results[k] = site.builder().emit(View{Reshape{graph.type(results[k]).dims}}, {results[k]});
+    }
+    graph.values[results[k]].label = {role == Role::read ? site.item.variables[0] : site.id, k};
+  }
+  if (awaited_[site.id] || site.item.always_runs) {
+    std::vector<NodeId> endings = effects_since(site.frame, first_node);
+    for (const ValueId result : results) endings.push_back(graph.values[result].producer);
+    if (site.item.op == "Send") graph.targets.insert(graph.targets.end(), endings.begin(), endings.end());
+    site.frame.endings[site.id] = std::move(endings);
+  }
+  site.frame.results[site.id] = Arguments(results.begin(), results.end());
+}
+
+/// The nodes from `first_node` on that touch variables.
+std::vector<NodeId> Lowering::effects_since(const Frame& frame, size_t first_node) {
+  std::vector<NodeId> effects;
+  for (size_t index = first_node; index < frame.graph.nodes.size(); ++index) {
+    if (frame.graph.nodes[NodeId(index)].is<Read, Write, If, Loop>()) effects.emplace_back(index);
+  }
+  return effects;
+}
+
+/// Leaves an item to a later stage; or, if it is a loop about which nothing more will be known, to the
+/// caller.
+void Lowering::postpone(OriginId id) {
+  const Item& item = items_[id];
+  status_[id] = Status::pending;
+  pending_.push_back(id);
+  bool more_to_learn = item.role != Role::loop;
+  for_each_dependency(item, [&](OriginId other) {
+    more_to_learn |= top_.results.contains(other) && !made_on_demand(items_[other]);
+  });
+  if (more_to_learn || request_.problems != nullptr) return;
+  if (item.op == "Scan") {
+    refuse("{}: the shapes in its body must be the same on every trip; use Loop",
+           place_of(request_.outline, id));
+  }
+  Arguments arguments;
+  for (const Source& source : item.sources) {
+    arguments.push_back(match(
+        source, [&](Use use) { return argument(top_, use); }, [](auto other) { return Argument(other); }));
+  }
+  const Values inputs = loop_inputs({top_, id, item}, arguments);
+  for (size_t k = 0; k < inputs.size(); ++k) {
+    if (!inputs[k]) continue;
+    stage_.results.push_back(loop_input(id, k));
+    top_.graph.results.push_back(inputs[k]);
+  }
+  stage_.loops.push_back(id);
+}
+
+/// Chooses the results: what is wanted, and what the pending items will need.
+void Lowering::finish_stage() {
+  std::vector<Use> uses = request_.wanted;
+  uses.insert(uses.end(), carried_over_.begin(), carried_over_.end());
+  for (const OriginId id : pending_) {
+    for (const Source& source : items_[id].sources) {
+      if (const Use* use = std::get_if<Use>(&source)) uses.push_back(*use);
+    }
+    uses.insert(uses.end(), items_[id].captures.begin(), items_[id].captures.end());
+  }
+  std::unordered_set<Use> seen;
+  for (size_t k = 0; k < uses.size(); ++k) {
+    const Use use = uses[k];
+    const bool on_demand = made_on_demand(items_[use.item]);
+    const bool made_here = on_demand ? k < request_.wanted.size() : top_.results.contains(use.item);
+    if (!made_here || !seen.insert(use).second) continue;
+    stage_.results.push_back(use);
+    top_.graph.results.push_back(
+        within(request_.outline.model->file, [&] { return std::get<ValueId>(argument(top_, use)); }));
+  }
+  for (const OriginId target : request_.targets) {
+    const std::vector<NodeId>& endings = top_.endings[target];
+    top_.graph.targets.insert(top_.graph.targets.end(), endings.begin(), endings.end());
+  }
+
+  stage_.last = pending_.empty();
+  if (stage_.last) return;
+  Progress& progress = stage_.progress;
+  progress.finished = request_.progress.finished;
+  progress.entered.insert(request_.progress.entered.begin(), request_.progress.entered.end());
+  for (const OriginId id : std::views::keys(top_.results)) {
+    if (!made_on_demand(items_[id])) progress.finished.insert(id);
+  }
+  progress.finished.insert(stage_.loops.begin(), stage_.loops.end());
+  GRAPHRUN_ASSERT(progress.finished.size() > request_.progress.finished.size() ||
+                  progress.entered.size() > request_.progress.entered.size());
+}
+
+Argument Lowering::argument(Frame& frame, Use use) {
+  const Item& item = items_[use.item];
+  if (made_on_demand(item) && !frame.results.contains(use.item)) {
+    const std::vector<NodeId> inherited = std::exchange(frame.inherited_after, {});
+    lower_item(frame, use.item);
+    frame.inherited_after = inherited;
+  }
+  const auto found = frame.results.find(use.item);
+  if (found == frame.results.end()) return import(frame, use);
+  if (use.result >= std::ssize(found->second)) {
+    refuse("{} has {}, so it has no result number {}", quote(item.name),
+           count_of(std::ssize(found->second), "result"), use.result);
+  }
+  return found->second[use.result];
+}
+
+/// A value from outside the frame.
+ValueId Lowering::import(Frame& frame, Use use) {
+  if (const auto found = frame.imports.find(use); found != frame.imports.end()) return found->second;
+  ValueId value;
+  if (frame.outer != nullptr) {
+    const Argument outer = argument(*frame.outer, use);
+    value = capture(frame, typed({*frame.outer, use.item, items_[use.item]}, outer), use.item);
+  } else {
+    frame.builder.start_node(use.item, {});
+    value = frame.builder.emit(Input{static_cast<int>(stage_.parameters.size()), request_.type_of(use)}, {});
+    frame.graph.values[value].label = {use.item, use.result};
+    stage_.parameters.push_back(use);
+  }
+  return frame.imports[use] = value;
+}
+
+/// The outer frame's value in `frame`: a parameter, or for a constant a copy, so that kernels can pack it.
+ValueId Lowering::capture(Frame& frame, ValueId outer, OriginId origin) {
+  if (const auto found = frame.captured.find(outer); found != frame.captured.end()) return found->second;
+  const Graph& outer_graph = frame.outer->graph;
+  const Node& producer = outer_graph.producer(outer);
+  Node node{.primitive = producer.primitive, .origin = origin};
+  if (producer.is<View>() && outer_graph.producer(producer.inputs[0]).is<Constant>()) {
+    node.inputs = {capture(frame, producer.inputs[0], origin)};
+  } else if (!producer.is<Constant>()) {
+    node.primitive = Input{static_cast<int>(frame.parameters.size()), outer_graph.type(outer)};
+    frame.parameters.push_back(outer);
+  }
+  const ValueId value = frame.graph.nodes[frame.graph.add(std::move(node))].outputs[0];
+  frame.graph.values[value].label = outer_graph.values[outer].label;
+  return frame.captured[outer] = value;
+}
+
+Tensor Lowering::parameter_elements(int index) {
+  if (!may_fold_) return {};
+  stage_.folded.push_back(index);
+  return request_.elements_of(stage_.parameters[index]);
+}
+
+/// A literal takes `dtype`, or else the type of its spelling.
+ValueId Lowering::typed(const Site& site, const Argument& argument, std::optional<DType> dtype) {
+  return match(
+      argument, [](ValueId value) { return value; },
+      [](std::monostate) -> ValueId { refuse("an input that it needs is omitted"); },
+      [&](const Literal* literal) {
+        site.frame.builder.start_node(site.id, {});
+        return site.frame.builder.constant(to_tensor(*literal, dtype.value_or(natural_dtype(*literal))));
+      });
+}
+
+}  // namespace graphrun

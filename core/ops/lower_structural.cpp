@@ -1,0 +1,91 @@
+#include <algorithm>
+
+#include "core/base/text.h"
+#include "core/model/structural.h"
+#include "core/ops/lowering.h"
+
+namespace graphrun {
+namespace {
+
+Type type_of(const Tensor& tensor) { return {tensor.dtype(), static_dims(tensor.shape())}; }
+
+bool broadcasts_to(const Shape& from, const Shape& to) {
+  const auto fits = [](int64_t size, int64_t target) { return size == 1 || size == target; };
+  return from.size() <= to.size() && std::equal(from.rbegin(), from.rend(), to.rbegin(), fits);
+}
+
+}  // namespace
+
+Values Lowering::lower_read(const Site& site) {
+  const OriginId copy = site.item.variables[0];
+  site.frame.builder.start_node(copy, site.after);
+  return {site.frame.builder.emit(
+      Read{variables_[copy], type_of(program_.variables[variables_[copy]].initial)}, {})};
+}
+
+Values Lowering::lower_assign(const Site& site, const Arguments& arguments) {
+  const OriginId first_copy = site.item.variables[0];
+  const Type type = type_of(program_.variables[variables_[first_copy]].initial);
+  ValueId value = typed(site, arguments[1], type.dtype);
+  Builder& builder = site.builder();
+  const Type given = builder.type(value);
+  if (given.dtype != type.dtype || !broadcasts_to(given.shape(), type.shape())) {
+    refuse("the variable {} is {}, and the value is {}{}", quote(items_[first_copy].name), to_string(type),
+           to_string(given), given.dtype != type.dtype ? "; convert it with Cast" : "");
+  }
+  // Unless the user says otherwise, the arithmetic needs only its operands: it is the write that waits its
+  // turn.
+  if (site.item.node->after.empty()) builder.start_node(site.id, {});
+  value = given.shape() == type.shape() ? value : builder.emit(View{Broadcast{type.dims}}, {value});
+  if (site.item.op != "Assign") {
+    const Function function = site.item.op == "AssignAdd" ? Function::add : Function::sub;
+    value = builder.emit(Map{function, type.dtype}, {std::get<ValueId>(arguments[0]), value});
+  }
+  for (const OriginId copy : site.item.variables) site.builder().emit_node(Write{variables_[copy]}, {value});
+  return {value};
+}
+
+Values Lowering::lower_split(const Site& site, const Arguments& arguments) {
+  const ValueId whole = typed(site, arguments[0]);
+  Builder& builder = site.builder();
+  Dims dims = builder.type(whole).dims;
+  if (dims.empty()) refuse("a scalar cannot be split among the replicas; use it by name in the body instead");
+  const int64_t share = dims[0].size / site.item.parts;
+  const int64_t extra = dims[0].size % site.item.parts;
+  const int64_t index = site.item.index;
+  const Dims from = {dims[0], site.item.parts, index};
+  Dims starts(dims.size());
+  starts[0] = Dim::derived(index * share + std::min(index, extra), "split start", from);
+  dims[0] = Dim::derived(share + (index < extra ? 1 : 0), "split size", from);
+  return {builder.emit(View{Slice{starts, Shape(dims.size(), 1), dims}}, {whole})};
+}
+
+Values Lowering::lower_join(const Site& site, const Arguments& arguments) {
+  Values results;
+  const auto replicas = static_cast<size_t>(site.item.parts);
+  for (size_t first = 0; first < arguments.size(); first += replicas) {
+    Values parts;
+    for (size_t replica = 0; replica < replicas; ++replica) {
+      const ValueId part = typed(site, arguments[first + replica]);
+      parts.push_back(site.frame.graph.type(part).rank() == 0 ? site.builder().reshape(part, {1}) : part);
+    }
+    results.push_back(site.builder().emit(Concat{0}, parts));
+  }
+  return results;
+}
+
+Values Lowering::lower_all_reduce(const Site& site, const Arguments& arguments) {
+  const ModelNode& node = *site.item.node;
+  const std::string op = node.attribute("op") != nullptr ? lower_case(text_attribute(node, "op")) : "sum";
+  AllReduce all_reduce{.mean = op == "mean"};
+  if (op == "max" || op == "min") {
+    all_reduce.combiner = op == "max" ? Combiner::max : Combiner::min;
+  } else if (op != "sum" && op != "mean") {
+    refuse("the attribute \"op\" must be sum, mean, max or min, not {}", quote(op));
+  }
+  Values inputs;
+  for (const Argument& argument : arguments) inputs.push_back(typed(site, argument));
+  return {site.builder().emit(all_reduce, inputs)};
+}
+
+}  // namespace graphrun

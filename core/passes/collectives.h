@@ -1,0 +1,35 @@
+// Collectives in terms of views and maps. Whatever crosses devices becomes a transfer in partition().
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "core/ir/rewriter.h"
+
+namespace graphrun {
+
+/// One of `parts` runs of a tensor's elements, in row-major order. The first count mod parts are one longer.
+struct Shard {
+  int64_t first = 0;
+  int64_t count = 0;
+};
+
+Shard shard_of(int64_t count, int part, int parts);
+
+/// Each of these appends to the rewriter's new graph, with the origin and the device of `like`.
+
+/// The shard of `value`, as a view on the device where `value` is.
+ValueId emit_shard(Rewriter& rewriter, ValueId value, Shard shard, const Node& like);
+
+/// Combines `values` in their order, so that every replica gets the same bits.
+ValueId emit_combination(Rewriter& rewriter, const AllReduce& how, std::span<const ValueId> values,
+                         const Node& like);
+
+/// One shard of the combination: a replica's part of a reduce-scatter.
+ValueId emit_combined_shard(Rewriter& rewriter, const AllReduce& how, std::span<const ValueId> values,
+                            int part, const Node& like);
+
+/// The whole of which these are the shards.
+ValueId emit_gathered(Rewriter& rewriter, std::vector<ValueId> shards, const Dims& dims, const Node& like);
+
+}  // namespace graphrun

@@ -1,0 +1,202 @@
+#include <algorithm>
+#include <map>
+#include <unordered_map>
+
+#include "core/ir/rewriter.h"
+#include "core/ir/strides.h"
+#include "core/passes/passes.h"
+
+namespace graphrun {
+namespace {
+
+/// What a kernel asks of an input's strides. KernelRequest states the same rules.
+enum class Need : uint8_t { anything, row_major, channels_last, matrix, dense };
+
+Need need_of_fused(const Graph& graph, const Node& node, const Fused& fused, int input, Need image) {
+  if (input < 2 && std::holds_alternative<MatMul>(fused.head)) return Need::matrix;
+  if (input < 2 && std::holds_alternative<Conv>(fused.head)) {
+    if (input == 0) return image;
+    return constant_behind(graph, node.inputs[1]) != nullptr ? Need::anything : Need::row_major;
+  }
+  const bool indexed = std::ranges::any_of(fused.steps, [&](const Step& step) {
+    if (step.kind == Step::Kind::gather) return step.args[0] == input || step.args[1] == input;
+    return step.kind == Step::Kind::lookup && step.args[0] == input;
+  });
+  return indexed ? Need::row_major : Need::anything;
+}
+
+bool is_matrix(const Shape& shape, const Strides& strides) {
+  if (std::ranges::any_of(strides, [](int64_t stride) { return stride < 0; })) return false;
+  const size_t columns = shape.size() - 1;
+  const size_t rows = columns - 1;
+  const auto lines_up = [&](size_t inner, size_t outer) {
+    return (shape[inner] == 1 || strides[inner] == 1) &&
+           (shape[outer] == 1 || strides[outer] >= shape[inner]);
+  };
+  return lines_up(columns, rows) || lines_up(rows, columns);
+}
+
+class LayoutChooser {
+ public:
+  LayoutChooser(Program& program, const Graph& graph, const PassContext& context, bool propagate)
+      : program_(program),
+        from_(graph),
+        context_(context),
+        propagate_(propagate),
+        rewriter_(graph),
+        graph_(rewriter_.graph()) {}
+
+  /// `parameters` holds the strides of a region's parameters.
+  Graph run(const std::vector<Strides>& parameters) {
+    for (const NodeId id : from_.nodes.ids()) {
+      Node node = rewriter_.translate(id);
+      for (int k = 0; k < std::ssize(node.inputs); ++k)
+        node.inputs[k] = conform(node.inputs[k], need_of(node, k), node);
+      if (node.is<View>()) {
+        add_view(id, std::move(node));
+        continue;
+      }
+      const Node& added = graph_.nodes[rewriter_.replace(id, std::move(node))];
+      for (const ValueId output : added.outputs) {
+        graph_.values[output].layout = {.base = output, .strides = result_strides(added, output, parameters)};
+      }
+      if (const auto* send = added.as<Send>(); send != nullptr && !added.inputs.empty()) {
+        sent_[send->transfer] = layout(added.inputs[0]).strides;
+      }
+      choose_inside(added);
+    }
+    for (const ValueId old : from_.results) {
+      const Node producer = graph_.producer(rewriter_[old]);
+      graph_.results.push_back(conform(rewriter_[old], Need::row_major, producer));
+    }
+    return rewriter_.finish();
+  }
+
+ private:
+  const Layout& layout(ValueId value) const { return graph_.values[value].layout; }
+
+  Need image_need(const Node& node) const {
+    return context_.devices[node.device].channels_last ? Need::channels_last : Need::row_major;
+  }
+
+  Need need_of(const Node& node, int input) const {
+    if (const auto* fused = node.as<Fused>())
+      return need_of_fused(graph_, node, *fused, input, image_need(node));
+    if (node.is<Pool>()) return image_need(node);
+    if (node.is<Send>()) return Need::dense;
+    return node.is<View, Concat, Write, If, Loop>() ? Need::anything : Need::row_major;
+  }
+
+  static Strides plain_strides(const Shape& shape, Need need) {
+    if (need != Need::channels_last) return row_major_strides(shape);
+    return strides_in_order(shape, channels_last_order(static_cast<int>(shape.size())));
+  }
+
+  /// `value`, or a copy of it that meets the need.
+  ValueId conform(ValueId value, Need need, const Node& user) {
+    if (need == Need::anything) return value;
+    const Type type = graph_.type(value);
+    const Shape shape = type.shape();
+    const Strides wanted = plain_strides(shape, need);
+    const Strides& strides = layout(value).strides;
+    if (same_strides(shape, strides, wanted) || (need == Need::matrix && is_matrix(shape, strides)) ||
+        (need == Need::dense && dense_order(shape, strides))) {
+      return value;
+    }
+    ValueId& copy = copies_[{value, need == Need::channels_last}];
+    if (copy) return copy;
+    context_.log.note(user.origin, "copied", need == Need::channels_last ? "channels-last" : "strided",
+                      "{} is copied first, to {} order", Quoted{name_of(program_, graph_, value)},
+                      need == Need::channels_last ? "channels-last" : "row-major");
+    copy = rewriter_.emit(copy_primitive(type), {value}, user);
+    graph_.values[copy].layout = {.base = copy, .strides = wanted};
+    graph_.values[copy].label = graph_.values[value].label;
+    return copy;
+  }
+
+  void add_view(NodeId id, Node node) {
+    const View& view = *from_.nodes[id].as<View>();
+    const Shape shape = graph_.type(node.inputs[0]).shape();
+    std::optional<Layout> result = layout_of_view(view, shape, layout(node.inputs[0]));
+    if (!result) {
+      node.inputs[0] = conform(node.inputs[0], Need::row_major, node);
+      result = layout_of_view(view, shape, layout(node.inputs[0]));
+    }
+    if (const OriginId owner = from_.values[from_.nodes[id].outputs[0]].label.origin;
+        owner && context_.log.enabled()) {
+      context_.log.note(owner, "buffer", "view", "its result is another way to index {}, and takes no memory",
+                        Quoted{name_of(program_, graph_, node.inputs[0])});
+    }
+    const NodeId added = rewriter_.replace(id, std::move(node));
+    graph_.values[graph_.nodes[added].outputs[0]].layout = result.value();
+  }
+
+  Strides result_strides(const Node& node, ValueId output, const std::vector<Strides>& parameters) {
+    const Shape shape = graph_.type(output).shape();
+    if (const auto* input = node.as<Input>(); input != nullptr && !parameters.empty())
+      return parameters[input->index];
+    if (const auto* recv = node.as<Recv>()) return sent_.at(recv->transfer);
+    const auto* fused = node.as<Fused>();
+    if (node.is<Pool>() || (fused != nullptr && std::holds_alternative<Conv>(fused->head))) {
+      return plain_strides(shape, image_need(node));
+    }
+    if (propagate_ && shape.size() > 1 &&
+        (node.is<Concat>() || (fused != nullptr && is_plain_map(node, *fused)))) {
+      if (const std::optional<Axes> order = inherited_order(node)) return strides_in_order(shape, *order);
+    }
+    return row_major_strides(shape);
+  }
+
+  /// Whether the cluster means the same in whatever order its positions are visited.
+  bool is_plain_map(const Node& node, const Fused& fused) const {
+    const Shape space = sizes(fused.space);
+    const auto in_any_order = [&](const Step& step) {
+      if (step.kind == Step::Kind::load) return graph_.type(node.inputs[step.args[0]]).shape() == space;
+      return step.kind == Step::Kind::apply || step.kind == Step::Kind::lookup;
+    };
+    return !fused.tail && std::ranges::all_of(fused.steps, in_any_order) &&
+           std::ranges::all_of(fused.results,
+                               [&](const Fused::Result& result) { return sizes(result.dims) == space; });
+  }
+
+  /// Channels-last, if an input that is not repeated has that order: the next convolution will want it.
+  std::optional<Axes> inherited_order(const Node& node) const {
+    const int rank = graph_.type(node.outputs[0]).rank();
+    for (const ValueId input : node.inputs) {
+      const Shape shape = graph_.type(input).shape();
+      if (std::ssize(shape) != rank || rank < 3 || is_row_major(shape, layout(input).strides)) continue;
+      if (same_strides(shape, layout(input).strides, plain_strides(shape, Need::channels_last))) {
+        context_.log.note(node.origin, "channels-last", "follows-input", "its result keeps the order of {}",
+                          Quoted{name_of(program_, graph_, input)});
+        return channels_last_order(rank);
+      }
+    }
+    return std::nullopt;
+  }
+
+  void choose_inside(const Node& owner) {
+    for (const RegionId region : regions_of(owner)) {
+      std::vector<Strides> parameters;
+      for (const ValueId input : owner.inputs) parameters.push_back(layout(input).strides);
+      Graph& inner = program_.regions[region];
+      inner = LayoutChooser(program_, inner, context_, propagate_).run(parameters);
+    }
+  }
+
+  Program& program_;
+  const Graph& from_;
+  const PassContext& context_;
+  bool propagate_;
+  Rewriter rewriter_;
+  Graph& graph_;
+  std::map<std::pair<ValueId, bool>, ValueId> copies_;
+  std::unordered_map<TransferId, Strides> sent_;
+};
+
+}  // namespace
+
+void choose_layouts(Program& program, const PassContext& context, bool propagate) {
+  program.graph = LayoutChooser(program, program.graph, context, propagate).run({});
+}
+
+}  // namespace graphrun

@@ -1,0 +1,67 @@
+// The passes. Each rewrites a Program, and notes what it did and what it declined to do.
+#pragma once
+
+#include <optional>
+
+#include "core/base/decision.h"
+#include "core/device/spec.h"
+#include "core/ir/graph.h"
+
+namespace graphrun {
+
+enum class PlacementPolicy : uint8_t { follow, cpu };
+
+struct PlacementOptions {
+  PlacementPolicy policy = PlacementPolicy::follow;
+  std::optional<DeviceName> device;  ///< For all unpinned nodes, in place of the policy.
+  bool strict = false;
+  bool leave_data_on_devices = false;
+};
+
+struct PassContext {
+  const DeviceSpecs& devices;
+  const PlacementOptions& placement;
+  DecisionLog& log;
+  /// False for one stage of several, whose variables other programs use too.
+  bool whole_program = true;
+};
+
+/// Drops what no result, target or effect needs.
+void prune(Program& program, const PassContext& context);
+
+/// Folds constants, merges common subexpressions and drops views that change nothing.
+void simplify(Program& program, const PassContext& context);
+
+/// Gives every node and variable a device.
+void place(Program& program, const PassContext& context);
+
+/// Keeps the optimiser's state sharded across the replicas for the whole of a training loop.
+void reformat(Program& program, const PassContext& context);
+
+/// Spells each AllReduce out as arithmetic on its replica's device.
+void expand_collectives(Program& program, const PassContext& context);
+
+/// Finds LayerNorm, RMSNorm, Softmax, GELU and SiLU in their spelled-out forms.
+void recognize(Program& program, const PassContext& context);
+
+/// Moves transposes and slices from the middle of element-wise chains to their start.
+void hoist_views(Program& program, const PassContext& context);
+
+/// Puts every Map, Iota, Gather, Reduce, MatMul and Conv in a Fused cluster. Unless `across_nodes`, a
+/// cluster stays inside one of the user's nodes.
+void fuse(Program& program, const PassContext& context, bool across_nodes);
+
+/// Turns each edge between devices into a Send and a Recv.
+void partition(Program& program, const PassContext& context);
+
+/// Gives every value its strides, and adds a copy where a kernel cannot take them. Unless `propagate`,
+/// a result is row-major wherever its kernel allows.
+void choose_layouts(Program& program, const PassContext& context, bool propagate);
+
+/// Lets snapshots, and values about to be written, lie in their variables where the order allows.
+void alias_variables(Program& program, const PassContext& context);
+
+/// A node's name, for a decision's detail.
+inline Quoted quoted(const Program& program, OriginId origin) { return {program.origins[origin].name}; }
+
+}  // namespace graphrun

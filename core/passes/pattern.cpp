@@ -1,0 +1,129 @@
+#include "core/passes/pattern.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/base/sorted.h"
+
+namespace graphrun::pattern {
+namespace {
+
+using Rest = Pattern::Rest;
+
+/// The node that makes `value`, now counted as part of the match.
+const Node& take(const Graph& graph, ValueId value, Match& match) {
+  match.nodes.push_back(graph.values[value].producer);
+  return graph.producer(value);
+}
+
+bool applies(const Graph& graph, ValueId value, Function function) {
+  const auto* map = graph.producer(value).as<Map>();
+  return map != nullptr && map->function == function;
+}
+
+/// Whether a constant is the size of `dim`, and by the same formula.
+bool is_size(const Graph& graph, ValueId value, Dim dim) {
+  const Constant* constant = constant_behind(graph, value);
+  return constant != nullptr && constant->value.count() == 1 &&
+         static_cast<bool>(constant->formulas) == dim.symbolic() &&
+         constant->value.double_at(0) == static_cast<double>(dim.size);
+}
+
+}  // namespace
+
+std::optional<double> scalar_value(const Graph& graph, ValueId value) {
+  const Constant* constant = constant_behind(graph, value);
+  if (constant == nullptr || constant->formulas || constant->value.count() != 1) return std::nullopt;
+  return constant->value.double_at(0);
+}
+
+Pattern::Pattern(double number)
+    : matcher_([number](const Graph& graph, ValueId value, const Match& match, const Rest& rest) {
+        // In float64, a constant that was rounded to float32 means a slightly different function.
+        const double tolerance = graph.type(value).dtype == DType::float64 ? 1e-14 : 2e-7;
+        const std::optional<double> found = scalar_value(graph, value);
+        return found && std::abs(*found - number) <= tolerance * std::abs(number) && rest(match);
+      }) {}
+
+std::optional<Match> Pattern::match(const Graph& graph, ValueId value) const {
+  std::optional<Match> result;
+  matcher_(graph, value, {}, [&](const Match& whole) { return (result = whole).has_value(); });
+  if (result) sort_unique(result->nodes);
+  return result;
+}
+
+Pattern bind(size_t slot) {
+  return Pattern([slot](const Graph& /*graph*/, ValueId value, Match match, const Rest& rest) {
+    if (match[slot] && match[slot] != value) return false;
+    match.slots[slot] = value;
+    return rest(match);
+  });
+}
+
+Pattern consumed(size_t slot) {
+  return Pattern([inner = bind(slot)](const Graph& graph, ValueId value, Match match, const Rest& rest) {
+    take(graph, value, match);
+    return inner(graph, value, match, rest);
+  });
+}
+
+Pattern either(const Pattern& a, const Pattern& b) {
+  return Pattern([a, b](const Graph& graph, ValueId value, const Match& match, const Rest& rest) {
+    return a(graph, value, match, rest) || b(graph, value, match, rest);
+  });
+}
+
+Pattern call(Function function, const Pattern& a) {
+  return Pattern([function, a](const Graph& graph, ValueId value, Match match, const Rest& rest) {
+    if (!applies(graph, value, function)) return false;
+    const Node& node = take(graph, value, match);
+    return a(graph, node.inputs[0], match, rest);
+  });
+}
+
+Pattern call(Function function, const Pattern& a, const Pattern& b) {
+  return Pattern([function, a, b](const Graph& graph, ValueId value, Match match, const Rest& rest) {
+    if (!applies(graph, value, function)) return false;
+    const Node& node = take(graph, value, match);
+    const auto in_order = [&](ValueId first, ValueId second) {
+      return a(graph, first, match, [&](const Match& so_far) { return b(graph, second, so_far, rest); });
+    };
+    const bool commutes = function == Function::add || function == Function::mul;
+    return in_order(node.inputs[0], node.inputs[1]) || (commutes && in_order(node.inputs[1], node.inputs[0]));
+  });
+}
+
+Pattern repeated(const Pattern& a) {
+  return Pattern([a](const Graph& graph, ValueId value, Match match, const Rest& rest) {
+    const auto* view = graph.producer(value).as<View>();
+    if (view == nullptr || !std::holds_alternative<Broadcast>(view->how)) return false;
+    const Node& node = take(graph, value, match);
+    return a(graph, node.inputs[0], match, rest);
+  });
+}
+
+Pattern row_reduction(Combiner combiner, const Pattern& a) {
+  return Pattern([combiner, a](const Graph& graph, ValueId value, Match match, const Rest& rest) {
+    const auto* reduce = graph.producer(value).as<Reduce>();
+    const int rank = graph.type(value).rank();
+    if (reduce == nullptr || reduce->combiner != combiner || reduce->first_axis != rank - 1 ||
+        reduce->end_axis != rank)
+      return false;
+    const Node& node = take(graph, value, match);
+    return a(graph, node.inputs[0], match, rest);
+  });
+}
+
+Pattern row_mean(const Pattern& a) {
+  return Pattern([sum = row_reduction(Combiner::sum, a)](const Graph& graph, ValueId value, Match match,
+                                                         const Rest& rest) {
+    if (!applies(graph, value, Function::div)) return false;
+    const Node& node = take(graph, value, match);
+    const Node& total = graph.producer(node.inputs[0]);
+    if (!total.is<Reduce>() || graph.type(value).rank() == 0) return false;
+    return is_size(graph, node.inputs[1], graph.type(total.inputs[0]).dims.back()) &&
+           sum(graph, node.inputs[0], match, rest);
+  });
+}
+
+}  // namespace graphrun::pattern

@@ -1,0 +1,66 @@
+// Formulas that can be looked for in a graph: `x * call(Function::sigmoid, x)`.
+#pragma once
+
+#include <array>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "core/ir/graph.h"
+
+namespace graphrun::pattern {
+
+struct Match {
+  std::array<ValueId, 5> slots;
+  std::vector<NodeId> nodes;  ///< Those that the formula went through, in order.
+
+  ValueId operator[](size_t slot) const { return slots[slot]; }
+};
+
+class Pattern {
+ public:
+  /// Goes on with the rest of the formula, and says whether all of it matched.
+  using Rest = std::function<bool(const Match&)>;
+  using Matcher = std::function<bool(const Graph&, ValueId, Match, const Rest&)>;
+
+  explicit Pattern(Matcher matcher) : matcher_(std::move(matcher)) {}
+
+  /// A constant whose elements are all this number, to float32's precision.
+  Pattern(double number);
+
+  bool operator()(const Graph& graph, ValueId value, const Match& so_far, const Rest& rest) const {
+    return matcher_(graph, value, so_far, rest);
+  }
+
+  std::optional<Match> match(const Graph& graph, ValueId value) const;
+
+ private:
+  Matcher matcher_;
+};
+
+/// Any value; the same one each time that the slot is named.
+Pattern bind(size_t slot);
+
+/// Like bind(), and the value's node counts as part of the formula.
+Pattern consumed(size_t slot);
+
+Pattern either(const Pattern& a, const Pattern& b);
+
+// Sums and products match in either order.
+Pattern call(Function function, const Pattern& a);
+Pattern call(Function function, const Pattern& a, const Pattern& b);
+inline Pattern operator+(const Pattern& a, const Pattern& b) { return call(Function::add, a, b); }
+inline Pattern operator-(const Pattern& a, const Pattern& b) { return call(Function::sub, a, b); }
+inline Pattern operator*(const Pattern& a, const Pattern& b) { return call(Function::mul, a, b); }
+inline Pattern operator/(const Pattern& a, const Pattern& b) { return call(Function::div, a, b); }
+
+Pattern repeated(const Pattern& a);  ///< Its Broadcast.
+
+// Over the last axis, which stays.
+Pattern row_reduction(Combiner combiner, const Pattern& a);
+Pattern row_mean(const Pattern& a);
+
+/// The one number in a constant, or in a view of it, unless that came from a symbolic dimension.
+std::optional<double> scalar_value(const Graph& graph, ValueId value);
+
+}  // namespace graphrun::pattern

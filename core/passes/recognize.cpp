@@ -1,0 +1,204 @@
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+#include "core/ir/rewriter.h"
+#include "core/passes/passes.h"
+#include "core/passes/pattern.h"
+
+namespace graphrun {
+namespace {
+
+using namespace pattern;  // NOLINT(google-build-using-namespace): the patterns read as formulas.
+
+/// What a pattern is replaced by, given what it bound.
+struct Replacement {
+  Primitive primitive;
+  std::vector<ValueId> inputs;
+};
+
+struct Rule {
+  std::string_view name;
+  std::vector<Pattern> forms;
+  std::optional<Replacement> (*replace)(const Graph&, const Match&);
+};
+
+enum Slot : uint8_t { input, epsilon, scale, shift, normalized };
+
+template <Function function>
+std::optional<Replacement> as_map(const Graph& graph, const Match& match) {
+  return Replacement{Map{function, graph.type(match[input]).dtype}, {match[input]}};
+}
+
+std::optional<Replacement> as_softmax(const Graph& /*graph*/, const Match& match) {
+  return Replacement{Softmax{}, {match[input]}};
+}
+
+template <bool centered>
+std::optional<Replacement> as_normalize(const Graph& graph, const Match& match) {
+  const std::optional<double> value = scalar_value(graph, match[epsilon]);
+  if (!value) return std::nullopt;
+  return Replacement{Normalize{*value, centered}, {match[input]}};
+}
+
+/// Adds the scale, or after it the shift, to a Normalize.
+template <Slot slot>
+std::optional<Replacement> as_affine(const Graph& graph, const Match& match) {
+  const Node& node = graph.producer(match[normalized]);
+  if (!node.is<Normalize>() || node.inputs.size() != (slot == scale ? 1 : 2)) return std::nullopt;
+  const Dims& dims = graph.type(match[slot]).dims;
+  if (dims.size() != 1 || dims[0] != graph.type(match[normalized]).dims.back()) return std::nullopt;
+  Replacement replacement{node.primitive, node.inputs};
+  replacement.inputs.push_back(match[slot]);
+  return replacement;
+}
+
+/// a·b·c, however it is grouped.
+std::vector<Pattern> products_of(const Pattern& a, const Pattern& b, const Pattern& c) {
+  return {a * b * c, a * c * b, b * c * a};
+}
+
+std::vector<Pattern> gelu_forms(const Pattern& x, const Pattern& bell) {
+  std::vector<Pattern> forms = products_of(x, bell + 1, 0.5);
+  forms.push_back(x * (bell + 1) / 2);
+  forms.push_back(x * ((bell + 1) / 2));
+  forms.push_back(x / 2 * (bell + 1));
+  return forms;
+}
+
+std::vector<Pattern> normalize_forms(const Pattern& x) {
+  const Pattern square = either(x * x, call(Function::pow, x, 2));
+  const Pattern deviation = call(Function::sqrt, row_mean(square) + bind(epsilon));
+  return {x / repeated(deviation), x * repeated(1 / deviation)};
+}
+
+const std::vector<Rule>& rules() {
+  static const std::vector<Rule> table = [] {
+    const Pattern x = bind(input);
+    const Pattern cube = either(x * x * x, call(Function::pow, x, 3));
+    const Pattern scaled = either(x / std::numbers::sqrt2, x * (1 / std::numbers::sqrt2));
+    const Pattern curve = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * cube);
+    // Without the subtraction, exp overflows where Softmax does not, so that form is left as it is.
+    const Pattern exponential = call(Function::exp, x - repeated(row_reduction(Combiner::max, x)));
+    return std::vector<Rule>{
+        {"gelu", gelu_forms(x, call(Function::erf, scaled)), as_map<Function::gelu>},
+        {"gelu", gelu_forms(x, call(Function::tanh, curve)), as_map<Function::gelu_tanh>},
+        {"silu",
+         {x * call(Function::sigmoid, x), x / (1 + call(Function::exp, call(Function::neg, x)))},
+         as_map<Function::silu>},
+        {"softmax", {exponential / repeated(row_reduction(Combiner::sum, exponential))}, as_softmax},
+        {"layer-norm", normalize_forms(x - repeated(row_mean(x))), as_normalize<true>},
+        {"rms-norm", normalize_forms(x), as_normalize<false>},
+        {"norm-scale", {consumed(normalized) * repeated(bind(scale))}, as_affine<scale>},
+        {"norm-shift", {consumed(normalized) + repeated(bind(shift))}, as_affine<shift>},
+    };
+  }();
+  return table;
+}
+
+class Recognizer {
+ public:
+  Recognizer(const Program& program, const Graph& graph, DecisionLog& log)
+      : program_(program),
+        from_(graph),
+        log_(log),
+        rewriter_(graph),
+        graph_(rewriter_.graph()),
+        users_(users_of(graph)) {
+    for (const ValueId result : graph.results) users_[result].emplace_back();
+  }
+
+  /// Patterns are matched in the new graph, so that one may build on what another has left.
+  Graph run() {
+    for (const NodeId id : from_.nodes.ids()) {
+      const NodeId added = rewriter_.copy(id);
+      note_uses(id);
+      const auto* map = graph_.nodes[added].as<Map>();
+      if (map == nullptr || !is_float(map->result) || is_half(map->result) || info(map->function).arity != 2)
+        continue;
+      for (const Rule& rule : rules()) {
+        if (try_rule(rule, id, added)) break;
+      }
+    }
+    return rewriter_.finish();
+  }
+
+ private:
+  void note_uses(NodeId old) {
+    use_counts_.resize(graph_.values.size());
+    for (const ValueId output : from_.nodes[old].outputs)
+      use_counts_[rewriter_[output]] = users_[output].size();
+  }
+
+  /// Whether nothing else needs what the pattern would take away, and nothing asks for it to stay.
+  bool is_self_contained(const Match& match, NodeId root) const {
+    return std::ranges::all_of(match.nodes, [&](NodeId id) {
+      const Node& node = graph_.nodes[id];
+      if (!node.after.empty() || node.device != graph_.nodes[root].device ||
+          program_.origins[node.origin].expensive)
+        return false;
+      const auto takes_it = [&](NodeId user) {
+        return std::ranges::count(graph_.nodes[user].inputs, node.outputs[0]) > 0;
+      };
+      return id == root ||
+             std::cmp_equal(std::ranges::count_if(match.nodes, takes_it), use_counts_[node.outputs[0]]);
+    });
+  }
+
+  bool try_rule(const Rule& rule, NodeId old, NodeId root) {
+    for (const Pattern& form : rule.forms) {
+      const ValueId value = graph_.nodes[root].outputs[0];
+      const std::optional<Match> match = form.match(graph_, value);
+      std::optional<Replacement> replacement = match ? rule.replace(graph_, *match) : std::nullopt;
+      if (!replacement || graph_.type(replacement->inputs[0]).dims != graph_.type(value).dims) continue;
+      if (!is_self_contained(*match, root)) {
+        log_.note(graph_.nodes[root].origin, "not-recognized", "shared-part",
+                  "it ends a spelled-out {}, but a part of that is needed elsewhere, or is pinned, marked or "
+                  "ordered apart",
+                  rule.name);
+        return false;
+      }
+      replace(rule, old, root, *match, std::move(*replacement));
+      return true;
+    }
+    return false;
+  }
+
+  void replace(const Rule& rule, NodeId old, NodeId root, const Match& match, Replacement replacement) {
+    Node node{.primitive = std::move(replacement.primitive),
+              .inputs = std::move(replacement.inputs),
+              .origin = graph_.nodes[root].origin,
+              .device = graph_.nodes[root].device};
+    for (const NodeId id : match.nodes) {
+      for (const OriginId origin : graph_.nodes[id].origins()) {
+        if (std::ranges::find(node.covers, origin) == node.covers.end()) node.covers.push_back(origin);
+      }
+    }
+    for (const OriginId origin : node.covers) {
+      log_.note(origin, "recognized", rule.name, "it is part of a spelled-out {} that ends at {}", rule.name,
+                quoted(program_, node.origin));
+    }
+    if (node.covers.size() == 1) node.covers.clear();
+    rewriter_.replace(old, std::move(node));
+    note_uses(old);
+  }
+
+  const Program& program_;
+  const Graph& from_;
+  DecisionLog& log_;
+  Rewriter rewriter_;
+  Graph& graph_;
+  IdVector<ValueId, std::vector<NodeId>> users_;  ///< In the old graph. A result counts as a use by no node.
+  IdVector<ValueId, size_t> use_counts_;          ///< The same, for the new graph's values.
+};
+
+}  // namespace
+
+void recognize(Program& program, const PassContext& context) {
+  for_each_graph(program, [&](Graph& graph) {
+    graph = Recognizer(program, graph, context.log).run();
+    remove_dead_nodes(graph);
+  });
+}
+
+}  // namespace graphrun

@@ -1,0 +1,36 @@
+// Which variables of a training loop can be kept sharded, and which nodes then work on shards.
+#pragma once
+
+#include <map>
+#include <string_view>
+#include <vector>
+
+#include "core/ir/graph.h"
+
+namespace graphrun {
+
+/// A mirrored variable goes by the id of its first copy; the others follow it.
+struct Sharding {
+  struct Verdict {
+    bool sharded = false;
+    std::string_view reason;
+    std::string_view detail;
+    OriginId culprit;  ///< Named at the end of the detail, if there is one.
+  };
+
+  std::map<VariableId, Verdict> variables;
+  /// For each node that works on a shard: the same node in every replica, in their order.
+  IdVector<NodeId, std::vector<NodeId>> peers;
+
+  bool is_sharded(VariableId first_copy) const {
+    const auto found = variables.find(first_copy);
+    return found != variables.end() && found->second.sharded;
+  }
+};
+
+/// The first copy of a mirrored variable; nothing for any other.
+VariableId first_copy_of(const Program& program, VariableId variable);
+
+Sharding choose_sharding(const Program& program, const Graph& body, OriginId replicate, int replicas);
+
+}  // namespace graphrun

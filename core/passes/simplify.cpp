@@ -1,0 +1,220 @@
+#include <algorithm>
+#include <unordered_map>
+
+#include "core/base/hash.h"
+#include "core/base/text.h"
+#include "core/cost/cost.h"
+#include "core/ir/evaluate.h"
+#include "core/ir/printer.h"
+#include "core/ir/rewriter.h"
+#include "core/passes/passes.h"
+
+namespace graphrun {
+namespace {
+
+/// Constants up to this many elements are compared by their contents; larger ones, by identity.
+constexpr int64_t small_constant = 64;
+
+uint64_t hash_of(const Tensor& tensor) {
+  if (tensor.count() > small_constant) return reinterpret_cast<uintptr_t>(tensor.identity());
+  return hash_text({reinterpret_cast<const char*>(tensor.raw().data()), tensor.raw().size()});
+}
+
+bool same_primitive(const Primitive& a, const Primitive& b) {
+  if (a.index() != b.index()) return false;
+  const auto* first = std::get_if<Constant>(&a);
+  if (first == nullptr) return to_string(a) == to_string(b);
+  const auto& second = std::get<Constant>(b);
+  if (!first->formulas || !second.formulas)
+    return !first->formulas && !second.formulas && identical(first->value, second.value);
+  return identical(first->value, second.value) && identical(first->formulas, second.formulas);
+}
+
+class Simplifier {
+ public:
+  Simplifier(Program& program, const Graph& graph, DecisionLog& log)
+      : program_(program), from_(graph), log_(log), rewriter_(graph), graph_(rewriter_.graph()) {}
+
+  Graph run() {
+    for (const NodeId id : from_.nodes.ids()) {
+      Node node = rewriter_.translate(id);
+      // A node with a control edge or an `expensive` mark is there for its timing as much as its value.
+      const bool free = is_pure(node.primitive) && node.after.empty() && !origin(node).expensive.has_value();
+      if (!free) {
+        rewriter_.replace(id, std::move(node));
+      } else if (!drop_if_idle(id, node) && !fold_if_constant(id, node)) {
+        merge_or_add(id, std::move(node));
+      }
+    }
+    return rewriter_.finish();
+  }
+
+ private:
+  const Origin& origin(const Node& node) const { return program_.origins[node.origin]; }
+
+  bool drop_if_idle(NodeId id, const Node& node) {
+    const auto* view = node.as<View>();
+    if (view == nullptr || !std::holds_alternative<Reshape>(view->how) || origin(node).pin) return false;
+    const ValueId result = from_.nodes[id].outputs[0];
+    if (from_.type(result) != graph_.type(node.inputs[0])) return false;
+    rewriter_.redirect(result, node.inputs[0]);
+    if (from_.values[result].label.origin) {
+      log_.note(node.origin, "removed", "no-op", "it passes {} on unchanged",
+                Quoted{name_of(program_, graph_, node.inputs[0])});
+    }
+    return true;
+  }
+
+  /// Why a node of constants is left to the run, if it is.
+  const char* folding_objection(NodeId id, const Node& node) const {
+    constexpr int64_t small_result = int64_t{1} << 20U;
+    constexpr double most_product_flops = 1e8;
+    int64_t source_bytes = 0;
+    int64_t largest = 0;
+    bool symbolic = false;
+    for (const ValueId input : node.inputs) {
+      source_bytes += constant_behind(graph_, input)->value.byte_size();
+      largest = std::max(largest, graph_.type(input).byte_size());
+      symbolic |= any_symbolic(graph_.type(input).dims);
+    }
+    for (const ValueId output : from_.nodes[id].outputs) {
+      largest = std::max(largest, from_.type(output).byte_size());
+      symbolic |= any_symbolic(from_.type(output).dims);
+    }
+    if (symbolic) return "its size depends on a symbolic dimension";
+    if (largest > std::max(small_result, 4 * source_bytes))
+      return "the result would take far more memory than what it is made from";
+    if (work_of(from_, from_.nodes[id]).product_flops > most_product_flops)
+      return "it is too much work to do while planning";
+    return nullptr;
+  }
+
+  Constant materialize(ValueId value) const {
+    std::vector<const Node*> views;
+    for (; graph_.producer(value).is<View>(); value = views.back()->inputs[0])
+      views.push_back(&graph_.producer(value));
+    Constant constant = *graph_.producer(value).as<Constant>();
+    for (; !views.empty(); views.pop_back())
+      constant = fold(views.back()->primitive, std::span(&constant, 1))[0];
+    return constant;
+  }
+
+  /// Whether `value` is a constant, or a view of one, that waits for nothing.
+  bool is_settled(ValueId value) const {
+    for (;; value = graph_.producer(value).inputs[0]) {
+      const Node& node = graph_.producer(value);
+      if (!node.after.empty() || !node.is<View, Constant>()) return false;
+      if (node.is<Constant>()) return true;
+    }
+  }
+
+  bool fold_if_constant(NodeId id, const Node& node) {
+    if (node.is<Constant, View>() ||
+        !std::ranges::all_of(node.inputs, [&](ValueId v) { return is_settled(v); }))
+      return false;
+    if (const char* objection = folding_objection(id, node)) {
+      log_.note(node.origin, "kept", "not-folded", "its inputs are constant, but {}", objection);
+      return false;
+    }
+    std::vector<Constant> inputs;
+    for (const ValueId input : node.inputs) inputs.push_back(materialize(input));
+    std::vector<Constant> results;
+    try {
+      results = fold(node.primitive, inputs);
+    } catch (const Error& error) {
+      // It may be in a branch that is never taken, so the error belongs to the run.
+      log_.note(node.origin, "kept", "not-folded", "its inputs are constant, but it fails: {}", error.what());
+      return false;
+    }
+    for (size_t k = 0; k < results.size(); ++k) {
+      const NodeId constant = graph_.add({.primitive = std::move(results[k]), .origin = node.origin});
+      number(constant);
+      rewriter_.redirect(from_.nodes[id].outputs[k], graph_.nodes[constant].outputs[0]);
+    }
+    log_.note(node.origin, "folded", "constant",
+              "its inputs are constant, so it was computed while planning");
+    return true;
+  }
+
+  /// Views and constants cost nothing, and each belongs to its user's device; so equal ones stay apart,
+  /// and only count as the same input.
+  void merge_or_add(NodeId id, Node node) {
+    if (node.is<View, Constant>()) return number(rewriter_.replace(id, std::move(node)));
+    const uint64_t hash = hash_of_node(node);
+    const NodeId twin = find_twin(hash, node, true);
+    if (!twin) {
+      seen_.emplace(hash, rewriter_.replace(id, std::move(node)));
+      return;
+    }
+    const Node& earlier = graph_.nodes[twin];
+    for (size_t k = 0; k < earlier.outputs.size(); ++k)
+      rewriter_.redirect(from_.nodes[id].outputs[k], earlier.outputs[k]);
+    if (earlier.origin != node.origin) {
+      log_.note(node.origin, "merged", "common-subexpression", "{} computes the same value",
+                quoted(program_, earlier.origin));
+    }
+  }
+
+  void number(NodeId id) {
+    const Node& node = graph_.nodes[id];
+    const uint64_t hash = hash_of_node(node);
+    if (const NodeId twin = find_twin(hash, node, false)) {
+      equal_to_.emplace(node.outputs[0], graph_.nodes[twin].outputs[0]);
+    } else {
+      seen_.emplace(hash, id);
+    }
+  }
+
+  ValueId canonical(ValueId value) const {
+    const auto found = equal_to_.find(value);
+    return found == equal_to_.end() ? value : found->second;
+  }
+
+  uint64_t hash_of_node(const Node& node) const {
+    uint64_t hash = node.primitive.index();
+    if (const auto* constant = node.as<Constant>()) return hash_of(constant->value);
+    if (const auto* map = node.as<Map>()) hash = hash_mix(hash, static_cast<uint64_t>(map->function));
+    if (node.is<View>()) hash = hash_text(to_string(node.primitive));
+    for (const ValueId input : node.inputs) hash = hash_mix(hash, canonical(input).index());
+    return hash;
+  }
+
+  NodeId find_twin(uint64_t hash, const Node& node, bool same_place) {
+    const auto to_canonical = [&](ValueId value) { return canonical(value); };
+    const auto [first, last] = seen_.equal_range(hash);
+    for (auto entry = first; entry != last; ++entry) {
+      const Node& other = graph_.nodes[entry->second];
+      if (!std::ranges::equal(node.inputs, other.inputs, {}, to_canonical, to_canonical)) continue;
+      if (!same_primitive(node.primitive, other.primitive)) continue;
+      const Origin& a = origin(node);
+      const Origin& b = origin(other);
+      if (!same_place || (a.pin == b.pin && a.replica == b.replica && a.execute == b.execute))
+        return entry->second;
+      if (a.replica == b.replica) {
+        log_.note(node.origin, "kept", "different-pin",
+                  "{} computes the same value, but belongs on another device",
+                  quoted(program_, other.origin));
+      }
+    }
+    return {};
+  }
+
+  Program& program_;
+  const Graph& from_;
+  DecisionLog& log_;
+  Rewriter rewriter_;
+  Graph& graph_;
+  std::unordered_multimap<uint64_t, NodeId> seen_;
+  std::unordered_map<ValueId, ValueId> equal_to_;
+};
+
+}  // namespace
+
+void simplify(Program& program, const PassContext& context) {
+  for_each_graph(program, [&](Graph& graph) {
+    graph = Simplifier(program, graph, context.log).run();
+    remove_dead_nodes(graph);
+  });
+}
+
+}  // namespace graphrun

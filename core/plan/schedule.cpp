@@ -1,0 +1,286 @@
+// First, each unbranched run of nodes becomes a chain, which loses no parallelism. A chain that is worth
+// a hand-off is a task of its own, and is offered to the pool. Any other joins the task that it would
+// wait for anyway, or shares one with the cheap chains that wait for the same tasks.
+#include "core/plan/schedule.h"
+
+#include <algorithm>
+#include <map>
+#include <ranges>
+#include <unordered_map>
+
+#include "core/base/sorted.h"
+#include "core/base/text.h"
+
+namespace graphrun {
+namespace {
+
+/// A kernel gets one more thread for each stretch of work this long.
+constexpr double least_us_per_thread = 8;
+
+struct Duration {
+  double microseconds;
+  friend std::string format_as(Duration duration) { return format_duration(duration.microseconds); }
+};
+
+class Scheduler {
+ public:
+  Scheduler(const Plan& plan, RegionId region, const ScheduleOptions& options, const CostTable& costs,
+            DecisionLog& log)
+      : plan_(plan),
+        graph_(plan.graph(region)),
+        region_(region),
+        options_(options),
+        costs_(costs),
+        log_(log),
+        waits_for_(graph_.nodes.size()),
+        follower_count_(graph_.nodes.size()) {
+    schedule_.nodes.resize(graph_.nodes.size());
+  }
+
+  Schedule run() {
+    find_dependencies();
+    for (const Chain& chain : make_chains()) add(chain);
+    fence_loose_ends();
+    assign_streams();
+    assign_priorities();
+    if (log_.enabled()) explain();
+    return std::move(schedule_);
+  }
+
+ private:
+  struct Chain {
+    TaskKind kind;
+    std::vector<NodeId> nodes;
+    double cost_us = 0;
+  };
+
+  std::optional<bool> mark_of(NodeId id) const {
+    std::optional<bool> mark;
+    for (const OriginId origin : graph_.nodes[id].origins()) {
+      if (!mark) mark = plan_.program.origins[origin].expensive;
+    }
+    return mark;
+  }
+
+  bool runs(NodeId id) const {
+    const Node& node = graph_.nodes[id];
+    return node.is<Send, Recv, If, Loop>() || has_kernel(graph_, node);
+  }
+
+  TaskKind kind_of(const Node& node) const {
+    if (node.is<Send>()) return TaskKind::send;
+    if (node.is<Recv>()) return TaskKind::recv;
+    if (node.is<If, Loop>()) return TaskKind::control;
+    return plan_.devices[node.device].asynchronous ? TaskKind::enqueue : TaskKind::compute;
+  }
+
+  /// A node that does nothing at run time passes on what it waits for.
+  void find_dependencies() {
+    IdVector<NodeId, bool> running(graph_.nodes.size());
+    for (const NodeId id : graph_.nodes.ids()) {
+      std::vector<NodeId>& waits = waits_for_[id];
+      for_each_predecessor(graph_, graph_.nodes[id], [&](NodeId other) {
+        if (running[other]) return waits.push_back(other);
+        waits.insert(waits.end(), waits_for_[other].begin(), waits_for_[other].end());
+      });
+      sort_unique(waits);
+      running[id] = runs(id);
+      if (!running[id]) continue;
+      running_.push_back(id);
+      for (const NodeId other : waits) ++follower_count_[other];
+      price(id);
+    }
+  }
+
+  void price(NodeId id) {
+    const Node& node = graph_.nodes[id];
+    if (node.is<Send, Recv, If, Loop>()) return;
+    const DeviceSpec& device = plan_.devices[node.device];
+    const double estimate = estimate_us(graph_, node, device.rates);
+    const auto measured = costs_.node_us.find({region_, id});
+    NodeSchedule& entry = schedule_.nodes[id];
+    entry.cost_us = measured != costs_.node_us.end() ? measured->second : estimate;
+    entry.expensive = mark_of(id).value_or(entry.cost_us >= costs_.expensive_us());
+    // From the estimate alone, so that how a kernel splits its work never depends on a measurement.
+    if (!device.asynchronous && !node.is<Delay>()) {
+      entry.threads =
+          static_cast<int>(std::clamp<double>(estimate / least_us_per_thread, 1, options_.intra_op));
+    }
+  }
+
+  bool continues(NodeId id, NodeId previous, TaskKind kind) const {
+    const Node& node = graph_.nodes[id];
+    const Node& before = graph_.nodes[previous];
+    if (kind != TaskKind::compute && kind != TaskKind::enqueue) return false;
+    if (follower_count_[previous] != 1 || kind_of(before) != kind || before.device != node.device)
+      return false;
+    return !mark_of(id).value_or(false) &&
+           (!mark_of(previous).has_value() || (!*mark_of(previous) && !schedule_.nodes[id].expensive));
+  }
+
+  std::vector<Chain> make_chains() const {
+    std::vector<Chain> chains;
+    IdVector<NodeId, size_t> chain_of(graph_.nodes.size());
+    for (const NodeId id : running_) {
+      const TaskKind kind = kind_of(graph_.nodes[id]);
+      const std::vector<NodeId>& waits = waits_for_[id];
+      const bool extends = waits.size() == 1 && continues(id, waits[0], kind);
+      chain_of[id] = extends ? chain_of[waits[0]] : chains.size();
+      if (!extends) chains.push_back({kind});
+      Chain& chain = chains[chain_of[id]];
+      chain.nodes.push_back(id);
+      if (mark_of(id).value_or(true)) chain.cost_us += schedule_.nodes[id].cost_us;
+    }
+    return chains;
+  }
+
+  /// The task whose end, seen from the host, is the end of `task`'s work.
+  TaskId fence_of(TaskId task) {
+    TaskId& fence = fences_[task];
+    if (!fence)
+      fence = schedule_.tasks.add(
+          {.kind = TaskKind::fence, .device = schedule_.tasks[task].device, .predecessors = {task}});
+    return fence;
+  }
+
+  /// A stream can wait for another of its device. Anything else has to be told by the host.
+  std::vector<TaskId> predecessors_of(const Chain& chain, DeviceId device) {
+    std::vector<TaskId> tasks;
+    for (const NodeId before : waits_for_[chain.nodes[0]]) {
+      const TaskId task = schedule_.nodes[before].task;
+      const bool on_stream = (chain.kind == TaskKind::enqueue || chain.kind == TaskKind::send) &&
+                             schedule_.tasks[task].device == device;
+      tasks.push_back(schedule_.tasks[task].kind == TaskKind::enqueue && !on_stream ? fence_of(task) : task);
+    }
+    sort_unique(tasks);
+    return tasks;
+  }
+
+  /// The task that a cheap chain can join at no cost: the last that it waits for, if that waits for the rest.
+  TaskId natural_home(const Task& wanted) const {
+    if (wanted.predecessors.empty()) return {};
+    const Task& last = schedule_.tasks[wanted.predecessors.back()];
+    if (last.kind != wanted.kind || last.device != wanted.device || mark_of(last.nodes[0]).value_or(false))
+      return {};
+    const auto others = std::span(wanted.predecessors).first(wanted.predecessors.size() - 1);
+    return std::ranges::includes(last.predecessors, others) ? wanted.predecessors.back() : TaskId();
+  }
+
+  void add(const Chain& chain) {
+    const Node& first = graph_.nodes[chain.nodes[0]];
+    const bool kernels = chain.kind == TaskKind::compute || chain.kind == TaskKind::enqueue;
+    Task wanted{
+        .kind = chain.kind, .device = first.device, .predecessors = predecessors_of(chain, first.device)};
+    wanted.offered =
+        kernels && (mark_of(chain.nodes[0]).value_or(false) || chain.cost_us >= costs_.expensive_us());
+    if (const auto* recv = first.as<Recv>()) wanted.sender = senders_.at(recv->transfer);
+
+    TaskId id = kernels && !wanted.offered ? natural_home(wanted) : schedule_.tasks.add(wanted);
+    if (!id) {
+      TaskId& shared = cheap_tasks_[{wanted.device, wanted.predecessors}];
+      if (!shared) shared = schedule_.tasks.add(wanted);
+      id = shared;
+    }
+    if (const auto* send = first.as<Send>()) senders_[send->transfer] = id;
+    Task& task = schedule_.tasks[id];
+    for (const NodeId node : chain.nodes) {
+      task.nodes.push_back(node);
+      task.cost_us += schedule_.nodes[node].cost_us;
+      schedule_.nodes[node].task = id;
+    }
+  }
+
+  /// A segment ends only when its devices have finished.
+  void fence_loose_ends() {
+    IdVector<TaskId, bool> followed(schedule_.tasks.size());
+    for (const Task& task : schedule_.tasks) {
+      for (const TaskId before : task.predecessors) followed[before] = true;
+    }
+    for (const TaskId id : followed.ids()) {
+      if (!followed[id] && schedule_.tasks[id].kind == TaskKind::enqueue) fence_of(id);
+    }
+  }
+
+  /// A task stays on the stream that its predecessor has just left, or else takes the least loaded.
+  void assign_streams() {
+    struct Lane {
+      TaskId last;
+      double busy_us = 0;
+    };
+    IdVector<DeviceId, std::vector<Lane>> streams(plan_.devices.size());
+    for (const TaskId id : schedule_.tasks.ids()) {
+      Task& task = schedule_.tasks[id];
+      if (task.kind != TaskKind::enqueue) continue;
+      std::vector<Lane>& lanes = streams[task.device];
+      lanes.resize(options_.streams);
+      auto lane = std::ranges::find_if(
+          lanes, [&](const Lane& l) { return std::ranges::binary_search(task.predecessors, l.last); });
+      if (lane == lanes.end()) lane = std::ranges::min_element(lanes, {}, &Lane::busy_us);
+      *lane = {id, lane->busy_us + task.cost_us};
+      task.stream = static_cast<int>(lane - lanes.begin());
+    }
+  }
+
+  void assign_priorities() {
+    for (Task& task : std::views::reverse(schedule_.tasks)) {
+      task.priority += task.cost_us;
+      const auto raise = [&](TaskId before) {
+        schedule_.tasks[before].priority = std::max(schedule_.tasks[before].priority, task.priority);
+      };
+      std::ranges::for_each(task.predecessors, raise);
+      if (task.sender) raise(task.sender);
+    }
+  }
+
+  void explain() {
+    for (const NodeId id : running_) {
+      const NodeSchedule& entry = schedule_.nodes[id];
+      const Task& task = schedule_.tasks[entry.task];
+      const Duration cost{entry.cost_us};
+      const Duration bar{costs_.expensive_us()};
+      const char* source = costs_.node_us.contains({region_, id}) ? "measured" : "estimated";
+      for (const OriginId origin : graph_.nodes[id].origins()) {
+        if (task.kind == TaskKind::enqueue) {
+          log_.note(origin, "stream", "asynchronous", "it is queued on stream {}, {} at {}", task.stream,
+                    source, cost);
+        } else if (task.kind != TaskKind::compute) {
+          continue;
+        } else if (mark_of(id)) {
+          log_.note(origin, entry.expensive ? "pool" : "inline", "marked", "it is marked \"expensive\": {}",
+                    entry.expensive);
+        } else if (entry.expensive) {
+          log_.note(origin, "pool", "expensive",
+                    "{} at {}, above the {} that repays a hand-off; it may use {}", source, cost, bar,
+                    fmt::format("{} thread{}", entry.threads, entry.threads == 1 ? "" : "s"));
+        } else {
+          log_.note(origin, "inline", "cheap",
+                    "{} at {}, below the {} that repays a hand-off; it runs in a list of {}{}", source, cost,
+                    bar, task.nodes.size(), task.offered ? ", which goes to the pool as one task" : "");
+        }
+      }
+    }
+  }
+
+  const Plan& plan_;
+  const Graph& graph_;
+  RegionId region_;
+  const ScheduleOptions& options_;
+  const CostTable& costs_;
+  DecisionLog& log_;
+  Schedule schedule_;
+  std::vector<NodeId> running_;
+  IdVector<NodeId, std::vector<NodeId>> waits_for_;  ///< Only nodes that run.
+  IdVector<NodeId, int> follower_count_;
+  std::map<std::pair<DeviceId, std::vector<TaskId>>, TaskId> cheap_tasks_;
+  std::unordered_map<TaskId, TaskId> fences_;
+  std::unordered_map<TransferId, TaskId> senders_;
+};
+
+}  // namespace
+
+Schedule schedule(const Plan& plan, RegionId region, const ScheduleOptions& options, const CostTable& costs,
+                  DecisionLog& log) {
+  return Scheduler(plan, region, options, costs, log).run();
+}
+
+}  // namespace graphrun

@@ -1,0 +1,11 @@
+// Groups nodes into tasks, so that counters and hand-offs are paid only where they can win something.
+#pragma once
+
+#include "core/plan/plan.h"
+
+namespace graphrun {
+
+Schedule schedule(const Plan& plan, RegionId region, const ScheduleOptions& options, const CostTable& costs,
+                  DecisionLog& log);
+
+}  // namespace graphrun

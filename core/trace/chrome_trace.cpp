@@ -1,0 +1,141 @@
+#include "core/trace/chrome_trace.h"
+
+#include <fmt/format.h>
+
+#include <map>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "core/base/files.h"
+
+namespace graphrun {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+std::string_view category_of(Site::Kind kind) {
+  switch (kind) {
+    case Site::Kind::send: return "send";
+    case Site::Kind::recv: return "recv";
+    case Site::Kind::copy: return "copy";
+    default: return "op";
+  }
+}
+
+std::string title_of(Row row, const DeviceSpec& device, const Site& site) {
+  switch (row.kind) {
+    case Row::Kind::worker:
+      return fmt::format("{} {}", device.asynchronous ? "host thread" : "worker", row.index);
+    case Row::Kind::stream: return fmt::format("stream {}", row.index);
+    case Row::Kind::copies_in: return "copies in";
+    case Row::Kind::copies_out: return "copies out";
+    case Row::Kind::control:
+      return site.replica < 0 ? site.name : fmt::format("{} (replica {})", site.name, site.replica);
+  }
+  GRAPHRUN_UNREACHABLE();
+}
+
+class TraceWriter {
+ public:
+  TraceWriter(const std::filesystem::path& path, const Recorder& recorder, const DeviceSpecs& devices)
+      : file_(path), recorder_(recorder), devices_(devices), records_(recorder.records()) {}
+
+  void write() {
+    for (const Record& record : records_) {
+      const Site& site = recorder_.sites()[record.site];
+      if (site.kind == Site::Kind::send) sends_[{record.site, record.call}] = &record;
+    }
+    text_ =
+        fmt::format(R"({{"displayTimeUnit":"ns","droppedEvents":{},"traceEvents":[)", recorder_.dropped());
+    for (const Record& record : records_) add_record(record);
+    file_.write(text_ + "\n]}\n");
+    file_.commit();
+  }
+
+ private:
+  void add(const Json& event) {
+    constexpr size_t block = size_t{1} << 20U;
+    text_ += std::exchange(first_, false) ? "\n" : ",\n";
+    text_ += event.dump(-1, ' ', false, Json::error_handler_t::replace);
+    if (text_.size() >= block) file_.write(std::exchange(text_, {}));
+  }
+
+  /// An event at the record's start, on its row, which is named the first time that it is used.
+  Json event_at(const Record& record, std::string_view name, std::string_view phase) {
+    constexpr int rows_per_kind = 100'000;
+    const Site& site = recorder_.sites()[record.site];
+    const int process = static_cast<int>(site.device.index()) + 1;
+    // Viewers want thread ids that are distinct across processes too.
+    const int thread = (process * 8 + static_cast<int>(record.row.kind)) * rows_per_kind + record.row.index;
+    if (processes_.insert(process).second) {
+      add({{"name", "process_name"},
+           {"ph", "M"},
+           {"pid", process},
+           {"args", {{"name", label_of(devices_[site.device])}}}});
+    }
+    if (threads_.insert(thread).second) {
+      add({{"name", "thread_name"},
+           {"ph", "M"},
+           {"pid", process},
+           {"tid", thread},
+           {"args", {{"name", title_of(record.row, devices_[site.device], site)}}}});
+    }
+    return {{"name", name},
+            {"ph", phase},
+            {"pid", process},
+            {"tid", thread},
+            {"ts", microseconds_between(records_[0].time.start, record.time.start)}};
+  }
+
+  void add_record(const Record& record) {
+    const Site& site = recorder_.sites()[record.site];
+    Json event = event_at(record, site.name, "X");
+    event["cat"] = category_of(site.kind);
+    event["dur"] = microseconds_between(record.time.start, record.time.end);
+    Json& args = event["args"];
+    args = {{"op", site.op},
+            {"device", to_string(devices_[site.device].name)},
+            {"step", record.step},
+            {"nodes", site.nodes}};
+    if (devices_[site.device].simulated) args["simulated"] = true;
+    if (site.replica >= 0) args["replica"] = site.replica;
+    if (site.kind == Site::Kind::kernel) args["kernel"] = site.kernel;
+    if (site.kind == Site::Kind::loop) args["trips"] = record.detail;
+    if (site.kind == Site::Kind::branch) args["outcome"] = site.outcomes[record.detail];
+    if (category_of(site.kind) != "op") args["bytes"] = site.bytes;
+    add(event);
+    if (const auto send = sends_.find({site.sender, record.call}); send != sends_.end())
+      add_arrow(*send->second, record);
+  }
+
+  void add_arrow(const Record& send, const Record& recv) {
+    const std::string& name = recorder_.sites()[send.site].name;
+    Json start = event_at(send, name, "s");
+    Json finish = event_at(recv, name, "f");
+    start["cat"] = finish["cat"] = "transfer";
+    start["id"] = finish["id"] = ++arrows_;
+    finish["bp"] = "e";
+    add(start);
+    add(finish);
+  }
+
+  AtomicFile file_;
+  const Recorder& recorder_;
+  const DeviceSpecs& devices_;
+  std::vector<Record> records_;
+  std::map<std::pair<SiteId, int64_t>, const Record*> sends_;
+  std::set<int> processes_;
+  std::set<int> threads_;
+  std::string text_;
+  bool first_ = true;
+  int64_t arrows_ = 0;
+};
+
+}  // namespace
+
+void write_chrome_trace(const std::filesystem::path& path, const Recorder& recorder,
+                        const DeviceSpecs& devices) {
+  TraceWriter(path, recorder, devices).write();
+}
+
+}  // namespace graphrun

@@ -1,0 +1,92 @@
+#include "devices/cpu/topology.h"
+
+#include <fmt/format.h>
+#include <hwloc.h>
+#include <hwy/targets.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <memory>
+
+#include "core/base/error.h"
+#include "core/base/text.h"
+#include "devices/cpu/cgroup.h"
+
+namespace graphrun::cpu {
+namespace {
+
+void read_processors(Topology& result) {
+  hwloc_topology_t topology = nullptr;
+  if (hwloc_topology_init(&topology) != 0) fail("cannot read the machine's topology");
+  const std::unique_ptr<hwloc_topology, decltype(&hwloc_topology_destroy)> owner(topology,
+                                                                                 hwloc_topology_destroy);
+  // Caches and the like are not needed, and finding them slows every start.
+  hwloc_topology_set_cache_types_filter(topology, HWLOC_TYPE_FILTER_KEEP_NONE);
+  hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_NO_DISTANCES | HWLOC_TOPOLOGY_FLAG_NO_MEMATTRS |
+                                         HWLOC_TOPOLOGY_FLAG_NO_CPUKINDS);
+  if (hwloc_topology_load(topology) != 0) fail("cannot read the machine's topology");
+
+  const std::unique_ptr<hwloc_bitmap_s, decltype(&hwloc_bitmap_free)> mask(hwloc_bitmap_alloc_full(),
+                                                                           hwloc_bitmap_free);
+  hwloc_get_cpubind(topology, mask.get(), HWLOC_CPUBIND_THREAD);
+  for (hwloc_obj_t unit = nullptr;
+       (unit = hwloc_get_next_obj_by_type(topology, HWLOC_OBJ_PU, unit)) != nullptr;) {
+    if (hwloc_bitmap_isset(mask.get(), unit->os_index) != 0)
+      result.processors.push_back(static_cast<int>(unit->os_index));
+  }
+  if (result.processors.empty()) result.processors = {0};
+  result.numa_nodes = std::max(1, hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE));
+  hwloc_obj_t package = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PACKAGE, 0);
+  const char* model = package != nullptr ? hwloc_obj_get_info_by_name(package, "CPUModel") : nullptr;
+  result.model = model != nullptr ? model : "CPU";
+  result.model.erase(result.model.find_last_not_of(' ') + 1);
+}
+
+std::string widest_instruction_set() {
+  const int64_t targets = hwy::SupportedTargets();
+  if ((targets & HWY_AVX3) != 0) return "AVX-512";
+  return (targets & HWY_AVX2) != 0 ? "AVX2" : "baseline vectors";
+}
+
+}  // namespace
+
+Topology discover_topology(const std::filesystem::path& root) {
+  Topology topology{.instruction_set = widest_instruction_set()};
+  read_processors(topology);
+  const CgroupLimits limits = read_cgroup_limits(root);
+
+  const auto in_mask = std::ssize(topology.processors);
+  topology.usable_cores = static_cast<int>(in_mask);
+  topology.usable_cores_reason = fmt::format("the affinity mask has {}", count_of(in_mask, "processor"));
+  if (limits.cpus && std::ceil(*limits.cpus) < topology.usable_cores) {
+    topology.usable_cores = static_cast<int>(std::ceil(*limits.cpus));
+    topology.usable_cores_reason =
+        fmt::format("the cgroup quota is {:g} CPUs, though {}", *limits.cpus, topology.usable_cores_reason);
+  }
+
+  topology.memory_bytes = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  topology.memory_reason = "the machine's memory";
+  if (limits.memory_bytes && *limits.memory_bytes < topology.memory_bytes) {
+    topology.memory_bytes = *limits.memory_bytes;
+    topology.memory_reason = "the cgroup's memory limit";
+  }
+  return topology;
+}
+
+std::vector<int> processors_of(const Topology& topology, int index, int count) {
+  const auto total = std::ssize(topology.processors);
+  const auto first = index * total / count;
+  const auto end = std::max(first + 1, (index + 1) * total / count);
+  return {topology.processors.begin() + first, topology.processors.begin() + end};
+}
+
+void bind_thread(const std::vector<int>& processors) {
+  cpu_set_t set;
+  CPU_ZERO(&set);
+  for (const int processor : processors) CPU_SET(processor, &set);
+  ::sched_setaffinity(0, sizeof(set), &set);
+}
+
+}  // namespace graphrun::cpu

@@ -1,0 +1,33 @@
+// This machine's processors and memory, as far as this process may use them.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+namespace graphrun::cpu {
+
+struct Topology {
+  std::string model;
+  std::string instruction_set;  ///< The widest that the kernels will use.
+  std::vector<int> processors;  ///< Those in the affinity mask, with neighbours next to each other.
+  int numa_nodes = 1;
+  int usable_cores = 1;
+  std::string usable_cores_reason;
+  int64_t memory_bytes = 0;
+  std::string memory_reason;
+};
+
+/// `root` is where proc/ and sys/ are, for the control groups. hwloc's own variables, such as
+/// HWLOC_SYNTHETIC, describe another machine.
+Topology discover_topology(const std::filesystem::path& root = "/");
+
+/// The processors of CPU device `index` of `count`: neighbours, so that a device stays within a NUMA node
+/// where it can.
+std::vector<int> processors_of(const Topology& topology, int index, int count);
+
+/// Keeps the calling thread on these processors, if the system allows.
+void bind_thread(const std::vector<int>& processors);
+
+}  // namespace graphrun::cpu

@@ -1,0 +1,64 @@
+#include "devices/sim/sim_device.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/base/hash.h"
+#include "devices/cpu/compile.h"
+#include "devices/sim/sim_stream.h"
+
+namespace graphrun::sim {
+namespace {
+
+class SimDevice final : public Device {
+ public:
+  SimDevice(DeviceSpec spec, const Options& options) : spec_(std::move(spec)), state_(options) {}
+
+  const DeviceSpec& spec() const override { return spec_; }
+
+  /// Fresh memory reads as NaN, or as -1, so that a use before a write shows in the results.
+  Memory allocate(int64_t bytes) override {
+    Memory memory = allocate_host(bytes);
+    std::fill_n(memory.get(), bytes, std::byte{0xff});
+    return memory;
+  }
+
+  std::unique_ptr<Kernel> compile(const KernelRequest& request, Parallel& parallel) override {
+    return cpu::compile(request, parallel);
+  }
+
+  void copy_now(std::byte* to, const std::byte* from, int64_t bytes) override {
+    std::copy_n(from, bytes, to);
+  }
+
+  std::unique_ptr<Stream> make_stream(const Cancellation& cancellation) override {
+    return sim::make_stream(state_, cancellation, hash_mix(spec_.name.index, ++streams_));
+  }
+
+  std::unique_ptr<Event> make_event() override { return sim::make_event(); }
+  std::optional<DeviceFault> fault() override { return state_.fault(); }
+
+ private:
+  DeviceSpec spec_;
+  DeviceState state_;
+  uint64_t streams_ = 0;
+};
+
+}  // namespace
+
+DeviceSpec spec(int index) {
+  return {
+      .name = {DeviceKind::gpu, index},
+      .model = "simulated GPU",
+      .simulated = true,
+      .asynchronous = true,
+      .product_types = float_types,  // As in a GPU's libraries.
+      .rates = {.launch_us = 0.2, .link_latency_us = 10},
+  };
+}
+
+std::unique_ptr<Device> make_device(DeviceSpec spec, const Options& options) {
+  return std::make_unique<SimDevice>(std::move(spec), options);
+}
+
+}  // namespace graphrun::sim

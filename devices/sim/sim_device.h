@@ -1,0 +1,23 @@
+// A simulated GPU. It has its own memory, asynchronous streams and real copies, and runs the CPU's kernels,
+// each stream on a thread of its own. It shows where things go and in what order; its times are not a GPU's.
+#pragma once
+
+#include <memory>
+
+#include "core/device/device.h"
+
+namespace graphrun::sim {
+
+struct Options {
+  /// If not 0, streams pause at random, by this seed, so that their work interleaves in other orders.
+  uint64_t shuffle_seed = 0;
+  /// If not 0, the launch or copy of this number, counted from 1, fails.
+  int64_t fail_at = 0;
+  bool flush_denormals = false;
+};
+
+DeviceSpec spec(int index);
+
+std::unique_ptr<Device> make_device(DeviceSpec spec, const Options& options);
+
+}  // namespace graphrun::sim
