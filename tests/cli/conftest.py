@@ -8,9 +8,10 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-ROOT = Path(__file__).resolve().parents[2]
+from tests.cli.support import ROOT
 
 
 @dataclass(frozen=True)
@@ -29,21 +30,6 @@ def graphrun_binary():
     return Path(os.environ.get("GRAPHRUN", ROOT / "build" / "graphrun")).resolve()
 
 
-@pytest.fixture(scope="session")
-def graphrun(graphrun_binary):
-    """graphrun(*args, status=0) runs the binary and asserts its status; subprocess gets other keywords."""
-
-    def run(*args, status=0, timeout=120, **options):
-        command = [str(part) for part in (graphrun_binary, *args)]
-        done = subprocess.run(
-            command, capture_output=True, text=True, errors="replace", timeout=timeout, check=False, **options
-        )
-        assert done.returncode == status, f"{shlex.join(command)}\n{done.stdout}\n{done.stderr}"
-        return Output(done.stdout, done.stderr)
-
-    return run
-
-
 @pytest.fixture
 def write_graph(tmp_path):
     """write_graph(dict) saves the graph as a new JSON file in the test's folder, and returns its path."""
@@ -55,3 +41,62 @@ def write_graph(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def command_line(graphrun_binary, write_graph):
+    """The words of a command. An argument that is a dict stands for a file that holds it."""
+    return lambda *args: [str(write_graph(a) if isinstance(a, dict) else a) for a in (graphrun_binary, *args)]
+
+
+@pytest.fixture
+def graphrun(command_line):
+    """graphrun(*args, status=0) runs the binary and asserts its status; subprocess gets other keywords."""
+
+    def run(*args, status=0, timeout=120, **options):
+        command = command_line(*args)
+        done = subprocess.run(
+            command, capture_output=True, text=True, errors="replace", timeout=timeout, check=False, **options
+        )
+        assert done.returncode == status, f"{shlex.join(command)}\n{done.stdout}\n{done.stderr}"
+        return Output(done.stdout, done.stderr)
+
+    return run
+
+
+@pytest.fixture
+def outputs(graphrun, tmp_path):
+    """outputs(graph, *flags, **inputs) runs a graph, and returns its results by name."""
+
+    def run(graph, *flags, **inputs):
+        given, saved = tmp_path / "given.npz", tmp_path / "saved.npz"
+        if inputs:
+            np.savez(given, **inputs)
+            flags = (*flags, "--load-inputs", given)
+        graphrun("run", graph, "--save-outputs", saved, *flags)
+        with np.load(saved) as results:
+            return dict(results)
+
+    return run
+
+
+@pytest.fixture
+def trace(graphrun, tmp_path):
+    """trace(graph, *flags) runs a graph, and returns its trace's events."""
+
+    def run(graph, *flags):
+        graphrun("run", graph, "--trace", tmp_path / "trace.json", *flags)
+        return json.loads((tmp_path / "trace.json").read_text())["traceEvents"]
+
+    return run
+
+
+@pytest.fixture
+def explain(graphrun):
+    return lambda *args: graphrun("explain", *args, "--json").json
+
+
+@pytest.fixture
+def refusal(graphrun):
+    """refusal(graph, *flags) asserts that `run` exits with 2, and returns what it said."""
+    return lambda *args: graphrun("run", *args, status=2).stderr
