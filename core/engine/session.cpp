@@ -77,7 +77,8 @@ Session::Session(Workload& workload, const Machine& machine, const PlanOptions& 
 
 Error Session::timeout_error(double seconds) const {
   constexpr size_t most_lines = 20;
-  const std::vector<std::string> lines = stages_.describe_progress();
+  std::vector<std::string> lines = stages_.describe_progress();
+  lines.erase(std::ranges::unique(lines).begin(), lines.end());
   std::string text = fmt::format("the step timed out after {:g} s", seconds);
   for (size_t k = 0; k < std::min(lines.size(), most_lines); ++k) text += "\n  " + lines[k];
   if (lines.size() > most_lines) text += fmt::format("\n  and {} more", lines.size() - most_lines);

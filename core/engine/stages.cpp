@@ -5,30 +5,12 @@
 
 #include "core/base/text.h"
 #include "core/engine/pipeline.h"
-#include "core/ir/evaluate.h"
 
 namespace graphrun {
 namespace {
 
 /// For each point of the graph at which planning resumes.
 constexpr size_t most_cached_plans = 32;
-
-bool is_true(const Tensor& flag, std::string_view what) {
-  if (flag.dtype() != DType::boolean || flag.count() != 1)
-    refuse("{} must be one bool, not {}", what, describe(flag));
-  return flag.integer_at(0) != 0;
-}
-
-Tensor stack(std::vector<Tensor> rows) {
-  // With no trips there is nothing to tell the rows' type by.
-  if (rows.empty()) return {DType::float32, {0}};
-  for (Tensor& row : rows) {
-    Shape shape = row.shape();
-    shape.insert(shape.begin(), 1);
-    row = row.reshaped(shape);
-  }
-  return evaluate(Concat{0}, rows)[0];
-}
 
 bool same_tasks(const Segment& a, const Segment& b) {
   const auto same = [](const Task& x, const Task& y) { return x.nodes == y.nodes && x.offered == y.offered; };
@@ -151,13 +133,7 @@ void Stages::run_from(ReadyStage* ready, const StageRequest& first, Values& valu
     traffic_.add(ready->plan, [&](RegionId region) { return executor.runs_of(region); });
     for (size_t k = 0; k < stage.results.size(); ++k)
       values.own[stage.results[k]] = executor.addresses().result(k).clone();
-    for (const OriginId loop : stage.loops) {
-      if (workload_.outline.items[loop].op == "While") {
-        run_while(loop, values);
-      } else {
-        run_counted_loop(loop, values);
-      }
-    }
+    for (const OriginId loop : stage.loops) run_loop(loop, values);
     if (stage.last) return;
     ready = &find_or_plan(ready->next,
                           {first.outline,
@@ -170,57 +146,6 @@ void Stages::run_from(ReadyStage* ready, const StageRequest& first, Values& valu
                            {},
                            first.seed},
                           values);
-  }
-}
-
-std::vector<Tensor> Stages::run_region(const Region& region, const std::vector<Tensor>& arguments,
-                                       const Values& outer) {
-  Values values{.outer = &outer};
-  for (size_t k = 0; k < arguments.size(); ++k) values.own[{region.parameters[k]}] = arguments[k];
-  const Progress none;
-  const StageRequest request{workload_.outline, workload_.origins, region, none, region.results, {}, {}, {},
-                             workload_.seed};
-  run_from(&find_or_plan(regions_[&region], request, values), request, values);
-  std::vector<Tensor> results;
-  for (const Use use : region.results) results.push_back(find(values, use));
-  return results;
-}
-
-void Stages::run_while(OriginId id, Values& values) {
-  const Item& loop = workload_.outline.items[id];
-  const std::string place = place_of(workload_.outline, id);
-  std::vector<Tensor> current;
-  for (size_t k = 0; k < loop.sources.size(); ++k) current.push_back(find(values, loop_input(id, k)));
-  while (is_true(run_region(loop.regions[1], current, values)[0], place + ": the output of cond")) {
-    current = run_region(loop.regions[0], current, values);
-  }
-  for (int k = 0; k < std::ssize(current); ++k) values.own[{id, k}] = current[k];
-}
-
-void Stages::run_counted_loop(OriginId id, Values& values) {
-  const Region& body = workload_.outline.items[id].regions[0];
-  const std::string what = place_of(workload_.outline, id) + ": the first output of body";
-  const auto optional_input = [&](size_t k) {
-    return values.own.contains(loop_input(id, k)) ? find(values, loop_input(id, k)) : Tensor();
-  };
-  const Tensor limit = optional_input(0);
-  const Tensor first_condition = optional_input(1);
-  const size_t carried = body.parameters.size() - 2;
-  std::vector<Tensor> current = {{}, first_condition ? first_condition : Tensor::of<bool>({}, {true})};
-  for (size_t k = 0; k < carried; ++k) current.push_back(find(values, loop_input(id, k + 2)));
-  std::vector<std::vector<Tensor>> rows(body.results.size() - 1 - carried);
-  for (int64_t trip = 0; !limit || trip < limit.integer_at(0); ++trip) {
-    if (!is_true(current[1], what) && (first_condition || !limit)) break;
-    current[0] = Tensor::of<int64_t>({}, {trip});
-    const std::vector<Tensor> results = run_region(body, current, values);
-    std::copy_n(results.begin(), 1 + carried, current.begin() + 1);
-    for (size_t k = 0; k < rows.size(); ++k) rows[k].push_back(results[1 + carried + k]);
-  }
-  int result = 0;
-  for (const Tensor& value : std::span(current).subspan(2)) values.own[{id, result++}] = value;
-  for (std::vector<Tensor>& own : rows) {
-    values.own[{id, result++}] =
-        within(place_of(workload_.outline, id), [&] { return stack(std::move(own)); });
   }
 }
 
@@ -272,7 +197,8 @@ bool Stages::reschedule(const std::map<NodeKey, double>& measured_us) {
 
 std::vector<std::string> Stages::describe_progress() const {
   const std::scoped_lock lock(running_mutex_);
-  return running_ != nullptr ? running_->describe_progress() : std::vector<std::string>();
+  if (running_ == nullptr) return {"between two stages, planning for the shapes that the run has given"};
+  return running_->describe_progress();
 }
 
 }  // namespace graphrun

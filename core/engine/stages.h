@@ -56,6 +56,8 @@ class Stages {
  private:
   /// The values that one run of a region has so far.
   struct Values {
+    static Values for_region(const Region& region, const std::vector<Tensor>& arguments, const Values& outer);
+
     std::unordered_map<Use, Tensor> own;
     const Values* outer = nullptr;
   };
@@ -68,10 +70,18 @@ class Stages {
   Type type_of(const Values& values, Use use);
   ReadyStage& find_or_plan(std::list<ReadyStage>& cache, StageRequest request, const Values& values);
   void run_from(ReadyStage* ready, const StageRequest& first, Values& values);
+
+  // staged_loops.cpp
+  StageRequest request_for(const Region& region) const;
   std::vector<Tensor> run_region(const Region& region, const std::vector<Tensor>& arguments,
                                  const Values& outer);
-  void run_while(OriginId id, Values& values);
-  void run_counted_loop(OriginId id, Values& values);
+  Type planned_type(const Region& body, Use result, const Values& values);
+  std::vector<Tensor> stack_all(OriginId id, std::vector<std::vector<Tensor>> rows,
+                                const std::vector<Tensor>& arguments, const Values& outer);
+  void run_loop(OriginId id, Values& values);
+  std::vector<Tensor> run_while(OriginId id, std::vector<Tensor> current, const Values& outer);
+  std::vector<Tensor> run_counted_loop(OriginId id, std::vector<Tensor> current, const Values& outer);
+  std::vector<Tensor> run_scan(OriginId id, std::vector<Tensor> current, const Values& outer);
 
   Workload& workload_;
   const Machine& machine_;

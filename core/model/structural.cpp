@@ -87,6 +87,18 @@ std::vector<int64_t> integers_attribute(const ModelNode& node, std::string_view 
   return {numbers.values<int64_t>().begin(), numbers.values<int64_t>().end()};
 }
 
+int64_t scan_setting(const ModelNode& node, std::string_view name, size_t index) {
+  const std::vector<int64_t> values = integers_attribute(node, name);
+  return index < values.size() ? values[index] : 0;
+}
+
+int scan_axis(const ModelNode& node, std::string_view name, size_t index, int rank) {
+  const int64_t axis = scan_setting(node, name, index);
+  if (axis < -rank || axis >= rank)
+    refuse("{} holds {}, but that value has {}", name, axis, count_of(rank, "dimension"));
+  return static_cast<int>(axis < 0 ? axis + rank : axis);
+}
+
 std::vector<std::vector<DeviceName>> replica_devices(const ModelNode& node) {
   const AttributeValue* value = node.attribute("devices");
   std::vector<Strings> lists;

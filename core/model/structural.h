@@ -35,6 +35,12 @@ const ModelGraph& graph_attribute(const ModelNode& node, std::string_view name);
 /// Whole numbers; none if the attribute is absent.
 std::vector<int64_t> integers_attribute(const ModelNode& node, std::string_view name);
 
+/// The entry `index` of a Scan's list attribute, or 0.
+int64_t scan_setting(const ModelNode& node, std::string_view name, size_t index);
+
+/// The same, as an axis of a value of that rank.
+int scan_axis(const ModelNode& node, std::string_view name, size_t index, int rank);
+
 /// A Replicate's devices: a list for each replica.
 std::vector<std::vector<DeviceName>> replica_devices(const ModelNode& node);
 

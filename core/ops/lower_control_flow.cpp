@@ -37,19 +37,6 @@ void check_alike(const Type& a, const Type& b, std::string_view what, size_t ind
   if (a.shape() != b.shape()) throw Blocked{};
 }
 
-/// The entry `index` of a Scan's list attribute, or 0.
-int64_t scan_setting(const ModelNode& node, std::string_view name, size_t index) {
-  const std::vector<int64_t> values = integers_attribute(node, name);
-  return index < values.size() ? values[index] : 0;
-}
-
-int scan_axis(const ModelNode& node, std::string_view name, size_t index, int rank) {
-  const int64_t axis = scan_setting(node, name, index);
-  if (axis < -rank || axis >= rank)
-    refuse("{} holds {}, but that value has {}", name, axis, count_of(rank, "dimension"));
-  return static_cast<int>(axis < 0 ? axis + rank : axis);
-}
-
 /// Trip `trip` of `trips`, counted from the end if `reverse`.
 ValueId position(Builder& builder, ValueId trip, Dim trips, bool reverse) {
   return reverse ? apply(builder, Function::sub, integer(builder, trips.size - 1), trip) : trip;
@@ -182,6 +169,8 @@ Values Lowering::lower_both_branches(const Site& site, ValueId condition) {
 }
 
 Values Lowering::lower_loop(const Site& site, const Arguments& arguments) {
+  if (site.item.op == "Scan" && request_.outline.model->opset < 9)
+    refuse("the batched Scan of opset 8 is not supported; export at opset 9 or later");
   const Values inputs = loop_inputs(site, arguments);
   return tentatively([&] {
     if (site.item.op == "While") return emit_loop(site, plan_while(site, inputs));
@@ -331,8 +320,6 @@ Lowering::LoopPlan Lowering::plan_counted_loop(const Site& site, const Values& i
 
 Lowering::LoopPlan Lowering::plan_scan(const Site& site, const Values& inputs) {
   const ModelNode& node = *site.item.node;
-  if (request_.outline.model->opset < 9)
-    refuse("the batched Scan of opset 8 is not supported; export at opset 9 or later");
   const int64_t scanned = scan_setting(node, "num_scan_inputs", 0);
   if (scanned < 1 || scanned > std::ssize(inputs))
     refuse("num_scan_inputs must be from 1 to {}", inputs.size());
