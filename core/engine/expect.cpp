@@ -64,12 +64,13 @@ Comparison compare(const NamedTensor& got, const LoadedValue& wanted, const Tole
     }
     if (!matches && result.mismatches++ == 0) first = i;
   }
-  if (result.mismatches > 0) {
-    result.problem =
-        fmt::format("{} of {} elements differ; the first, at {}, is {}, not {}", result.mismatches,
-                    actual.count(), to_string(position_of(first, actual.shape())),
-                    format_element(actual, first), format_element(expected, first));
-  }
+  if (result.mismatches == 0) return result;
+  const std::string subject =
+      actual.count() == 1 ? "it"
+                          : fmt::format("{} of {} elements differ; the first, at {},", result.mismatches,
+                                        actual.count(), to_string(position_of(first, actual.shape())));
+  result.problem = fmt::format("{} is {}, not {}", subject, format_element(actual, first),
+                               format_element(expected, first));
   return result;
 }
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
+#include <limits>
 
 #include "core/base/hash.h"
 #include "core/base/text.h"
@@ -127,6 +127,24 @@ void trace_index(const Graph& graph, ValueId index, int64_t bound, std::map<int,
   }
 }
 
+long double exact_element(const Tensor& tensor, int64_t index) {
+  static_assert(std::numeric_limits<long double>::digits >= 64);
+  if (is_float(tensor.dtype())) return tensor.double_at(index);
+  const int64_t bits = tensor.integer_at(index);
+  return tensor.dtype() == DType::uint64 ? static_cast<long double>(static_cast<uint64_t>(bits)) : bits;
+}
+
+/// A default gives way to a --dim that asks for another size.
+bool has_usable_default(const ModelInput& input, const std::map<std::string, int64_t>& dims) {
+  if (!input.default_value) return false;
+  const Shape& shape = input.default_value.shape();
+  for (size_t axis = 0; input.shape && axis < std::min(shape.size(), input.shape->size()); ++axis) {
+    const auto* symbol = std::get_if<std::string>(&(*input.shape)[axis]);
+    if (symbol != nullptr && dims.contains(*symbol) && dims.at(*symbol) != shape[axis]) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Tensor convert_losslessly(const LoadedValue& value, DType dtype, bool& rounded) {
@@ -134,12 +152,11 @@ Tensor convert_losslessly(const LoadedValue& value, DType dtype, bool& rounded) 
   const auto& tensor = std::get<Tensor>(value);
   if (tensor.dtype() == dtype) return tensor;
   Tensor converted = tensor.cast(dtype);
-  const Tensor back = converted.cast(tensor.dtype());
   const bool may_round = tensor.dtype() == DType::float64 && dtype == DType::float32;
   for (int64_t i = 0; i < tensor.count(); ++i) {
-    const double was = tensor.double_at(i);
-    const double is = converted.double_at(i);
-    if (std::isnan(was) ? std::isnan(is) : was == is && tensor.integer_at(i) == back.integer_at(i)) continue;
+    const long double was = exact_element(tensor, i);
+    const long double is = exact_element(converted, i);
+    if (was == is || (std::isnan(was) && std::isnan(is))) continue;
     if (!may_round || std::isinf(is)) {
       refuse("it is {}, not {}, and converting would change the value {}", name_of(tensor.dtype()),
              name_of(dtype), format_element(tensor, i));
@@ -158,7 +175,7 @@ Inputs::Inputs(const Model& model, const std::vector<GivenInput>& given,
   for (const ModelInput& input : model.inputs) {
     BoundInput& bound = inputs_.emplace_back(BoundInput{input.name, {input.dtype}, "generated"});
     const auto found = std::ranges::find(given.rbegin(), given.rend(), input.name, &GivenInput::name);
-    if (found == given.rend() && !input.default_value) continue;
+    if (found == given.rend() && !has_usable_default(input, dims)) continue;
     bound.source = found != given.rend() ? found->source : "default";
     within(fmt::format("{}: input {} ({})", model.file, quote(input.name), printable(bound.source)), [&] {
       bool rounded = false;
