@@ -21,6 +21,12 @@ bool applies(const Graph& graph, ValueId value, Function function) {
   return map != nullptr && map->function == function;
 }
 
+template <typename How>
+bool is_view(const Graph& graph, ValueId value) {
+  const auto* view = graph.producer(value).as<View>();
+  return view != nullptr && std::holds_alternative<How>(view->how);
+}
+
 /// Whether a constant is the size of `dim`, and by the same formula.
 bool is_size(const Graph& graph, ValueId value, Dim dim) {
   const Constant* constant = constant_behind(graph, value);
@@ -95,10 +101,13 @@ Pattern call(Function function, const Pattern& a, const Pattern& b) {
 
 Pattern repeated(const Pattern& a) {
   return Pattern([a](const Graph& graph, ValueId value, Match match, const Rest& rest) {
-    const auto* view = graph.producer(value).as<View>();
-    if (view == nullptr || !std::holds_alternative<Broadcast>(view->how)) return false;
-    const Node& node = take(graph, value, match);
-    return a(graph, node.inputs[0], match, rest);
+    if (!is_view<Broadcast>(graph, value)) return false;
+    value = take(graph, value, match).inputs[0];
+    // Some exporters drop a reduced axis and put it back.
+    for (const Dims& dims = graph.type(value).dims;; value = take(graph, value, match).inputs[0]) {
+      if (graph.type(value).dims == dims && a(graph, value, match, rest)) return true;
+      if (!is_view<Reshape>(graph, value)) return false;
+    }
   });
 }
 

@@ -68,8 +68,9 @@ std::vector<Pattern> gelu_forms(const Pattern& x, const Pattern& bell) {
 
 std::vector<Pattern> normalize_forms(const Pattern& x) {
   const Pattern square = either(x * x, call(Function::pow, x, 2));
-  const Pattern deviation = call(Function::sqrt, row_mean(square) + bind(epsilon));
-  return {x / repeated(deviation), x * repeated(1 / deviation)};
+  const Pattern variance = row_mean(square) + bind(epsilon);
+  const Pattern deviation = call(Function::sqrt, variance);
+  return {x / repeated(deviation), x * repeated(either(1 / deviation, call(Function::pow, variance, -0.5)))};
 }
 
 const std::vector<Rule>& rules() {
@@ -77,7 +78,8 @@ const std::vector<Rule>& rules() {
     const Pattern x = bind(input);
     const Pattern cube = either(x * x * x, call(Function::pow, x, 3));
     const Pattern scaled = either(x / std::numbers::sqrt2, x * (1 / std::numbers::sqrt2));
-    const Pattern curve = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * cube);
+    const double slope = std::sqrt(2 / std::numbers::pi);
+    const Pattern curve = either(slope * (x + 0.044715 * cube), slope * x * (1 + 0.044715 * x * x));
     // Without the subtraction, exp overflows where Softmax does not, so that form is left as it is.
     const Pattern exponential = call(Function::exp, x - repeated(row_reduction(Combiner::max, x)));
     return std::vector<Rule>{
