@@ -36,8 +36,11 @@ class Explanation {
     for_each_graph(plan_.program, [&](const Graph& graph) {
       std::ranges::for_each(graph.nodes, [&](const Node& node) { note(graph, node); });
     });
-    for (const Decision& decision : preview.log.decisions())
-      fates_[decision.node].decisions.push_back(&decision);
+    for (const Decision& decision : preview.log.decisions()) {
+      // A node that became several primitives may have had the same thing decided about each.
+      std::vector<const Decision*>& own = fates_[decision.node].decisions;
+      if (std::ranges::count(own, decision.detail, &Decision::detail) == 0) own.push_back(&decision);
+    }
     for (const std::string& glob : options.nodes) choose(glob);
   }
 

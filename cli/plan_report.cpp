@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "cli/console.h"
+#include "core/base/sorted.h"
 #include "core/base/text.h"
 #include "core/plan/totals.h"
 
@@ -30,10 +31,17 @@ Json transfers_json(const Plan& plan, const Traffic& traffic) {
 
 }  // namespace
 
+std::vector<DeviceId> devices_in(const Plan& plan, const Traffic& traffic) {
+  std::vector<DeviceId> devices = used_devices(plan);
+  for (const TransferUse& use : traffic.transfers) devices.insert(devices.end(), {use.from, use.to});
+  sort_unique(devices);
+  return devices;
+}
+
 Json plan_json(const Workload& workload, const Plan& plan, const Traffic& traffic, const DecisionLog& log) {
   Json json = {{"graph", workload.model.name}, {"devices", Json::array()}, {"inputs", Json::array()}};
   const MemoryTotals totals = memory_totals(plan);
-  for (const DeviceId id : used_devices(plan)) {
+  for (const DeviceId id : devices_in(plan, traffic)) {
     const DeviceSpec& device = plan.devices[id];
     json["devices"].push_back({{"name", to_string(device.name)},
                                {"model", device.model},
@@ -99,8 +107,7 @@ void print_transfers(const Plan& plan, const Traffic& traffic, size_t most) {
                format_bytes(use.bytes), purpose});
   }
   table.print("    ");
-  if (uses.size() > most)
-    print_line("    and {} smaller; `graphrun partition` lists them all", uses.size() - most);
+  if (uses.size() > most) print_line("    and {} smaller; --json lists them all", uses.size() - most);
 }
 
 std::string display_name(std::string_view name, int replica) {

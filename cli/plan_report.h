@@ -7,6 +7,9 @@
 
 namespace graphrun::cli {
 
+/// Those that the plan uses, and those that later stages of the run sent values to.
+std::vector<DeviceId> devices_in(const Plan& plan, const Traffic& traffic);
+
 /// The keys that they all share.
 Json plan_json(const Workload& workload, const Plan& plan, const Traffic& traffic, const DecisionLog& log);
 

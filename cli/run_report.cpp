@@ -81,14 +81,14 @@ std::string time_line(const RunResult& result) {
 void print_devices(const RunResult& result) {
   std::vector<std::string> lines;
   bool simulated = false;
-  for (const DeviceId id : used_devices(result.plan)) {
+  for (const DeviceId id : devices_in(result.plan, result.traffic)) {
     const DeviceSpec& device = result.plan.devices[id];
     lines.push_back(fmt::format("{} ({})", to_string(device.name), device.model));
     simulated |= device.simulated;
   }
   print_field("devices", list_of(lines, most_listed));
   print_field("threads", threads_line(result));
-  if (simulated) {
+  if (simulated && result.is_static) {
     print_field(
         "streams",
         fmt::format("{} in use, of at most {} for each GPU; simulated GPUs' times are not a real GPU's",
@@ -212,7 +212,8 @@ void print_run_summary(const RunResult& result) {
                           gflops_per_s(result.traffic.flops, result.measurement.latencies.min()),
                           count_of(static_cast<int64_t>(std::min(result.traffic.flops, 0x1p62)), "FLOP")));
   print_field("load", format_duration(result.load_ms * 1e3) + " from process start");
-  print_field("memory", fmt::format("{}; the process peaked at {}", memory_line(result.plan),
+  print_field("memory", fmt::format("{}{}; the process peaked at {}", memory_line(result.plan),
+                                    result.is_static ? "" : " in the first stage",
                                     format_bytes(result.peak_rss_bytes)));
 
   lines.clear();

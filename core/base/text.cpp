@@ -25,7 +25,9 @@ size_t printable_length(std::string_view text) {
   // The two-byte minimum also leaves out the C1 controls.
   constexpr std::array<unsigned, 5> least = {0, 0, 0xa0, 0x800, 0x10000};
   const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-  return code >= least[length] && code <= 0x10ffff && !surrogate ? length : 0;
+  // These break a line, or reverse the direction of the text after them.
+  const bool rearranges = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
+  return code >= least[length] && code <= 0x10ffff && !surrogate && !rearranges ? length : 0;
 }
 
 /// Insertions, deletions, replacements and swaps of neighbours that turn `a` into `b`.

@@ -4,10 +4,11 @@
 namespace graphrun {
 namespace {
 
-IdVector<OriginId, bool> origins_present(const Program& program) {
+IdVector<OriginId, bool> origins_present(const Program& program, bool count_constants = true) {
   IdVector<OriginId, bool> present(program.origins.size());
   for_each_graph(program, [&](const Graph& graph) {
-    for (const Node& node : graph.nodes) present[node.origin] = true;
+    for (const Node& node : graph.nodes)
+      present[node.origin] = present[node.origin] || count_constants || !node.is<Constant>();
   });
   return present;
 }
@@ -19,10 +20,13 @@ void prune(Program& program, const PassContext& context) {
   for_each_graph(program, remove_dead_nodes);
   if (!context.log.enabled()) return;
   const IdVector<OriginId, bool> kept = origins_present(program);
+  const IdVector<OriginId, bool> computed = origins_present(program, false);
   for (const OriginId id : program.origins.ids()) {
     const Origin& origin = program.origins[id];
-    if (kept[id] || !origin.is_node) continue;
-    if (lowered[id]) {
+    if (computed[id] || !origin.is_node || (kept[id] && origin.op == "Constant")) continue;
+    if (kept[id]) {
+      context.log.note(id, "folded", "shape", "its result follows from the shapes, so nothing runs for it");
+    } else if (lowered[id]) {
       context.log.note(id, "removed", "shape-only",
                        "only a shape depends on it, and that was worked out while planning");
     } else if (origin.follows) {
