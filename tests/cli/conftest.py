@@ -1,10 +1,12 @@
 """Fixtures for the tests that use graphrun as its users do, through the command line."""
 
+import contextlib
 import itertools
 import json
 import os
 import shlex
 import subprocess
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -100,3 +102,34 @@ def explain(graphrun):
 def refusal(graphrun):
     """refusal(graph, *flags) asserts that `run` exits with 2, and returns what it said."""
     return lambda *args: graphrun("run", *args, status=2).stderr
+
+
+class Running(subprocess.Popen):
+    def threads(self):
+        return list(Path(f"/proc/{self.pid}/task").iterdir())
+
+    def wait_until_busy(self):
+        """Returns once the graph is loaded and its steps have used some processor time."""
+        assert any("planned and loaded" in line for line in self.stderr)
+        start = self.ticks()
+        while self.ticks() < start + 3:
+            assert self.poll() is None
+            time.sleep(0.01)
+
+    def ticks(self):
+        fields = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()
+        return int(fields[11]) + int(fields[12])
+
+
+@pytest.fixture
+def running(command_line):
+    """running(graph, *flags) starts a run, which ends with the test at the latest."""
+    with contextlib.ExitStack() as stack:
+
+        def start(*args):
+            pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+            process = stack.enter_context(Running(command_line("run", "-v", *args), **pipes))
+            stack.callback(process.kill)
+            return process
+
+        yield start

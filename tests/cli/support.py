@@ -35,7 +35,10 @@ def declare(name, shape, dtype="float32"):
 
 def graph(*nodes, outputs=None, inputs=(), variables=None, **defaults):
     """Each further keyword is an input and its default. The output is the last node, unless given."""
-    given = [declare(k, tensor(v)["shape"], tensor(v)["dtype"]) | {"default": tensor(v)} for k, v in defaults.items()]
+    given = [
+        declare(k, tensor(v)["shape"], tensor(v)["dtype"]) | {"default": tensor(v)}
+        for k, v in defaults.items()
+    ]
     return {
         "inputs": [*inputs, *given],
         "variables": [{"name": name, "value": tensor(value)} for name, value in (variables or {}).items()],
@@ -76,7 +79,9 @@ def assert_close(got, want, tolerance=1e-4):
         value = np.asarray(value)
         assert got[name].shape == value.shape, name
         slack = tolerance if got[name].dtype.kind == "f" else 0
-        np.testing.assert_allclose(got[name], value, slack, slack * np.abs(value).max(initial=0), err_msg=name)
+        np.testing.assert_allclose(
+            got[name], value, slack, slack * np.abs(value).max(initial=0), err_msg=name
+        )
 
 
 def having(entries, **fields):

@@ -28,7 +28,9 @@ SETTINGS = [
 def test_a_sample_gives_its_expected_result(graphrun, name, flags):
     expected = GRAPHS / f"{name}.expected.json"
     result = graphrun("run", GRAPHS / f"{name}.json", "--expect", expected, "--json", *flags.split()).json
-    assert {entry["name"] for entry in result["expect"] if entry["passed"]} == set(json.loads(expected.read_text()))
+    assert {entry["name"] for entry in result["expect"] if entry["passed"]} == set(
+        json.loads(expected.read_text())
+    )
 
 
 @pytest.mark.parametrize("name", SAMPLES)

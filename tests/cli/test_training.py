@@ -1,0 +1,195 @@
+"""Replicated training loops, the reformat pass, and checkpoints."""
+
+import json
+import signal
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file, save_file
+
+from tests.cli import reference
+from tests.cli.support import GRAPHS, assert_close, end, having, node, spans
+
+ADAM = GRAPHS / "train_adam.json"
+OFF = "--disable-pass=reformat"
+MOMENTS = {f"{name}_{moment}" for name in ("w1", "b1", "w2", "b2") for moment in "mv"}
+
+
+def load(name):
+    return json.loads((GRAPHS / f"{name}.json").read_text())
+
+
+def inside(work, *path):
+    """The body of the node that these names lead to."""
+    for name in path:
+        work = having(work["nodes"], name=name)[0]["attrs"]["body"]
+    return work
+
+
+def adam_on(devices):
+    work = load("train_adam")
+    having(inside(work, "loop")["nodes"], name="replicas")[0]["attrs"]["devices"] = devices
+    return work
+
+
+def reformat_decisions(plan):
+    return {entry["node"]: entry for entry in having(plan["decisions"], **{"pass": "reformat"})}
+
+
+@pytest.fixture
+def checkpoint(tmp_path):
+    return tmp_path / "state.safetensors"
+
+
+@pytest.mark.parametrize(
+    ("name", "action", "reason"),
+    [
+        ("train_replicas", "applied", "one-execute"),
+        ("train_host_region", "applied", "one-execute"),
+        ("train_model_parallel", "skipped", "model-parallelism"),
+        ("train_no_execute", "skipped", "no-execute"),
+        ("train_one_replica", "skipped", "single-replica"),
+    ],
+)
+def test_the_pass_touches_only_loops_with_replicas_and_one_execute(graphrun, explain, name, action, reason):
+    path = GRAPHS / f"{name}.json"
+    decision = reformat_decisions(explain(path, "--sim-gpus=4"))["loop"]
+    assert (decision["action"], decision["reason"]) == (action, reason)
+    for flags, sharded in (([], action == "applied"), ([OFF], False)):
+        result = graphrun(
+            "run", path, "--sim-gpus=4", "--expect", GRAPHS / f"{name}.expected.json", "--json", *flags
+        )
+        assert bool(having(result.json["variables"], sharded=True)) == sharded
+
+
+@pytest.mark.parametrize("flags", ["--sim-shuffle=1", OFF, "-O0 --threads=1"])
+@pytest.mark.parametrize("kind", ["gpu", "cpu"])
+@pytest.mark.parametrize(("replicas", "batch"), [(1, 5), (2, 8), (3, 11), (4, 13), (4, 3)])
+def test_adam_follows_numpy(outputs, checkpoint, replicas, batch, kind, flags):
+    rng = np.random.default_rng(batch)
+    x, y = rng.standard_normal((batch, 5), np.float32), rng.standard_normal((batch, 3), np.float32)
+    machine = ["--sim-gpus=4"] if kind == "gpu" else ["--cpu-devices=4"]
+    work = adam_on([f"{kind}:{k}" for k in range(replicas)])
+    got = outputs(
+        work, *machine, *flags.split(), "--strict-placement", "--save-variables", checkpoint, x=x, y=y
+    )
+    assert_close(got | load_file(checkpoint), reference.adam(x, y, 10))
+
+
+@pytest.mark.parametrize("second", [[], [OFF]], ids=str)
+def test_ten_trips_equal_five_a_checkpoint_and_five_more(graphrun, checkpoint, second):
+    def train(trips, *flags):
+        graphrun(
+            "run", ADAM, "--sim-gpus=2", "--input", f"trips={trips}", "--save-variables", checkpoint, *flags
+        )
+        return load_file(checkpoint)
+
+    whole = train(10)
+    assert_close(train(5, "--steps=2", "--warmup=3"), whole, 0)
+    train(5)
+    assert_close(train(5, "--load-variables", checkpoint, *second), whole, 1e-5 if second else 0)
+
+
+def test_a_loop_of_no_trips_leaves_the_variables_as_they_were(graphrun, checkpoint):
+    graphrun("run", ADAM, "--sim-gpus=2", "--save-variables", checkpoint)
+    before = load_file(checkpoint)
+    graphrun(
+        "run",
+        ADAM,
+        "--sim-gpus=2",
+        "--input=trips=0",
+        "--load-variables",
+        checkpoint,
+        "--save-variables",
+        checkpoint,
+    )
+    assert_close(load_file(checkpoint), before, 0)
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ({"w1": np.zeros((7, 5), np.float32)}, "w1"),
+        ({"b2_m": np.zeros(3, np.float64)}, "b2_m"),
+        ({"w3": np.zeros(3, np.float32)}, "w3"),
+        ({"b1_v": None}, "b1_v"),
+    ],
+)
+def test_a_checkpoint_that_does_not_fit_is_refused_by_name(graphrun, refusal, checkpoint, change, name):
+    graphrun("run", ADAM, "--save-variables", checkpoint)
+    save_file({k: v for k, v in (load_file(checkpoint) | change).items() if v is not None}, checkpoint)
+    said = refusal(ADAM, "--load-variables", checkpoint)
+    assert f'"{name}"' in said and checkpoint.name in said
+
+
+@pytest.mark.parametrize("toucher", ["condition", "host region", "body"])
+def test_a_variable_that_something_else_touches_is_kept_whole(graphrun, explain, toucher):
+    work = load("train_host_region")
+    look = [
+        node("size", "ReduceL1", "momentum", keepdims=0, device="cpu:0"),
+        node("note", "Assign", "seen", "size"),
+    ]
+    work["variables"].append({"name": "seen", "value": 0.0})
+    places = {
+        "condition": work["nodes"][0]["attrs"]["cond"],
+        "host region": inside(work, "loop", "losses")["nodes"][0]["attrs"]["regions"][1],
+        "body": inside(work, "loop"),
+    }
+    places[toucher]["nodes"] += look
+    decisions = reformat_decisions(explain(work, "--sim-gpus=2"))
+    assert (decisions["loop"]["action"], decisions["momentum"]["action"]) == ("applied", "kept-whole")
+    assert "size" in decisions["momentum"]["detail"]
+    flags = ["--sim-gpus=2", "--fetch=seen", "--expect", GRAPHS / "train_host_region.expected.json", "--json"]
+    on, off = (graphrun("run", work, *flags, *more).json["outputs"][0]["data"][0] for more in ([], [OFF]))
+    assert on == pytest.approx(off, rel=1e-5) and on > 0
+
+
+def test_only_the_two_ends_of_a_long_loop_convert(trace):
+    events = trace(ADAM, "--sim-gpus=2", "--input", "trips=100")
+    for replica in (0, 1):
+        reshards = [
+            span for span in spans(events, op="ReshardVariables", replica=replica) if "outcome" in span
+        ]
+        assert [span["outcome"] for span in reshards] == ["converted", *["no-op"] * 99, "converted"]
+        products = spans(events, op="Gemm", replica=replica)
+        assert reshards[0]["ts"] <= products[0]["ts"] and reshards[-1]["ts"] >= end(products[-1])
+
+
+def test_each_replica_holds_half_of_the_optimisers_state(explain):
+    def state_bytes(*flags):
+        held = [
+            entry for entry in explain(ADAM, "--sim-gpus=2", *flags)["variables"] if entry["name"] in MOMENTS
+        ]
+        return [sum(entry["bytes"] for entry in having(held, device=device)) for device in ("gpu:0", "gpu:1")]
+
+    # Two float32 moments for each of 35, 7, 21 and 3 weights; the first replica takes the odd one.
+    assert state_bytes(OFF) == [8 * 66, 8 * 66]
+    assert state_bytes() == [8 * (18 + 4 + 11 + 2), 8 * (17 + 3 + 10 + 1)]
+    decisions = reformat_decisions(explain(ADAM))
+    assert {name for name, entry in decisions.items() if entry["action"] == "sharded"} == MOMENTS
+
+
+@pytest.mark.parametrize("machine", [[], ["--sim-gpus=2"]], ids=str)
+def test_ctrl_c_exits_with_130_and_leaves_old_files_whole(running, tmp_path, machine):
+    files = {
+        flag: tmp_path / name
+        for flag, name in [
+            ("--save-variables", "state.safetensors"),
+            ("--save-outputs", "outputs.npz"),
+            ("--trace", "trace.json"),
+        ]
+    }
+    for path in files.values():
+        path.write_text("old")
+    process = running(
+        ADAM,
+        *machine,
+        "--input",
+        f"trips={2**60}",
+        "--json",
+        *(f"{flag}={path}" for flag, path in files.items()),
+    )
+    process.wait_until_busy()
+    process.send_signal(signal.SIGINT)
+    assert process.wait(60) == json.load(process.stdout)["status"] == 130
+    assert {path: path.read_text() for path in tmp_path.iterdir()} == dict.fromkeys(files.values(), "old")
