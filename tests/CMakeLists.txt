@@ -18,14 +18,21 @@ function(graphrun_test folder)
   endif()
 endfunction()
 
+# What several of the programs share.
+add_library(test_tensors STATIC support/close.cpp support/dice.cpp)
+target_link_libraries(test_tensors PUBLIC graphrun_ir Catch2::Catch2)
+add_library(test_graphs STATIC support/random_graph.cpp support/sketch.cpp support/trial.cpp)
+target_link_libraries(test_graphs PUBLIC test_tensors graphrun_engine graphrun_sim)
+target_compile_options(test_graphs PRIVATE -O0)
+
 graphrun_test(unit/base graphrun_tensor)
 graphrun_test(unit/formats graphrun_formats)
 graphrun_test(unit/ir graphrun_ir)
 graphrun_test(unit/ops graphrun_ops graphrun_formats)
-graphrun_test(conformance/devices graphrun_sim hwy::hwy)
+graphrun_test(conformance/devices test_tensors graphrun_sim hwy::hwy)
 graphrun_test(unit/exec graphrun_exec)
-graphrun_test(unit/planner graphrun_engine graphrun_sim)
-graphrun_test(unit/engine graphrun_engine graphrun_sim)
+graphrun_test(unit/planner test_graphs)
+graphrun_test(unit/engine test_graphs)
 
 # The command line's tests are in Python, one ctest entry for each file.
 if(GRAPHRUN_PYTHON)

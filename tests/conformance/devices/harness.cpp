@@ -8,12 +8,15 @@
 #include <cmath>
 #include <cstring>
 #include <future>
+#include <thread>
 #include <utility>
 
 #include "core/ir/evaluate.h"
 #include "core/ir/shape_rules.h"
-#include "devices/cpu/compile.h"
+#include "devices/cpu/cpu_device.h"
+#include "devices/sim/sim_device.h"
 #include "tests/conformance/devices/cases.h"
+#include "tests/support/close.h"
 
 namespace graphrun::testing {
 namespace {
@@ -42,25 +45,43 @@ class Threaded final : public Parallel {
   }
 };
 
-/// Bytes between guards. All start as a pattern that is NaN in every floating-point type.
+/// A device's bytes, between guards. All start as a pattern that is NaN in every floating-point type.
 class Guarded {
  public:
-  Guarded(int64_t bytes, int64_t misalignment)
-      : start_(guard + misalignment), end_(start_ + bytes), memory_(allocate_host(end_ + guard)) {
-    std::memset(memory_.get(), pattern, end_ + guard);
+  Guarded(Device& device, int64_t bytes, int64_t misalignment)
+      : device_(&device),
+        start_(guard + misalignment),
+        end_(start_ + bytes),
+        memory_(device.allocate(end_ + guard)) {
+    device.copy_now(memory_.get(), pattern(end_ + guard).data(), end_ + guard);
   }
 
   std::byte* data() const { return memory_.get() + start_; }
 
+  /// The first bytes, as a tensor.
+  Tensor read(DType dtype, const Shape& shape) const { return download(data(), dtype, shape); }
+
   bool intact() const {
-    static const std::vector<uint8_t> untouched(guard, pattern);
-    return std::memcmp(data() - guard, untouched.data(), guard) == 0 &&
-           std::memcmp(memory_.get() + end_, untouched.data(), guard) == 0;
+    static const Tensor untouched = pattern(guard);
+    return identical(download(data() - guard, DType::uint8, {guard}), untouched) &&
+           identical(download(memory_.get() + end_, DType::uint8, {guard}), untouched);
   }
 
  private:
+  static Tensor pattern(int64_t bytes) {
+    Tensor tensor(DType::uint8, {bytes});
+    std::memset(tensor.mutable_data(), 0xff, bytes);
+    return tensor;
+  }
+
+  Tensor download(const std::byte* from, DType dtype, const Shape& shape) const {
+    Tensor tensor(dtype, shape);
+    device_->copy_now(tensor.mutable_data(), from, tensor.byte_size());
+    return tensor;
+  }
+
   static constexpr int64_t guard = 256;
-  static constexpr uint8_t pattern = 0xff;
+  Device* device_;
   int64_t start_;
   int64_t end_;
   Memory memory_;
@@ -126,61 +147,57 @@ struct Outcome {
   std::vector<Tensor> results;
 };
 
-/// The one place that knows which device is under test.
-Outcome run_on_device(const Case& test, const Prepared& prepared, int threads, Parallel& parallel) {
+/// Runs a kernel as the executor would, to its end, and throws what it throws.
+void execute(Device& device, Kernel& kernel, std::byte* const* buffers, Parallel& parallel) {
+  const Cancellation never;
+  if (!device.spec().asynchronous) {
+    const Guarded scratch(device, kernel.scratch_bytes(), 0);
+    kernel.run(buffers, {parallel, scratch.data(), never});
+    REQUIRE(scratch.intact());
+    return;
+  }
+  const std::unique_ptr<Stream> stream = device.make_stream(never);
+  const std::unique_ptr<Event> event = device.make_event();
+  stream->launch(kernel, buffers, {});
+  stream->record(*event);
+  while (!event->done()) std::this_thread::yield();
+  if (const std::optional<DeviceFault> fault = device.fault()) std::rethrow_exception(fault->error);
+}
+
+Outcome run_on_device(Device& device, const Case& test, const Prepared& prepared, int threads,
+                      Parallel& parallel) {
   KernelRequest request{.primitive = test.primitive, .threads = threads};
   for (const Placement& input : prepared.inputs) request.inputs.push_back(input.operand);
   for (const Placement& output : prepared.outputs) request.outputs.push_back(output.operand);
-  const std::unique_ptr<Kernel> kernel = cpu::compile(request, parallel);
+  const std::unique_ptr<Kernel> kernel = device.compile(request, parallel);
 
   std::vector<Guarded> memory;
   std::vector<std::byte*> buffers;
   const auto allocate = [&](const Placement& place) {
     const int64_t size = size_of(place.operand.dtype);
-    buffers.push_back(memory.emplace_back(place.extent * size, size).data() + place.operand.offset * size);
+    buffers.push_back(memory.emplace_back(device, place.extent * size, size).data() + place.operand.offset * size);
     return memory.back().data();
   };
   for (size_t k = 0; k < prepared.inputs.size(); ++k) {
-    std::ranges::copy(prepared.stored[k].raw(), allocate(prepared.inputs[k]));
+    device.copy_now(allocate(prepared.inputs[k]), prepared.stored[k].data(), prepared.stored[k].byte_size());
     if (kernel->packed_bytes(k) != 0) buffers.back() = nullptr;
   }
   for (const Placement& output : prepared.outputs) allocate(output);
   if (test.in_place) buffers.back() = buffers[0];
-  const Cancellation never;
-  kernel->run(buffers.data(), {parallel, memory.emplace_back(kernel->scratch_bytes(), 0).data(), never});
+  execute(device, *kernel, buffers.data(), parallel);
 
   REQUIRE(std::ranges::all_of(memory, &Guarded::intact));
   for (size_t k = test.in_place ? 1 : 0; k < prepared.stored.size(); ++k) {
-    REQUIRE(std::memcmp(prepared.stored[k].data(), memory[k].data(), prepared.stored[k].byte_size()) == 0);
+    const Tensor& given = prepared.stored[k];
+    REQUIRE(identical(memory[k].read(given.dtype(), given.shape()), given));
   }
+  if (test.in_place) memory.back() = memory[0];
   Outcome outcome{kernel->name()};
   for (const Placement& output : prepared.outputs) {
-    Tensor flat(output.operand.dtype, {output.extent});
-    std::copy_n(buffers[prepared.inputs.size() + outcome.results.size()], flat.byte_size(),
-                flat.mutable_data());
-    outcome.results.push_back(output.gather(flat));
+    const Guarded& bytes = memory[prepared.inputs.size() + outcome.results.size()];
+    outcome.results.push_back(output.gather(bytes.read(output.operand.dtype, {output.extent})));
   }
   return outcome;
-}
-
-void require_close(const Tensor& got, const Tensor& want, double relative, double absolute) {
-  if (identical(got, want)) return;
-  const DType wide = is_float(want.dtype()) ? DType::float64 : DType::int64;
-  const Tensor a = got.cast(wide);
-  const Tensor b = want.cast(wide);
-  const auto close = [&](double x, double y) {
-    return x == y || (x != x && y != y) ||
-           (std::isfinite(y) && std::abs(x - y) <= absolute + relative * std::abs(y));
-  };
-  const auto first_mismatch = [&]<typename T>(const auto& same) {
-    return std::ranges::mismatch(a.values<T>(), b.values<T>(), same).in1 - a.values<T>().begin();
-  };
-  const int64_t i = wide == DType::float64 ? first_mismatch.operator()<double>(close)
-                                           : first_mismatch.operator()<int64_t>(std::equal_to());
-  if (i < want.count()) {
-    FAIL("element " << i << " of " << describe(want) << " is " << format_element(got, i) << ", not "
-                    << format_element(want, i));
-  }
 }
 
 /// Calls `body` with all of the processor's instruction sets, then without AVX-512, then without AVX2.
@@ -213,13 +230,19 @@ void check(const Case& test) {
   }
   INFO(name_of(test.primitive) << " of" << inputs);
   const std::vector<Tensor> want = evaluate(test.primitive, values);
+  Serial serial;
+  const Outcome queued = run_on_device(*sim::make_device(sim::spec(0), {}), test, prepared, 1, serial);
+  for (size_t k = 0; k < want.size(); ++k) {
+    INFO("on the simulated GPU");
+    require_close(queued.results[k], want[k], test.relative, test.absolute);
+  }
+  const std::unique_ptr<Device> processor = cpu::make_device(cpu::spec(0, ""));
   on_each_instruction_set([&] {
-    Serial serial;
     Shuffled shuffled;
     Threaded threaded;
-    const Outcome one = run_on_device(test, prepared, 1, serial);
-    const Outcome mixed = run_on_device(test, prepared, 3, shuffled);
-    const Outcome real = run_on_device(test, prepared, 3, threaded);
+    const Outcome one = run_on_device(*processor, test, prepared, 1, serial);
+    const Outcome mixed = run_on_device(*processor, test, prepared, 3, shuffled);
+    const Outcome real = run_on_device(*processor, test, prepared, 3, threaded);
     INFO(one.kernel);
     for (size_t k = 0; k < want.size(); ++k) {
       require_close(one.results[k], want[k], test.relative, test.absolute);
@@ -232,7 +255,7 @@ void check(const Case& test) {
 
 std::vector<Tensor> run(const Case& test, int threads) {
   Threaded threaded;
-  return run_on_device(test, Prepared(test), threads, threaded).results;
+  return run_on_device(*cpu::make_device(cpu::spec(0, "")), test, Prepared(test), threads, threaded).results;
 }
 
 }  // namespace graphrun::testing

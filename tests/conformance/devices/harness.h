@@ -28,11 +28,12 @@ struct Case {
   bool in_place = false;  ///< The output lies on input 0.
 };
 
-/// On each instruction set, with one thread, with parts in shuffled order and with real threads, the
-/// results must be the evaluator's, bits must not depend on the threads, and nothing else may be written.
+/// On the simulated GPU's stream, and on the CPU with each instruction set, with one thread, with parts in
+/// shuffled order and with real threads: the results must be the evaluator's, bits must not depend on the
+/// threads, and nothing else may be written.
 void check(const Case& test);
 
-/// The results of one plain run.
+/// The results of one plain run on the CPU.
 std::vector<Tensor> run(const Case& test, int threads = 1);
 
 }  // namespace graphrun::testing

@@ -1,0 +1,50 @@
+#include "tests/support/trial.h"
+
+#include "core/engine/pipeline.h"
+#include "devices/cpu/cpu_device.h"
+
+namespace graphrun::testing {
+
+void Setup::give(const Tensors& inputs) {
+  for (const auto& [name, tensor] : inputs) workload.inputs.push_back({name, tensor, "test"});
+}
+
+Setup serial_setup(int level) {
+  Setup setup{.cpus = 1, .gpus = 0, .cores = 1};
+  setup.plan.level = level;
+  setup.plan.placement.policy = PlacementPolicy::cpu;
+  return setup;
+}
+
+Machine machine_for(const Setup& setup) {
+  Machine machine{.cores = setup.cores};
+  for (int index = 0; index < setup.cpus; ++index) machine.devices.push_back(cpu::spec(index, "test"));
+  for (int index = 0; index < setup.gpus; ++index) machine.devices.push_back(sim::spec(index));
+  machine.open = [simulation = setup.simulation](const DeviceSpec& spec) {
+    return spec.simulated ? sim::make_device(spec, simulation) : cpu::make_device(spec);
+  };
+  return machine;
+}
+
+Planned::Planned(const std::string& json, const Setup& setup, bool explained) : log(explained) {
+  Workload workload(parse_json_model(json, "graph.json"), setup.workload, log);
+  LoweredStage lowered = workload.lower_first();
+  plan = make_plan(std::move(lowered.program), lowered.stage.last, machine_for(setup), setup.plan, {}, log);
+}
+
+Trial::Trial(const std::string& json, const Setup& setup)
+    : setup_(setup),
+      machine_(machine_for(setup)),
+      log_(false),
+      workload_(parse_json_model(json, "graph.json"), setup.workload, log_),
+      session_(workload_, machine_, setup_.plan, {}, log_) {}
+
+Tensors Trial::step() {
+  session_.step();
+  Tensors outputs;
+  for (const auto& [name, tensor] : session_.values(workload_.selection.fetches))
+    outputs[name] = tensor.clone();
+  return outputs;
+}
+
+}  // namespace graphrun::testing
