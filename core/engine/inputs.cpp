@@ -202,10 +202,13 @@ const Tensor& Inputs::value(size_t index) {
 
 void Inputs::bound_index(size_t index, int64_t bound) { inputs_[index].index_bound = bound; }
 
-std::map<int, int64_t> index_bounds(const Program& program) {
+std::map<int, int64_t> index_bounds(const Program& program, const Graph& graph) {
   std::map<int, int64_t> bounds;
-  const Graph& graph = program.graph;
   for (const Node& node : graph.nodes) {
+    for (const RegionId region : regions_of(node)) {
+      for (const auto& [parameter, bound] : index_bounds(program, program.regions[region]))
+        trace_index(graph, node.inputs[parameter], bound, bounds);
+    }
     if (const auto* gather = node.as<Gather>())
       trace_index(graph, node.inputs[1], graph.type(node.inputs[0]).dims[gather->axis].size, bounds);
     const auto* map = node.as<Map>();

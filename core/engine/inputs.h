@@ -54,7 +54,7 @@ class Inputs {
 /// `value` as `dtype`, where no element changes, or from float64 to float32, which sets `rounded`.
 Tensor convert_losslessly(const LoadedValue& value, DType dtype, bool& rounded);
 
-/// For each parameter of the main graph that is used as an index: the length of the shortest table.
-std::map<int, int64_t> index_bounds(const Program& program);
+/// For each parameter of `graph` that is an index, in it or its regions: the length of the shortest table.
+std::map<int, int64_t> index_bounds(const Program& program, const Graph& graph);
 
 }  // namespace graphrun

@@ -197,7 +197,8 @@ bool Stages::reschedule(const std::map<NodeKey, double>& measured_us) {
 
 std::vector<std::string> Stages::describe_progress() const {
   const std::scoped_lock lock(running_mutex_);
-  if (running_ == nullptr) return {"between two stages, planning for the shapes that the run has given"};
+  if (running_ == nullptr)
+    return {"on the host, between two stages of a graph whose shapes depend on the run"};
   return running_->describe_progress();
 }
 

@@ -86,7 +86,7 @@ LoweredStage Workload::lower_first(std::vector<std::string>* problems) {
   StageRequest request = first_request(none);
   request.problems = problems;
   LoweredStage lowered = lower(request);
-  for (const auto& [parameter, bound] : index_bounds(lowered.program)) {
+  for (const auto& [parameter, bound] : index_bounds(lowered.program, lowered.program.graph)) {
     inputs.bound_index(outline.items[lowered.stage.parameters[parameter].item].index, bound);
   }
   return lowered;

@@ -340,6 +340,37 @@ def test_variables_are_read_and_written_in_order_in_conditions_bodies_and_branch
     assert_close(outputs(work, *flags.split()), {"before": 10, "later": 15, "asked": 6, "total": 3 + 4})
 
 
+def test_a_loop_that_does_not_start_may_have_shapes_that_its_first_values_do_not_suit(outputs):
+    loop = node(
+        "loop",
+        "While",
+        "n",
+        0,
+        cond=body("left count", node("more", "Greater", "left", 0)),
+        body=body(
+            "left count",
+            node("all", "Range", 0, "left", 1),
+            node("one", "Reshape", "all", []),
+            node("up", "Add", "count", 1),
+            outputs=["one", "up"],
+        ),
+    )
+    work = graph(loop, outputs=["loop:1"], n=0)
+    assert [outputs(work, f"--input=n={n}")["loop:1"] for n in (0, 1)] == [0, 1]
+
+
+def test_a_run_in_stages_reports_the_devices_of_all_of_them(graphrun):
+    grow = node("longer", "Concat", "v", "x", axis=0, device="gpu:0")
+    result = graphrun(
+        "run",
+        graph(repeat("loop", 2, {"v": "x"}, grow, results=["longer"]), x=[1]),
+        "--fetch=loop:1",
+        "--sim-gpus=1",
+        "--json",
+    ).json
+    assert [device["name"] for device in result["devices"]] == ["cpu:0", "gpu:0"]
+
+
 def test_a_random_node_draws_afresh_on_each_trip(outputs):
     draw = body("i c", node("draw", "RandomUniform", shape=[4]), outputs=["c", "draw"])
     assert len(np.unique(outputs(graph(node("loop", "Loop", 5, None, body=draw)))["loop"])) == 20

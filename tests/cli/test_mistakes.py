@@ -66,6 +66,11 @@ def test_an_integer_times_a_fraction_suggests_cast(refusal, factor):
     assert '"y"' in said and "int32" in said and "Cast" in said
 
 
+def test_a_fault_in_a_body_is_not_hidden_by_a_whole_number_first_value(refusal):
+    nodes = [node("sum", "Add", "total", "x"), node("bad", "Reshape", "sum", [2])]
+    assert '"loop/bad"' in refusal(graph(repeat("loop", 2, {"total": 0}, *nodes, results=["bad"]), x=0.5))
+
+
 def test_a_cycle_is_refused_with_its_nodes(refusal):
     said = refusal(graph(node("one", "Neg", "two"), node("two", "Neg", "one")))
     assert "cycle" in said and "one" in said and "two" in said
@@ -75,7 +80,8 @@ def test_a_later_format_version_is_refused_by_number(refusal):
     assert "format 2" in refusal(graph(node("y", "Neg", 1)) | {"graphrun": 2})
 
 
-def test_check_lists_every_problem(graphrun):
+@pytest.mark.parametrize("scope", ["", "loop/"])
+def test_check_lists_every_problem(graphrun, scope):
     work = graph(
         node("operator", "Rleu", "x"),
         node("source", "Relu", "missing"),
@@ -86,10 +92,12 @@ def test_check_lists_every_problem(graphrun):
         node("victim", "Relu", "shapes"),
         x=[[1.0, 2.0]],
     )
+    if scope:
+        work |= {"nodes": [repeat("loop", 2, {}, *work["nodes"])], "outputs": ["loop"]}
     done = graphrun("check", work, "--json", status=2)
     assert not done.json["valid"]
     named = sorted(problem.split('node "')[1].split('"')[0] for problem in done.json["problems"])
-    assert named == ["attribute", "key", "operator", "shapes", "source", "types"]
+    assert named == [scope + name for name in ("attribute", "key", "operator", "shapes", "source", "types")]
     assert "6 problems" in graphrun("check", work, status=2).stdout
 
 

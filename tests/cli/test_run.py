@@ -8,7 +8,7 @@ import onnx
 import pytest
 from safetensors.numpy import load_file
 
-from tests.cli.support import GRAPHS, assert_close, declare, end, graph, having, node, spans, tensor
+from tests.cli.support import GRAPHS, assert_close, body, declare, end, graph, having, node, spans, tensor
 
 COUNTER, FUSION, TWO_DEVICES = (GRAPHS / f"{name}.json" for name in ("counter", "fusion", "two_devices"))
 COPY = graph(node("y", "Identity", "x"), inputs=[declare("x", ["n"])])
@@ -148,6 +148,8 @@ def test_an_input_comes_from_npy_pb_or_a_literal_and_goes_to_safetensors(graphru
 def test_generated_token_ids_stay_within_their_table(outputs):
     work = graph(node("y", "Gather", [10, 20, 30], "ids"), inputs=[declare("ids", [500], "int64")])
     assert set(outputs(work)["y"]) == {10, 20, 30}
+    work["nodes"] = [node("y", "Loop", 1, None, body=body("i c", *work["nodes"], outputs=["c", "y"]))]
+    assert set(outputs(work)["y"][0]) == {10, 20, 30}
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests.cli import reference
-from tests.cli.support import GRAPHS, assert_close, end, having, node, spans
+from tests.cli.support import GRAPHS, assert_close, end, having, node, repeat, spans
 
 ADAM = GRAPHS / "train_adam.json"
 OFF = "--disable-pass=reformat"
@@ -88,6 +88,16 @@ def test_ten_trips_equal_five_a_checkpoint_and_five_more(graphrun, checkpoint, s
     assert_close(train(5, "--steps=2", "--warmup=3"), whole, 0)
     train(5)
     assert_close(train(5, "--load-variables", checkpoint, *second), whole, 1e-5 if second else 0)
+
+
+def test_an_outer_loop_sees_whole_variables_between_its_trips(outputs, explain):
+    work = load("train_adam")
+    work["variables"].append({"name": "seen", "value": {"shape": [5, 7], "fill": 0}})
+    look = node("look", "AssignAdd", "seen", "w1_m")
+    work |= {"nodes": [repeat("epochs", 2, {}, *work["nodes"], look)], "outputs": ["seen"]}
+    assert reformat_decisions(explain(work))["w1_m"]["action"] == "sharded"
+    want = reference.train_adam(10)["w1_m"] + reference.train_adam(20)["w1_m"]
+    assert_close(outputs(work, "--sim-gpus=2"), {"seen": want})
 
 
 def test_a_loop_of_no_trips_leaves_the_variables_as_they_were(graphrun, checkpoint):
