@@ -1,7 +1,6 @@
 """Who is measured: the command lines of graphrun and of each peer."""
 
 import shlex
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -28,20 +27,18 @@ class Contender:
 class Peer:
     module: str
     environment: str
-    runs: Callable[[Workload], bool]
     suffix: str = "onnx"
     flags: tuple[str, ...] = ()
     inter_op: bool = True
     """Whether the number of nodes that run at once is a setting of its own."""
+    always_rewrites: bool = False
 
 
 PEERS = {
-    "onnxruntime": Peer("onnx_runtime", "bench", lambda w: True),
-    "openvino": Peer("open_vino", "bench-openvino", lambda w: w.rewrites, inter_op=False),
-    "tensorflow": Peer("tensor_flow", "bench-tensorflow", lambda w: w.writer.writes_json, "json"),
-    "tensorflow-xla": Peer(
-        "tensor_flow", "bench-tensorflow", lambda w: w.writer.writes_json and w.rewrites, "json", ("--xla",)
-    ),
+    "onnxruntime": Peer("onnx_runtime", "bench"),
+    "openvino": Peer("open_vino", "bench-openvino", inter_op=False, always_rewrites=True),
+    "tensorflow": Peer("tensor_flow", "bench-tensorflow", "json"),
+    "tensorflow-xla": Peer("tensor_flow", "bench-tensorflow", "json", ("--xla",), always_rewrites=True),
 }
 ENGINES = ["graphrun", *PEERS]
 
@@ -72,7 +69,6 @@ def contenders(workload: Workload, engines: list[str], binary: Path, threads: in
     ours = [
         Contender("graphrun", command, [setting]) for setting in workload.settings if "graphrun" in engines
     ]
-    peers = [
-        name for name, peer in PEERS.items() if name in engines and workload.peers and peer.runs(workload)
-    ]
+    able = [name for name in workload.writer.peers if workload.rewrites or not PEERS[name].always_rewrites]
+    peers = [name for name in able if workload.peers and name in engines]
     return ours + [peer_contender(name, workload, threads) for name in peers]

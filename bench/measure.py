@@ -33,6 +33,8 @@ class Timing:
     minima_us: list[float] = field(default_factory=list)
     medians_us: list[float] = field(default_factory=list)
     mismatch: str | None = None
+    state_bytes: int | None = None
+    """The optimiser's state on the last replica."""
 
     @property
     def min_us(self) -> float:
@@ -67,8 +69,17 @@ def run_for_outputs(command: Command, threads: int) -> tuple[machine.Finished, A
 
 
 def reference_outputs(workload: Workload, threads: int) -> Arrays:
+    if workload.file("out.npz").exists():
+        return load(workload.file("out.npz"))
     reference = peer_contender("onnxruntime", workload, threads)
     return run_for_outputs(reference.command_with(reference.settings[0]), threads)[1]
+
+
+def state_bytes(workload: Workload, document: dict[str, Any]) -> int:
+    """The last replica's, since the first shares its device with the host's whole copy."""
+    state = [entry for entry in document["variables"] if entry["name"].endswith(workload.state)]
+    last = max(entry["replica"] for entry in state)
+    return sum(entry["bytes"] for entry in state if entry["replica"] == last)
 
 
 def best_setting(contender: Contender, threads: int) -> str:
@@ -97,6 +108,8 @@ def time_workload(
             timing.minima_us.append(finished.document["latency_us"]["min"])
             timing.medians_us.append(finished.document["latency_us"]["p50"])
             timing.mismatch = timing.mismatch or mismatch(got, want)
+            if workload.state:
+                timing.state_bytes = state_bytes(workload, finished.document)
         order.reverse()
     return timings
 

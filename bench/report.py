@@ -32,8 +32,10 @@ class Report:
                 table(rows),
                 f"{self.rounds} alternating rounds of {self.seconds:g} s. A ratio is the row's time over"
                 " that of the workload's first row, so above 1 the first is faster. Outputs are compared with"
-                " ONNX Runtime's.",
+                " ONNX Runtime's, or where it cannot run the graph with numpy's.",
             ]
+        if states := [state_row(t) for timings in self.comparisons for t in timings if t.state_bytes]:
+            parts.append(table(states))
         if self.footprints:
             parts.append(table([footprint_row(footprint) for footprint in self.footprints]))
         return "\n\n".join(parts)
@@ -58,6 +60,14 @@ def timing_row(timing: Timing, first: Timing) -> dict[str, str]:
         "ratio of minima": f"{timing.min_us / first.min_us:.2f}",
         "ratio of medians": f"{timing.median_us / first.median_us:.2f}",
         "outputs": timing.mismatch or "match",
+    }
+
+
+def state_row(timing: Timing) -> dict[str, str]:
+    return {
+        "workload": timing.workload,
+        "setting": timing.setting,
+        "optimiser state on a replica, MB": megabytes(timing.state_bytes or 0),
     }
 
 

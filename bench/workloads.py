@@ -16,9 +16,12 @@ class Writer:
     module: str
     environment: str
     writes_json: bool = False
+    peers: tuple[str, ...] = ("onnxruntime", "openvino")
+    """Those that can run its graphs."""
 
 
-SYNTHETIC = Writer("synthetic", "bench", writes_json=True)
+SYNTHETIC = Writer("synthetic", "bench", True, ("onnxruntime", "openvino", "tensorflow", "tensorflow-xla"))
+CONTROL_FLOW = Writer("control_flow", "bench", True, ("onnxruntime",))
 EXPORTED = Writer("models", "bench-export")
 PUBLISHED = Writer("published", "bench")
 
@@ -38,6 +41,8 @@ class Workload:
     """False to time the executor alone, with every engine's graph rewriting off."""
     min_threads: int = 1
     default: bool = True
+    state: tuple[str, ...] = ()
+    """The endings of the names of the variables that are an optimiser's state."""
 
     @property
     def name(self) -> str:
@@ -70,6 +75,15 @@ TIMED = [
     Workload("towers", SYNTHETIC, "inter-op", ("--inter-op=2", "--inter-op=1"), peers=False, min_threads=2),
     Workload("matmul3", SYNTHETIC),
     Workload("hashing", SYNTHETIC),
+    Workload("counting", CONTROL_FLOW),
+    Workload(
+        "training",
+        CONTROL_FLOW,
+        settings=("--cpu-devices=2", "--cpu-devices=2 --disable-pass=reformat"),
+        peers=False,
+        min_threads=2,
+        state=(".mean", ".power"),
+    ),
     Workload("resnet50", EXPORTED),
     Workload("minilm-published", PUBLISHED),
     Workload("resnet18", EXPORTED, default=False),

@@ -28,11 +28,19 @@ class SingleLoop final : public Kernel {
 
 bool is_dense(const Operand& operand) { return is_row_major(operand.shape, operand.strides); }
 
+/// Null unless the step applies a function that cannot fail and has a loop for its type.
+MapLoop infallible_loop(const Fused& fused, const Step& step) {
+  if (step.kind != Step::Kind::apply) return nullptr;
+  const DType argument = fused.steps[step.args[info(step.function).arity - 1]].dtype;
+  return can_fail(step.function, argument) ? nullptr : map_loop(step.function, argument, step.dtype);
+}
+
 /// Null unless the cluster, which has one result, is loads and then a function that cannot fail.
 KernelPointer compile_single_loop(const Fused& fused, const KernelRequest& request) {
   const Step& step = fused.steps.back();
   const auto is_load = [](const Step& other) { return other.kind == Step::Kind::load; };
-  if (step.kind != Step::Kind::apply || fused.results[0].step != std::ssize(fused.steps) - 1 ||
+  const MapLoop loop = infallible_loop(fused, step);
+  if (loop == nullptr || fused.results[0].step != std::ssize(fused.steps) - 1 ||
       !std::all_of(fused.steps.begin(), fused.steps.end() - 1, is_load) || !is_dense(request.outputs[0])) {
     return nullptr;
   }
@@ -44,10 +52,67 @@ KernelPointer compile_single_loop(const Fused& fused, const KernelRequest& reque
     buffers[k] = fused.steps[step.args[k]].args[0];
     if (!is_dense(request.inputs[buffers[k]])) return nullptr;
   }
-  const DType argument = fused.steps[step.args[function.arity - 1]].dtype;
-  const MapLoop loop = map_loop(step.function, argument, step.dtype);
-  if (loop == nullptr || can_fail(step.function, argument)) return nullptr;
   return std::make_unique<SingleLoop>(loop, count, buffers);
+}
+
+/// A cluster of a few elements, such as a loop's counter and its test. Setting up tiles would take longer
+/// than the arithmetic.
+class ShortProgram final : public Kernel {
+ public:
+  static constexpr int64_t most_elements = 64;
+  static constexpr int64_t register_bytes = most_elements * sizeof(double);
+
+  /// A place is the number of a buffer, or ~k for register k of the scratch memory.
+  struct Call {
+    MapLoop loop;
+    std::array<int, 4> places;  ///< The three arguments and the result.
+  };
+
+  ShortProgram(std::vector<Call> calls, int64_t count) : calls_(std::move(calls)), count_(count) {}
+
+  void run(std::byte* const* buffers, const Workspace& workspace) override {
+    const auto at = [&](int place) {
+      return place >= 0 ? buffers[place] : workspace.scratch + ~place * register_bytes;
+    };
+    for (const auto& [loop, places] : calls_)
+      loop(at(places[0]), at(places[1]), at(places[2]), at(places[3]), count_, 0);
+  }
+
+  std::string name() const override { return "loops"; }
+  int64_t scratch_bytes() const override { return std::ssize(calls_) * register_bytes; }
+
+ private:
+  std::vector<Call> calls_;
+  int64_t count_;
+};
+
+/// Null unless all the operands are small and dense, and all the steps are loads and functions that cannot
+/// fail.
+KernelPointer compile_short_program(const Fused& fused, const KernelRequest& request) {
+  const int64_t count = request.outputs[0].count();
+  if (count > ShortProgram::most_elements || !std::ranges::all_of(request.inputs, is_dense) ||
+      !std::ranges::all_of(request.outputs, is_dense)) {
+    return nullptr;
+  }
+  std::vector<ShortProgram::Call> calls;
+  std::vector<int> places;
+  size_t stored = 0;
+  for (const Step& step : fused.steps) {
+    if (step.kind == Step::Kind::load) {
+      places.push_back(step.args[0]);
+      continue;
+    }
+    const MapLoop loop = infallible_loop(fused, step);
+    if (loop == nullptr) return nullptr;
+    const auto result =
+        std::ranges::find(fused.results, std::ssize(places), &Fused::Result::step) - fused.results.begin();
+    const bool is_result = result < std::ssize(fused.results);
+    stored += is_result ? 1 : 0;
+    places.push_back(static_cast<int>(is_result ? std::ssize(request.inputs) + result : ~std::ssize(calls)));
+    ShortProgram::Call& call = calls.emplace_back(ShortProgram::Call{loop, {0, 0, 0, places.back()}});
+    for (int k = 0; k < info(step.function).arity; ++k) call.places[k] = places[step.args[k]];
+  }
+  return stored == fused.results.size() ? std::make_unique<ShortProgram>(std::move(calls), count) : nullptr;
 }
 
 KernelPointer compile_special_case(const Fused& fused, const KernelRequest& request) {
@@ -62,6 +127,7 @@ KernelPointer compile_special_case(const Fused& fused, const KernelRequest& requ
 
 KernelPointer compile_elementwise(const Fused& fused, const KernelRequest& request) {
   if (KernelPointer kernel = compile_special_case(fused, request)) return kernel;
+  if (KernelPointer kernel = compile_short_program(fused, request)) return kernel;
   TileProgram program = compile_tiles(fused, request, choose_traversal(fused, request));
   const int64_t count = request.outputs[0].count();
   const Work work(request, ceil_div(count, program.tile), program.tile * program.cost, program.lane_bytes);

@@ -107,22 +107,23 @@ Fused rest_of(const Fused& fused, int done, int input) {
   return rest;
 }
 
-/// The two kernels take the same buffers: the inputs, the product and the outputs.
+/// The two kernels take the same buffers: the inputs, the product, and the outputs that the steps store.
 class ProductThenSteps final : public Kernel {
  public:
-  /// With `product_bytes` of 0 the product goes in the only output, and is finished in place.
-  ProductThenSteps(KernelPointer product, KernelPointer steps, const KernelRequest& request,
+  /// `sources` holds the cluster's buffer for each of those. A product that has none takes `product_bytes`
+  /// of scratch memory.
+  ProductThenSteps(KernelPointer product, KernelPointer steps, std::vector<std::optional<size_t>> sources,
                    int64_t product_bytes)
       : product_(std::move(product)),
         steps_(std::move(steps)),
-        inputs_(request.inputs.size()),
+        sources_(std::move(sources)),
         product_bytes_(round_up(product_bytes, buffer_alignment)),
-        buffers_(inputs_ + 1 + request.outputs.size()) {}
+        buffers_(sources_.size()) {}
 
   void run(std::byte* const* buffers, const Workspace& workspace) override {
-    std::copy_n(buffers, inputs_, buffers_.data());
-    buffers_[inputs_] = product_bytes_ != 0 ? workspace.scratch : buffers[inputs_];
-    std::copy(buffers + inputs_, buffers + buffers_.size() - 1, &buffers_[inputs_ + 1]);
+    std::ranges::transform(sources_, buffers_.begin(), [&](std::optional<size_t> source) {
+      return source ? buffers[*source] : workspace.scratch;
+    });
     const Workspace rest{workspace.parallel, workspace.scratch + product_bytes_, workspace.cancellation};
     product_->run(buffers_.data(), rest);
     steps_->run(buffers_.data(), rest);
@@ -138,10 +139,24 @@ class ProductThenSteps final : public Kernel {
  private:
   KernelPointer product_;
   KernelPointer steps_;
-  size_t inputs_;
+  std::vector<std::optional<size_t>> sources_;
   int64_t product_bytes_;
   std::vector<std::byte*> buffers_;
 };
+
+/// An output that the product can be written to: one that is the product, or else one that the rest of the
+/// cluster can finish in place.
+std::optional<size_t> home_of_product(const Primitive& rest, const KernelRequest& request,
+                                      const Operand& product, int done) {
+  std::optional<size_t> home;
+  for (size_t k = 0; k < request.outputs.size(); ++k) {
+    const Operand& output = request.outputs[k];
+    if (size_of(output.dtype) != size_of(product.dtype) || !(Walk(output) == Walk(product))) continue;
+    if (std::get<Fused>(request.primitive).results[k].step == done) return k;
+    if (may_overwrite(rest, request.inputs.size(), k)) home = k;
+  }
+  return home;
+}
 
 }  // namespace
 
@@ -158,17 +173,27 @@ KernelPointer compile_with_head(const Fused& fused, const KernelRequest& request
                                     : compile_product(MatMul{}, head, chain.post_ops, parallel);
 
   const int done = chain.steps[product.post_ops];
-  const Operand& output = request.outputs[0];
-  const bool in_place = request.outputs.size() == 1 && size_of(output.dtype) == size_of(result.dtype) &&
-                        Walk(output) == Walk(result);
-  if (in_place && fused.results[0].step == done) return std::move(product.kernel);
+  const size_t inputs = request.inputs.size();
+  Primitive rest = rest_of(fused, done, static_cast<int>(inputs));
+  const std::optional<size_t> home = home_of_product(rest, request, result, done);
+  const bool home_is_finished = home && fused.results[*home].step == done;
+  if (home_is_finished && fused.results.size() == 1) return std::move(product.kernel);
 
-  const Primitive rest = rest_of(fused, done, static_cast<int>(request.inputs.size()));
-  KernelRequest steps{rest, request.inputs, request.outputs, request.threads};
+  KernelRequest steps{rest, request.inputs, {}, request.threads};
   steps.inputs.push_back(result);
-  return std::make_unique<ProductThenSteps>(std::move(product.kernel),
-                                            compile_elementwise(std::get<Fused>(rest), steps), request,
-                                            in_place ? 0 : result.count() * size_of(result.dtype));
+  std::vector<std::optional<size_t>> sources;
+  for (size_t k = 0; k < inputs; ++k) sources.emplace_back(k);
+  sources.push_back(home ? std::optional(inputs + *home) : std::nullopt);
+  std::vector<Fused::Result>& stored = std::get<Fused>(rest).results;
+  if (home_is_finished) stored.erase(stored.begin() + static_cast<ptrdiff_t>(*home));
+  for (size_t k = 0; k < request.outputs.size(); ++k) {
+    if (home_is_finished && k == *home) continue;
+    steps.outputs.push_back(request.outputs[k]);
+    sources.emplace_back(inputs + k);
+  }
+  return std::make_unique<ProductThenSteps>(
+      std::move(product.kernel), compile_elementwise(std::get<Fused>(rest), steps), std::move(sources),
+      home ? 0 : result.count() * size_of(result.dtype));
 }
 
 }  // namespace graphrun::cpu

@@ -1,5 +1,6 @@
 // Loops that move elements without looking at them.
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "core/ir/scalar_math.h"
@@ -90,38 +91,65 @@ using Tag = hn::ScalableTag<int32_t>;
 using Words = hn::Vec<Tag>;
 constexpr int64_t lanes = hn::MaxLanes(Tag());
 
+using Pair = std::array<Words, 2>;
+
 struct TableInMemory {
   const int32_t* entries;
 
   TableInMemory(const int32_t* table, int64_t /*size*/) : entries(table) {}
-  HWY_INLINE Words operator[](Words index) const { return hn::GatherIndex(Tag(), entries, index); }
+
+  HWY_INLINE Pair operator[](Pair index) const {
+    return {hn::GatherIndex(Tag(), entries, index[0]), hn::GatherIndex(Tag(), entries, index[1])};
+  }
 };
 
-/// A permutation reads two vectors at once; the higher bits of an index choose among such pairs.
+/// The entries' low and high halves are kept apart, as a permutation of 16-bit lanes reaches twice as many
+/// entries for twice as many indices. It reads two vectors at once; an index's higher bits choose the two.
 template <int64_t Vectors>
-struct TableInRegisters {
-  Words entries[Vectors];
+class TableInRegisters {
+ public:
+  static constexpr int64_t capacity = Vectors * 2 * lanes;
 
   TableInRegisters(const int32_t* table, int64_t size) {
-#pragma GCC unroll 16
-    for (int64_t k = 0; k < Vectors; ++k) {
+    const auto load = [&](int64_t k) HWY_ATTR {
       const int64_t first = std::min(k * lanes, size);
-      entries[k] = hn::LoadN(Tag(), table + first, size - first);
+      return hn::BitCast(HalfTag(), hn::LoadN(Tag(), table + first, size - first));
+    };
+#pragma GCC unroll 8
+    for (int64_t k = 0; k < Vectors; ++k) {
+      low_[k] = hn::ConcatEven(HalfTag(), load(2 * k + 1), load(2 * k));
+      high_[k] = hn::ConcatOdd(HalfTag(), load(2 * k + 1), load(2 * k));
     }
   }
 
-  template <int64_t First = 0, int64_t Count = Vectors>
-  HWY_INLINE Words operator[](Words index) const {
-    const Tag tag;
+  HWY_INLINE Pair operator[](Pair index) const {
+    const HalfTag tag;
+    const Halves both = hn::InterleaveEven(tag, hn::BitCast(tag, index[0]), hn::BitCast(tag, index[1]));
+    const Halves low = find(low_, both);
+    const Halves high = find(high_, both);
+    return {hn::BitCast(Tag(), hn::InterleaveEven(tag, low, high)),
+            hn::BitCast(Tag(), hn::InterleaveOdd(tag, low, high))};
+  }
+
+ private:
+  using HalfTag = hn::Repartition<uint16_t, Tag>;
+  using Halves = hn::Vec<HalfTag>;
+
+  template <int64_t Count = Vectors>
+  static HWY_INLINE Halves find(const Halves* entries, Halves index) {
+    const HalfTag tag;
     if constexpr (Count == 2) {
-      const auto in_pair = hn::IndicesFromVec(tag, hn::And(index, hn::Set(tag, 2 * lanes - 1)));
-      return hn::TwoTablesLookupLanes(tag, entries[First], entries[First + 1], in_pair);
+      const auto in_pair = hn::IndicesFromVec(tag, hn::And(index, hn::Set(tag, 4 * lanes - 1)));
+      return hn::TwoTablesLookupLanes(tag, entries[0], entries[1], in_pair);
     } else {
       constexpr int64_t half = Count / 2;
-      return hn::IfThenElse(hn::TestBit(index, hn::Set(tag, half * lanes)),
-                            operator[]<First + half, half>(index), operator[]<First, half>(index));
+      return hn::IfThenElse(hn::TestBit(index, hn::Set(tag, half * 2 * lanes)),
+                            find<half>(entries + half, index), find<half>(entries, index));
     }
   }
+
+  Halves low_[Vectors];
+  Halves high_[Vectors];
 };
 
 /// For 32-bit entries and indices.
@@ -131,13 +159,20 @@ void look_up_words(const std::byte* entries, int64_t size, const std::byte* indi
   const Tag tag;
   const hn::RebindToUnsigned<Tag> naturals;
   const Table table(reinterpret_cast<const int32_t*>(entries), size);
-  const Words bound = hn::Set(tag, static_cast<int32_t>(size));
-  for (; count >= lanes; count -= lanes, indices += sizeof(Words), out += sizeof(Words)) {
-    const Words given = hn::LoadU(tag, reinterpret_cast<const int32_t*>(indices));
-    const Words index = hn::MaskedAddOr(given, given < hn::Zero(tag), given, bound);
+  const auto bound = hn::Set(naturals, static_cast<uint32_t>(size));
+  // Unsigned, a negative index is larger than itself plus the bound, and a bad one stays above the bound.
+  const auto load = [&](int64_t offset) HWY_ATTR {
+    const auto given = hn::LoadU(naturals, reinterpret_cast<const uint32_t*>(indices) + offset);
+    return hn::Min(given, given + bound);
+  };
+  for (; count >= 2 * lanes; count -= 2 * lanes, indices += sizeof(Pair), out += sizeof(Pair)) {
+    const auto first = load(0);
+    const auto second = load(lanes);
     // The loop below names the index that is out of range.
-    if (!hn::AllTrue(naturals, hn::BitCast(naturals, index) < hn::BitCast(naturals, bound))) break;
-    hn::StoreU(table[index], tag, reinterpret_cast<int32_t*>(out));
+    if (!hn::AllTrue(naturals, hn::Max(first, second) < bound)) break;
+    const Pair found = table[{hn::BitCast(tag, first), hn::BitCast(tag, second)}];
+    hn::StoreU(found[0], tag, reinterpret_cast<int32_t*>(out));
+    hn::StoreU(found[1], tag, reinterpret_cast<int32_t*>(out) + lanes);
   }
   look_up_each<uint32_t, int32_t>(entries, size, indices, out, count);
 }
@@ -150,8 +185,8 @@ LookupLoop find_lookup_loop(DType entry, DType index, int64_t size) {
   if (size_of(entry) == 4 && index == DType::int32 && size <= INT32_MAX) {
     // Only AVX-512 has the registers, and a permutation of two of them.
     if constexpr (lanes == 16) {
-      if (size <= 4 * lanes) return look_up_words<TableInRegisters<4>>;
-      if (size <= 16 * lanes) return look_up_words<TableInRegisters<16>>;
+      if (size <= TableInRegisters<2>::capacity) return look_up_words<TableInRegisters<2>>;
+      if (size <= TableInRegisters<8>::capacity) return look_up_words<TableInRegisters<8>>;
     }
     return look_up_words<TableInMemory>;
   }
