@@ -177,7 +177,7 @@ class Reformatter {
     for (const NodeId id : order_of(body)) {
       const VariableId variable = accessed_by(body.nodes[id]);
       Node node = rewriter.translate(id);
-      if (node.is<Read>() && first_copy_of(program_, variable)) {
+      if (shards_.contains(variable) || (node.is<Read>() && first_copy_of(program_, variable))) {
         const int replica = program_.origins[program_.variables[variable].origin].replica;
         if (replica < loop_.replicas) node.after.push_back(resharded[replica]);
       }

@@ -152,7 +152,9 @@ class Analysis {
     }
     if (writes_[first].empty()) return whole("read-only", "the loop never writes it");
     for (const NodeId user : users) {
-      if (!body_.nodes[user].is<Map, Write>())
+      const Node& node = body_.nodes[user];
+      const VariableId copied = node.is<Write>() ? accessed_by(body_.producer(node.inputs[0])) : VariableId();
+      if (!node.is<Map, Write>() || (copied && first_copy_of(program_, copied) == first))
         return whole("not-element-wise", "all of it is needed by", user);
     }
     const VariableId beyond = copy(first, replicas_);
