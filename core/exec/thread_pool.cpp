@@ -96,7 +96,7 @@ void ThreadPool::run(Job& first) {
   // Whoever ended the last run may not have given its slot back yet.
   while (!take_slot()) std::this_thread::yield();
   first.run(first_worker());
-  free_slots_.fetch_add(1);
+  free_slot();
   serve(first_worker());
 }
 
@@ -145,6 +145,12 @@ bool ThreadPool::take_slot() {
   return slots > 0;
 }
 
+void ThreadPool::free_slot() {
+  free_slots_.fetch_add(1);
+  // The slot may be what another team, or a worker that looked a moment ago, was waiting for.
+  if (std::ranges::any_of(teams_, [](const Team& team) { return team.queued.load() > 0; })) rouse();
+}
+
 Job* ThreadPool::pop(Worker& worker) {
   Team& team = teams_[worker.team_];
   Job* job = worker.queue_.pop();
@@ -162,9 +168,7 @@ bool ThreadPool::run_jobs(Worker& worker) {
     ran = true;
     poll(worker);
   }
-  free_slots_.fetch_add(1);
-  // The slot may be what another team, or a worker that looked a moment ago, was waiting for.
-  if (std::ranges::any_of(teams_, [](const Team& team) { return team.queued.load() > 0; })) rouse();
+  free_slot();
   return ran;
 }
 

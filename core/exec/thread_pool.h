@@ -110,6 +110,7 @@ class ThreadPool {
   void spin(Worker& worker);
   void stand_watch(Worker& worker);
   bool take_slot();
+  void free_slot();
   Job* pop(Worker& worker);
   void rouse();
   void stop();

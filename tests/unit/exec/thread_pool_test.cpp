@@ -126,6 +126,19 @@ TEST_CASE("a team's jobs run on its own threads, even when the teams share one s
   }
 }
 
+TEST_CASE("the slot that a run's first job frees wakes the other team") {
+  // The second worker is extra, so it does not spin: it finds the job only if it is woken.
+  ThreadPool pool({.workers = 2, .cores = 1, .teams = 2});
+  int runs = 0;
+  Errand last([&](Worker&) {
+    ++runs;
+    pool.finish();
+  });
+  Errand first([&](Worker& worker) { pool.submit(last, 1, worker); });
+  for (int run = 0; run < 100; ++run) pool.run(first);
+  CHECK(runs == 100);
+}
+
 TEST_CASE("a watch holds no thread: the only worker runs the job that it waits for") {
   ThreadPool pool({});
   int resumed = 0;
