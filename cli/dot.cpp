@@ -109,19 +109,15 @@ class Drawing {
                         transfer.reason == "control" ? "control" : format_bytes(transfer.bytes)));
   }
 
-  void add_node(const Graph& graph, const Node& node) {
-    if (const auto* recv = node.as<Recv>()) return add_transfer(node, recv->transfer);
-    const auto* send = node.as<Send>();
-    if (send != nullptr) add_transfer(node, send->transfer);
-    if (node.is<Input, Read>() ||
-        (!node.outputs.empty() && constant_behind(graph, node.outputs[0]) != nullptr))
-      return;
-    const std::string own =
-        send != nullptr ? fmt::format("send{}", send->transfer.index()) : box(node.origin, node.device);
+  /// A view that is only a part of some node, or that the planner added, is no box of its own.
+  static bool is_hidden_view(const Graph& graph, ValueId value) {
+    const Node& node = graph.producer(value);
+    return node.is<View>() && graph.values[value].label.origin != node.origin;
+  }
+
+  void add_inputs(const Graph& graph, const Node& node, const std::string& own) {
     for (ValueId input : node.inputs) {
-      // A view that is only a part of this node is no box of its own.
-      while (graph.producer(input).is<View>() && !graph.values[input].label.origin)
-        input = graph.producer(input).inputs[0];
+      while (is_hidden_view(graph, input)) input = graph.producer(input).inputs[0];
       const OriginId named = graph.values[input].label.origin;
       const std::string from = source_of(graph, graph.producer(input), named);
       bool attached = false;
@@ -132,13 +128,42 @@ class Drawing {
       }
       if (!attached) connect(from, node.covers.empty() ? own : box(node.covers[0], node.device));
     }
+  }
+
+  /// A region's parameter is drawn where it is used, so one that was sent there is joined to its Recv.
+  void add_parameters(const Graph& graph, const Node& owner) {
+    for (const ValueId input : owner.inputs) {
+      const Node& source = graph.producer(view_source(graph, input));
+      const OriginId named = graph.values[input].label.origin;
+      if (source.is<Recv>() && named) connect(source_of(graph, source), box(named, source.device));
+    }
+  }
+
+  void add_node(const Graph& graph, const Node& node) {
+    if (const auto* recv = node.as<Recv>()) return add_transfer(node, recv->transfer);
+    const auto* send = node.as<Send>();
+    if (send != nullptr) add_transfer(node, send->transfer);
+    const bool hidden = !node.outputs.empty() && (constant_behind(graph, node.outputs[0]) != nullptr ||
+                                                  is_hidden_view(graph, node.outputs[0]));
+    if (hidden || node.is<Input, Read>()) return;
+    const std::string own =
+        send != nullptr ? fmt::format("send{}", send->transfer.index()) : box(node.origin, node.device);
+    if (node.is<If, Loop>()) {
+      add_parameters(graph, node);
+    } else {
+      add_inputs(graph, node, own);
+    }
     const auto* write = node.as<Write>();
     if (write != nullptr && !program_.variables[write->variable].internal) {
       connect(own, box(program_.variables[write->variable].origin, node.device),
               " [style=dotted, constraint=false]");
     }
-    for (const NodeId before : write != nullptr ? std::vector<NodeId>() : node.after)
+    // Only the user's own control edges: those that order a variable's accesses would swamp the rest.
+    const bool ordered =
+        node.origin.index() < outline_.items.size() && !outline_.items[node.origin].after.empty();
+    for (const NodeId before : ordered || send != nullptr ? node.after : std::vector<NodeId>()) {
       connect(source_of(graph, graph.nodes[before]), own, " [style=dashed]");
+    }
   }
 
   const Outline& outline_;

@@ -22,12 +22,22 @@ struct Entry {
 class Partitions {
  public:
   explicit Partitions(const Plan& plan) : plan_(plan), entries_(plan.devices.size()) {
+    for_each_graph(plan.program, [&](const Graph& graph) {
+      for (const Node& node : graph.nodes) {
+        if (does_work(graph, node)) working_.insert(node.origins().begin(), node.origins().end());
+      }
+    });
     add(plan.program.graph);
   }
 
   const std::vector<Entry>& of(DeviceId device) const { return entries_[device]; }
 
  private:
+  static bool does_work(const Graph& graph, const Node& node) {
+    return node.is<If, Loop>() || (has_kernel(graph, node) && !node.is<Write>());
+  }
+
+  /// A node is listed where it does its work, not wherever one of its views or constants lies.
   void add(const Graph& graph) {
     const Program& program = plan_.program;
     for (const Node& node : graph.nodes) {
@@ -43,6 +53,7 @@ class Partitions {
       }
       for (const OriginId id : node.is<Input, Read>() ? std::span<const OriginId>() : node.origins()) {
         const Origin& origin = program.origins[id];
+        if (working_.contains(id) && !does_work(graph, node)) continue;
         if ((!origin.is_node && origin.op != "ReshardVariables") || !listed_.emplace(id, node.device).second)
           continue;
         const std::string note = id != node.origin ? "fused with " + program.origins[node.origin].name : "";
@@ -54,6 +65,7 @@ class Partitions {
 
   const Plan& plan_;
   IdVector<DeviceId, std::vector<Entry>> entries_;
+  std::set<OriginId> working_;
   std::set<std::pair<OriginId, DeviceId>> listed_;
 };
 

@@ -4,6 +4,7 @@
 
 #include <utility>
 
+#include "core/base/sorted.h"
 #include "core/base/text.h"
 #include "core/ir/shape_rules.h"
 
@@ -20,6 +21,7 @@ NodeId Graph::add(Node node) {
   std::vector<Type> types = result_types(node.primitive, input_types);
 
   const NodeId id(nodes.size());
+  sort_unique(node.after);
   node.outputs.clear();
   for (Type& result : types) node.outputs.push_back(values.add({.type = std::move(result), .producer = id}));
   return nodes.add(std::move(node));

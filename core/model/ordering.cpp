@@ -11,7 +11,7 @@ namespace graphrun {
 void Ordering::note_read(OriginId variable, OriginId item) {
   Accesses& accesses = accesses_[variable];
   if (accesses.last_write && accesses.last_write != item)
-    outline_.items[item].after.push_back(accesses.last_write);
+    outline_.items[item].earlier_accesses.push_back(accesses.last_write);
   accesses.reads.push_back(item);
 }
 
@@ -19,7 +19,7 @@ void Ordering::note_write(OriginId variable, OriginId item) {
   Accesses& accesses = accesses_[variable];
   if (accesses.last_write) accesses.reads.push_back(accesses.last_write);
   for (const OriginId earlier : accesses.reads) {
-    if (earlier != item) outline_.items[item].after.push_back(earlier);
+    if (earlier != item) outline_.items[item].earlier_accesses.push_back(earlier);
   }
   for (const OriginId user : accesses.users) {
     if (user != item) sorted_after_.emplace(item, user);

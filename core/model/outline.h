@@ -65,6 +65,7 @@ struct Item {
 
   std::vector<Source> sources;
   std::vector<OriginId> after;
+  std::vector<OriginId> earlier_accesses;  ///< To the same variables, which file order puts first.
   std::vector<OriginId> variables;
   std::vector<Region> regions;
   std::vector<Use> captures;      ///< What its regions take from outside.
@@ -119,6 +120,7 @@ void for_each_dependency(const Item& item, const Visit& visit) {
   }
   for (const Use& use : item.captures) visit(use.item);
   for (const OriginId before : item.after) visit(before);
+  for (const OriginId before : item.earlier_accesses) visit(before);
 }
 
 }  // namespace graphrun

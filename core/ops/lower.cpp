@@ -6,6 +6,7 @@
 
 #include "core/base/hash.h"
 #include "core/base/overloaded.h"
+#include "core/base/sorted.h"
 #include "core/base/text.h"
 #include "core/ops/lowering.h"
 
@@ -62,6 +63,7 @@ Lowering::Lowering(const StageRequest& request)
   for (const OriginId id : items_.ids()) {
     const Item& item = items_[id];
     for (const OriginId before : item.after) awaited_[before] = true;
+    for (const OriginId before : item.earlier_accesses) awaited_[before] = true;
     if (item.op.empty()) status_[id] = Status::failed;
     if (item.role != Role::variable) continue;
     variables_[id] =
@@ -90,14 +92,15 @@ void Lowering::mark_needed(const Region& region, std::span<const Use> results) {
 }
 
 void Lowering::lower_items(Frame& frame, const Region& region) {
-  const bool checking = request_.problems != nullptr && &frame == &top_;
+  const bool checking = request_.problems != nullptr;
   for (const OriginId id : region.items) {
     const Item& item = items_[id];
     const bool given = item.role == Role::input || item.role == Role::parameter;
     if (!needed_[id] || given || request_.progress.finished.contains(id)) continue;
-    if (made_on_demand(item) && !checking) continue;
+    if (made_on_demand(item) && !(checking && &frame == &top_)) continue;
     for_each_dependency(item, [&](OriginId other) { status_[id] = std::max(status_[id], status_[other]); });
-    if (status_[id] != Status::fine) {
+    if (status_[id] == Status::failed) continue;
+    if (status_[id] == Status::pending) {
       if (&frame != &top_) throw Blocked{};
       pending_.push_back(id);
       continue;
@@ -107,6 +110,8 @@ void Lowering::lower_items(Frame& frame, const Region& region) {
     } catch (const Blocked&) {
       if (&frame != &top_) throw;
       postpone(id);
+    } catch (const AlreadyListed&) {
+      status_[id] = Status::failed;
     } catch (const PlacedError& error) {
       if (!checking) throw;
       if (std::ranges::count(*request_.problems, error.what()) == 0)
@@ -129,6 +134,7 @@ void Lowering::lower_item(Frame& frame, OriginId id) {
       if (found != frame.endings.end())
         site.after.insert(site.after.end(), found->second.begin(), found->second.end());
     }
+    if (!site.item.regions.empty()) site.after = turn_of(site, {});
     const size_t first_node = frame.graph.nodes.size();
     record(site, lower_by_role(site, arguments), first_node);
   } catch (const ValueUnknown&) {
@@ -180,10 +186,34 @@ void Lowering::record(const Site& site, Values results, size_t first_node) {
   if (awaited_[site.id] || site.item.always_runs) {
     std::vector<NodeId> endings = effects_since(site.frame, first_node);
     for (const ValueId result : results) endings.push_back(graph.values[result].producer);
+    // A loop's own values are ready when the loop ends, so waiting for them too would only add transfers.
+    std::erase_if(endings, [&](NodeId id) {
+      const VariableId variable = accessed_by(graph.nodes[id]);
+      return variable && program_.variables[variable].internal;
+    });
+    // An inlined branch may not touch what its other side does, but later accesses still queue behind it.
+    const auto owns_regions = [&](NodeId id) { return graph.nodes[id].is<If, Loop>(); };
+    if (role == Role::branch && std::ranges::none_of(endings, owns_regions)) {
+      endings.insert(endings.end(), site.after.begin(), site.after.end());
+      sort_unique(endings);
+    }
     if (site.item.op == "Send") graph.targets.insert(graph.targets.end(), endings.begin(), endings.end());
     site.frame.endings[site.id] = std::move(endings);
   }
   site.frame.results[site.id] = Arguments(results.begin(), results.end());
+}
+
+/// What the item's access to `variable`, or with none to any variable, must wait for.
+std::vector<NodeId> Lowering::turn_of(const Site& site, VariableId variable) {
+  std::vector<NodeId> after = site.after;
+  for (const OriginId before : site.item.earlier_accesses) {
+    for (const NodeId id : site.frame.endings[before]) {
+      const Node& node = site.frame.graph.nodes[id];
+      const VariableId accessed = accessed_by(node);
+      if (node.is<If, Loop>() || (accessed && (!variable || accessed == variable))) after.push_back(id);
+    }
+  }
+  return after;
 }
 
 /// The nodes from `first_node` on that touch variables.
@@ -206,10 +236,6 @@ void Lowering::postpone(OriginId id) {
     more_to_learn |= top_.results.contains(other) && !made_on_demand(items_[other]);
   });
   if (more_to_learn || request_.problems != nullptr) return;
-  if (item.op == "Scan") {
-    refuse("{}: the shapes in its body must be the same on every trip; use Loop",
-           place_of(request_.outline, id));
-  }
   Arguments arguments;
   for (const Source& source : item.sources) {
     arguments.push_back(match(

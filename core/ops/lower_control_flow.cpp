@@ -77,6 +77,8 @@ Values Lowering::inline_region(const Site& site, const Region& region, const Arg
   lower_items(frame, region);
   frame.inherited_after = inherited;
 
+  const auto failed = [&](OriginId id) { return status_[id] == Status::failed; };
+  if (std::ranges::any_of(region.items, failed)) throw AlreadyListed{};
   const auto unfinished = [&](OriginId id) { return needed_[id] && status_[id] != Status::fine; };
   if (std::ranges::any_of(region.items, unfinished)) {
     carried_over_.insert(carried_over_.end(), region.results.begin(), region.results.end());
@@ -198,7 +200,8 @@ Values Lowering::loop_inputs(const Site& site, const Arguments& arguments) {
 }
 
 /// The arguments from `first` on. A whole-number literal takes the type that the body returns for it,
-/// which is found by lowering the body once with the literal in the parameter's place.
+/// which is found by lowering the body once with the literal in the parameter's place. That is the first
+/// trip, so a fault in it is the body's own, and is reported before a wrong guess of a type can hide it.
 Values Lowering::first_values(const Site& site, const Arguments& arguments, size_t first) {
   const Arguments carried(arguments.begin() + static_cast<ptrdiff_t>(first), arguments.end());
   const auto is_whole = [](const Argument& argument) {
@@ -211,7 +214,7 @@ Values Lowering::first_values(const Site& site, const Arguments& arguments, size
     std::vector<DType>& types = first_value_types_[site.id];
     const size_t regions = program_.regions.size();
     const size_t variables = program_.variables.size();
-    const std::unique_ptr<Frame> frame = open_frame(site.frame);
+    const auto frame = std::make_unique<Frame>(program_, &site.frame, [](int) { return Tensor(); });
     const Site probe{*frame, site.id, site.item};
     const bool counted = site.item.op == "Loop";
     Arguments parameters;
@@ -226,8 +229,6 @@ Values Lowering::first_values(const Site& site, const Arguments& arguments, size
         types.push_back(frame->graph.type(results[k]).dtype);
     } catch (const Blocked&) {
       types.clear();
-    } catch (const Error&) {
-      types.clear();  // The real lowering reports it.
     }
     program_.regions.resize(regions);
     program_.variables.resize(variables);
@@ -404,7 +405,7 @@ Values Lowering::emit_loop(const Site& site, const LoopPlan& plan) {
   for (size_t k = 0; k < carried.size(); ++k) {
     check_alike(carried[k].type, frame->graph.type(trip.next[k]), "its body changes the type of value",
                 k - plan.hidden);
-    write(carried[k].variable, trip.next[k], current[k]);
+    if (trip.next[k] != current[k]) write(carried[k].variable, trip.next[k], current[k]);
   }
   const VariableId flag = temporary(site, flag_type);
   inner.builder().emit_node(Write{flag}, {trip.more});

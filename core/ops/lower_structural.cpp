@@ -18,7 +18,7 @@ bool broadcasts_to(const Shape& from, const Shape& to) {
 
 Values Lowering::lower_read(const Site& site) {
   const OriginId copy = site.item.variables[0];
-  site.frame.builder.start_node(copy, site.after);
+  site.frame.builder.start_node(copy, turn_of(site, variables_[copy]));
   return {site.frame.builder.emit(
       Read{variables_[copy], type_of(program_.variables[variables_[copy]].initial)}, {})};
 }
@@ -33,15 +33,15 @@ Values Lowering::lower_assign(const Site& site, const Arguments& arguments) {
     refuse("the variable {} is {}, and the value is {}{}", quote(items_[first_copy].name), to_string(type),
            to_string(given), given.dtype != type.dtype ? "; convert it with Cast" : "");
   }
-  // Unless the user says otherwise, the arithmetic needs only its operands: it is the write that waits its
-  // turn.
-  if (site.item.node->after.empty()) builder.start_node(site.id, {});
   value = given.shape() == type.shape() ? value : builder.emit(View{Broadcast{type.dims}}, {value});
   if (site.item.op != "Assign") {
     const Function function = site.item.op == "AssignAdd" ? Function::add : Function::sub;
     value = builder.emit(Map{function, type.dtype}, {std::get<ValueId>(arguments[0]), value});
   }
-  for (const OriginId copy : site.item.variables) site.builder().emit_node(Write{variables_[copy]}, {value});
+  for (const OriginId copy : site.item.variables) {
+    builder.start_node(site.id, turn_of(site, variables_[copy]));
+    builder.emit_node(Write{variables_[copy]}, {value});
+  }
   return {value};
 }
 

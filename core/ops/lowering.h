@@ -15,6 +15,9 @@ namespace graphrun {
 /// Thrown when an item cannot be given static shapes in this stage.
 struct Blocked {};
 
+/// Thrown, while problems are being listed, when an item's region has some and so gives no results.
+struct AlreadyListed {};
+
 using Arguments = std::vector<Argument>;
 using Values = std::vector<ValueId>;
 
@@ -78,6 +81,7 @@ class Lowering {
   ValueId capture(Frame& frame, ValueId outer, OriginId origin);
   Tensor parameter_elements(int index);
   static ValueId typed(const Site& site, const Argument& argument, std::optional<DType> dtype = std::nullopt);
+  static std::vector<NodeId> turn_of(const Site& site, VariableId variable);
   static std::vector<NodeId> effects_since(const Frame& frame, size_t first_node);
 
   // lower_structural.cpp

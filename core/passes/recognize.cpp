@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <unordered_set>
 
 #include "core/ir/rewriter.h"
 #include "core/passes/passes.h"
@@ -177,6 +178,7 @@ class Recognizer {
       }
     }
     for (const OriginId origin : node.covers) {
+      if (!explained_.insert(origin).second) continue;
       log_.note(origin, "recognized", rule.name, "it is part of a spelled-out {} that ends at {}", rule.name,
                 quoted(program_, node.origin));
     }
@@ -188,6 +190,7 @@ class Recognizer {
   const Program& program_;
   const Graph& from_;
   DecisionLog& log_;
+  std::unordered_set<OriginId> explained_;  ///< A later pattern may take in an earlier one's nodes.
   Rewriter rewriter_;
   Graph& graph_;
   IdVector<ValueId, std::vector<NodeId>> users_;  ///< In the old graph. A result counts as a use by no node.

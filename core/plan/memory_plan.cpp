@@ -131,25 +131,32 @@ class MemoryPlanner {
     }
   }
 
+  std::string describe_value(ValueId value) const {
+    const Node& node = graph_.producer(value);
+    const std::string size = format_bytes(graph_.type(value).byte_size());
+    if (!node.is<Recv>()) return fmt::format("its result, {},", size);
+    return fmt::format("its copy on {}, {},", to_string(plan_.devices[node.device].name), size);
+  }
+
   void place(ValueId value, NodeId id, TaskId task) {
     const Node& node = graph_.nodes[id];
     Arena& arena = arenas_[node.device];
     lives_[value].first = time_;
     const OriginId owner =
         graph_.values[value].label.origin ? graph_.values[value].label.origin : node.origin;
-    const std::string size = log_.enabled() ? format_bytes(graph_.type(value).byte_size()) : "";
+    const std::string what = log_.enabled() ? describe_value(value) : "";
     if (const ValueId old = overwritable_input(node, value, task)) {
       memory_.offsets[value] = memory_.offsets[old];
       lives_[old].last = time_ - 1;
-      log_.note(owner, "buffer", "in-place",
-                "its result, {}, overwrites that of {}, which nothing else still needs", size, name(old));
+      log_.note(owner, "buffer", "in-place", "{} overwrites the result of {}, which nothing else still needs",
+                what, name(old));
       return;
     }
     const int64_t before = arena.size();
     memory_.offsets[value] = arena.allocate(bytes_of(value), task);
     const bool reused = memory_.offsets[value] < before;
-    log_.note(owner, "buffer", reused ? "reused" : "fresh",
-              "its result, {}, is at offset {} of the arena: {}", size, memory_.offsets[value],
+    log_.note(owner, "buffer", reused ? "reused" : "fresh", "{} is at offset {} of the arena: {}", what,
+              memory_.offsets[value],
               reused ? "all that used those bytes is sure to have ended"
                      : "no free bytes of that size are sure to be idle by then");
   }
