@@ -39,6 +39,7 @@ void add_fused(Work& work, const Graph& graph, const Node& node, const Fused& fu
 }  // namespace
 
 Work work_of(const Graph& graph, const Node& node) {
+  if (node.is<View>()) return {};
   Work work;
   double largest_result = 0;
   for (const ValueId output : node.outputs) {

@@ -6,7 +6,7 @@
 // Every edge that it adds leads from an earlier node to a later one, so none can close a cycle.
 #include <algorithm>
 #include <map>
-#include <set>
+#include <utility>
 
 #include "core/device/kernel.h"
 #include "core/ir/rewriter.h"
@@ -162,16 +162,15 @@ class Aliaser {
     if (!fills || owner.layout.variable || producer.is<Input, Constant, Read>()) return;
     // The producer takes over the Write's place in the order, so all that the Write waits for must come
     // before it.
-    std::vector<NodeId> earlier;
-    for (const NodeId before : graph_.nodes[id].after) {
-      if (before > owner.producer) return;
-      if (before != owner.producer) earlier.push_back(before);
-    }
+    std::vector<NodeId>& earlier = graph_.nodes[id].after;
+    if (std::ranges::any_of(earlier, [&](NodeId before) { return before > owner.producer; })) return;
     if (!overwrites_safely(producer, base, write) || !is_done_in_time(base, write.variable, range, id))
       return;
-    producer.after.insert(producer.after.end(), earlier.begin(), earlier.end());
+    std::ranges::remove_copy(std::exchange(earlier, {}), std::back_inserter(producer.after), owner.producer);
     settle(base, write.variable, range, id);
     const Variable& variable = program_.variables[write.variable];
+    log_.note(owner.label.origin ? owner.label.origin : producer.origin, "buffer", "in-variable",
+              "its result is made where {} keeps its value", quoted(program_, variable.origin));
     if (!variable.internal) {
       log_.note(graph_.nodes[id].origin, "in-place", "no-other-reader", "the new value is made in {} itself",
                 quoted(program_, variable.origin));

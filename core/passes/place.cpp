@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <unordered_map>
 
 #include "core/base/text.h"
@@ -15,7 +16,18 @@ struct Run {
   OriginId origin;
   size_t first = 0;
   size_t end = 0;
+  const IdVector<ValueId, bool>&
+      constant;  ///< Whether each value of its graph is a constant or a view of one.
 };
+
+IdVector<ValueId, bool> find_constants(const Graph& graph) {
+  IdVector<ValueId, bool> constant(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (node.is<Constant>() || (node.is<View>() && constant[node.inputs[0]]))
+      constant[node.outputs[0]] = true;
+  }
+  return constant;
+}
 
 struct Choice {
   DeviceId device;
@@ -39,7 +51,7 @@ class Placer {
     for (const auto& [cause, moved] : broken_pins_) {
       const std::string others = moved.size() > 1 ? fmt::format(" and {} more", moved.size() - 1) : "";
       log_->warn("pin-not-kept",
-                 fmt::format("{}{} moved to cpu:0: {}", describe_origin(moved[0]), others, cause));
+                 fmt::format("{}{} moved to cpu:0: {}", describe_origin(*moved.begin()), others, cause));
     }
   }
 
@@ -70,8 +82,7 @@ class Placer {
   Choice break_pin(OriginId origin, std::string_view reason, const std::string& cause) {
     if (options_.strict)
       refuse("{}: {}, and --strict-placement forbids moving it", describe_origin(origin), cause);
-    std::vector<OriginId>& moved = broken_pins_[cause];
-    if (std::ranges::find(moved, origin) == moved.end()) moved.push_back(origin);
+    broken_pins_[cause].insert(origin);
     return {host, reason, cause};
   }
 
@@ -85,7 +96,8 @@ class Placer {
     const DeviceId device = find_device(devices_, *pin);
     if (!device)
       return break_pin(origin, "device-absent",
-                       fmt::format("it is pinned to {}, which this machine does not have", to_string(*pin)));
+                       fmt::format("it is pinned to {}, which this machine does not have ({})",
+                                   to_string(*pin), how_to_get(*pin)));
     return pinned ? choice(device, "pinned", "it is pinned there")
                   : choice(device, "default-device", "--device names it");
   }
@@ -130,8 +142,7 @@ class Placer {
     ValueId largest;
     for (size_t index = run.first; index < run.end; ++index) {
       for (const ValueId input : graph.nodes[NodeId(index)].inputs) {
-        if (graph.values[input].producer.index() >= run.first || constant_behind(graph, input) != nullptr)
-          continue;
+        if (graph.values[input].producer.index() >= run.first || run.constant[input]) continue;
         if (!largest || graph.type(input).byte_size() > graph.type(largest).byte_size()) largest = input;
       }
     }
@@ -182,8 +193,9 @@ class Placer {
   }
 
   void place_graph(Graph& graph, const std::vector<DeviceId>& parameters) {
+    const IdVector<ValueId, bool> constant = find_constants(graph);
     for (size_t first = 0; first < graph.nodes.size();) {
-      Run run{graph.nodes[NodeId(first)].origin, first, first};
+      Run run{graph.nodes[NodeId(first)].origin, first, first, constant};
       while (run.end < graph.nodes.size() && graph.nodes[NodeId(run.end)].origin == run.origin) ++run.end;
       const auto nodes = std::span(graph.nodes).subspan(first, run.end - first);
       // A constant goes to each device that uses it, but a pin on it that cannot be kept is still reported.
@@ -259,7 +271,7 @@ class Placer {
   bool whole_program_;
   bool rehearsing_ = false;
   std::unordered_map<OriginId, DeviceId> executes_;
-  std::map<std::string, std::vector<OriginId>> broken_pins_;  ///< By cause.
+  std::map<std::string, std::set<OriginId>> broken_pins_;  ///< By cause.
 };
 
 }  // namespace
