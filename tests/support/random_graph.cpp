@@ -47,7 +47,8 @@ class Generator {
         favourite_(dice_.flip() ? DType::float32 : dice_.dtype(all_types)) {}
 
   Sketch run() {
-    const Shape row = dice_.pick<Shape>({{}, {1}, {4}, {16}, {33}, {3, 5}, {4, 4}, {2, 9}, {3, 4, 4}, {8, 3, 3}});
+    const Shape row =
+        dice_.pick<Shape>({{}, {1}, {4}, {16}, {33}, {3, 5}, {4, 4}, {2, 9}, {3, 4, 4}, {8, 3, 3}});
     for (int64_t k = dice_.between(1, 3); k > 0; --k) add_input(row, true);
     add_input(dice_.flip() ? row : dice_.pick<Shape>({{}, {4, 4}, {64, 64}, {1100}}), false);
     const Shape stored = dice_.flip() ? row : dice_.pick<Shape>({{}, {5}, {4, 4}, {40, 40}});
@@ -159,7 +160,8 @@ class Generator {
     }
     const auto broadcasts = [&](const Known& y) {
       const auto fits = [](int64_t a, int64_t b) { return a == b || a == 1 || b == 1; };
-      return std::equal(x.shape.rbegin(), x.shape.rbegin() + std::min(x.rank(), y.rank()), y.shape.rbegin(), fits);
+      return std::equal(x.shape.rbegin(), x.shape.rbegin() + std::min(x.rank(), y.rank()), y.shape.rbegin(),
+                        fits);
     };
     return as(dtype, pick(broadcasts));
   }
@@ -175,9 +177,9 @@ class Generator {
   void make_moves(int64_t count) {
     using Move = void (Generator::*)();
     using G = Generator;
-    const std::vector<Move> common = {&G::map,     &G::map,    &G::map,     &G::map,     &G::view,
-                                      &G::view,    &G::assign, &G::assign,  &G::gather,  &G::concat,
-                                      &G::reduce,  &G::multiply, &G::convolve, &G::approximate, &G::rare};
+    const std::vector<Move> common = {&G::map,    &G::map,      &G::map,      &G::map,         &G::view,
+                                      &G::view,   &G::assign,   &G::assign,   &G::gather,      &G::concat,
+                                      &G::reduce, &G::multiply, &G::convolve, &G::approximate, &G::rare};
     for (; count > 0; --count) {
       try {
         (this->*dice_.pick(in_replica_ ? std::vector<Move>{&G::update, &G::update, &G::assign} : common))();
@@ -211,7 +213,8 @@ class Generator {
     if (kind <= 6) return with_partner(one_of({"Add", "Add", "Sub", "Mul", "Max", "Min"}));
     if (kind == 7) return add(one_of({"Neg", "Abs", "Sign", "Relu"}), {x});
     if (is_integer(x.dtype))
-      return kind == 8 ? with_partner(one_of({"BitwiseXor", "BitwiseAnd"})) : add(one_of({"Div", "Mod"}), {x}, {"3"});
+      return kind == 8 ? with_partner(one_of({"BitwiseXor", "BitwiseAnd"}))
+                       : add(one_of({"Div", "Mod"}), {x}, {"3"});
     // A divisor is never negative, since the sign of a zero may depend on the order of a sum.
     return kind == 8 ? add(one_of({"Round", "Ceil", "Sqrt", "IsNaN"}), {x})
                      : add("Div", {x, add("Abs", {partner(x, x.dtype)})});
@@ -240,7 +243,8 @@ class Generator {
     need(!is_batched(length) && span <= x.shape[axis]);
     const int64_t low = dice_.between(0, x.shape[axis] - span);
     const Shape bounds = step > 0 ? Shape{low, low + span} : Shape{low + span - 1, low - 1 - x.shape[axis]};
-    return add("Slice", {x}, {list(Shape{bounds[0]}), list(Shape{bounds[1]}), list(Shape{axis}), list(Shape{step})});
+    return add("Slice", {x},
+               {list(Shape{bounds[0]}), list(Shape{bounds[1]}), list(Shape{axis}), list(Shape{step})});
   }
 
   void assign() {
@@ -251,12 +255,14 @@ class Generator {
     const Known value = as(variable.dtype, pick([&](const Known& x) { return x.shape == variable.shape; }));
     const bool swaps = sketch_.variables.contains(value.name) && dice_.flip();
     const Known old = swaps ? add("Identity", {variable}) : Known();
-    add_like(variable, dice_.pick<std::string>({"Assign", "AssignAdd", "AssignSub"}), {variable.name, value.name});
+    add_like(variable, dice_.pick<std::string>({"Assign", "AssignAdd", "AssignSub"}),
+             {variable.name, value.name});
     if (swaps) add_like(variable, "Assign", {value.name, old.name});
   }
 
   void gather() {
-    const Known data = dice_.flip() ? pick() : constant(some_type(all_types), dice_.pick<Shape>({{16}, {5, 3}}));
+    const Known data =
+        dice_.flip() ? pick() : constant(some_type(all_types), dice_.pick<Shape>({{16}, {5, 3}}));
     const int axis = fixed_axis(data);
     const Known indices = add("Mod", {among(index_types, pick())}, {std::to_string(data.shape[axis])},
                               fmt::format(R"("fmod": {})", dice_.between(0, 1)));
@@ -318,7 +324,8 @@ class Generator {
   /// Well-conditioned functions of numbers between -3 and 3, some of them spelled out.
   void approximate() {
     need(depth_ == 0);
-    const Known x = add("Clip", {among(real_types, pick([](const Known& y) { return y.rank() > 0; }))}, {"-3", "3"});
+    const Known x =
+        add("Clip", {among(real_types, pick([](const Known& y) { return y.rank() > 0; }))}, {"-3", "3"});
     const Known y = round_off(x);
     while (pool_.back().name != x.name) pool_.pop_back();
     graph_->outputs.push_back(y.name);
@@ -401,8 +408,8 @@ class Generator {
     const Known limit = dice_.flip() ? small_number(4) : constant(DType::int64, {});
     first.insert(first.begin(), constant(Tensor::of<int64_t>({}, {0})));
     SketchNode node{.op = "While"};
-    node.subgraphs["cond"] =
-        subgraph(first, [&](const std::vector<Known>& now) { return std::vector{add("Less", {now[0], limit})}; });
+    node.subgraphs["cond"] = subgraph(
+        first, [&](const std::vector<Known>& now) { return std::vector{add("Less", {now[0], limit})}; });
     node.subgraphs["body"] = subgraph(first, [&](const std::vector<Known>& now) {
       fill();
       std::vector<Known> next = pick_like(now);
@@ -428,18 +435,20 @@ class Generator {
   /// A loop in which replicas sum their rows, and update weights and an optimiser's state by that.
   void train() {
     need(depth_ == 0);
-    const Known rows = tame(among(real_types | DType::int32, pick([](const Known& x) {
-                                    return x.rank() >= 2 && is_batched(x.shape[0]);
-                                  })));
+    const Known rows =
+        tame(among(real_types | DType::int32,
+                   pick([](const Known& x) { return x.rank() >= 2 && is_batched(x.shape[0]); })));
     std::vector<Known> state(dice_.between(1, 3));
-    for (Known& variable : state) variable = add_variable(rows.dtype, {rows.shape.begin() + 1, rows.shape.end()});
+    for (Known& variable : state)
+      variable = add_variable(rows.dtype, {rows.shape.begin() + 1, rows.shape.end()});
     Strings devices(dice_.between(1, 4));
     for (std::string& name : devices) name = '"' + device() + '"';
     loop([&] {
       SketchNode node{.op = "Replicate", .attrs = R"("devices": )" + list(devices)};
       in_replica_ = true;
       node.subgraphs["body"] = subgraph({rows}, [&](const std::vector<Known>& part) {
-        const SketchGraph body = subgraph({}, [&](const std::vector<Known>&) { return learn(part[0], state); });
+        const SketchGraph body =
+            subgraph({}, [&](const std::vector<Known>&) { return learn(part[0], state); });
         add_container({.op = "Execute", .subgraphs = {{"body", body}}}, {}, {rows});
         return std::vector{pool_.back()};
       });
@@ -462,7 +471,8 @@ class Generator {
 
   void update() {
     const Known x = pick();
-    add(dice_.pick<std::string>({"Add", "Sub", "Mul", "Max"}), {x, dice_.one_in(3) ? constant(x.dtype, {}) : pick()});
+    add(dice_.pick<std::string>({"Add", "Sub", "Mul", "Max"}),
+        {x, dice_.one_in(3) ? constant(x.dtype, {}) : pick()});
   }
 
   Dice dice_;
@@ -484,7 +494,8 @@ class Generator {
 Catch::Generators::GeneratorWrapper<uint64_t> seeds(uint64_t usual) {
   const char* given = std::getenv("GRAPHRUN_TEST_SEEDS");
   const std::string text = given != nullptr ? given : fmt::format("0-{}", usual - 1);
-  return Catch::Generators::range<uint64_t>(std::stoull(text), std::stoull(text.substr(text.find('-') + 1)) + 1);
+  return Catch::Generators::range<uint64_t>(std::stoull(text),
+                                            std::stoull(text.substr(text.find('-') + 1)) + 1);
 }
 
 Sketch random_graph(uint64_t seed, const GraphTraits& traits) {

@@ -23,10 +23,12 @@ std::string to_json(const SketchNode& node) {
   Strings attrs;
   if (!node.attrs.empty()) attrs.push_back(node.attrs);
   for (const auto& [key, graph] : node.subgraphs)
-    attrs.push_back(fmt::format(R"("{}": {{"inputs": {}, {}}})", key, list_of(graph.inputs), members_of(graph)));
+    attrs.push_back(
+        fmt::format(R"("{}": {{"inputs": {}, {}}})", key, list_of(graph.inputs), members_of(graph)));
   return fmt::format(R"({{"name": "{}", "op": "{}", "inputs": {}{}{}, "attrs": {{{}}}}})", node.name, node.op,
-                     list_of(node.inputs), node.outputs.empty() ? "" : R"(, "outputs": )" + list_of(node.outputs),
-                     node.extras, fmt::join(attrs, ", "));
+                     list_of(node.inputs),
+                     node.outputs.empty() ? "" : R"(, "outputs": )" + list_of(node.outputs), node.extras,
+                     fmt::join(attrs, ", "));
 }
 
 std::string members_of(const SketchGraph& graph) {
@@ -51,8 +53,8 @@ std::string to_json(const Sketch& sketch) {
   for (const auto& [name, type] : sketch.inputs) {
     Strings dims;
     for (const Dim dim : type.dims) dims.push_back(dim.symbolic() ? "batch" : std::to_string(dim.size));
-    inputs.push_back(
-        fmt::format(R"({{"name": "{}", "dtype": "{}", "shape": {}}})", name, name_of(type.dtype), list_of(dims)));
+    inputs.push_back(fmt::format(R"({{"name": "{}", "dtype": "{}", "shape": {}}})", name, name_of(type.dtype),
+                                 list_of(dims)));
   }
   Strings variables;
   for (const auto& [name, value] : sketch.variables)
@@ -78,7 +80,8 @@ LoneNode::LoneNode(const SketchNode& node, const std::vector<Type>& types) {
   Workload workload(parse_json_model(to_json(alone), "node.json"), {}, log);
   LoweredStage lowered = workload.lower_first();
   program_ = std::move(lowered.program);
-  for (const Use use : lowered.stage.parameters) operand_of_.push_back(workload.outline.items[use.item].index);
+  for (const Use use : lowered.stage.parameters)
+    operand_of_.push_back(workload.outline.items[use.item].index);
 }
 
 Tensor LoneNode::operator()(const std::vector<Tensor>& operands) {

@@ -175,7 +175,8 @@ Outcome run_on_device(Device& device, const Case& test, const Prepared& prepared
   std::vector<std::byte*> buffers;
   const auto allocate = [&](const Placement& place) {
     const int64_t size = size_of(place.operand.dtype);
-    buffers.push_back(memory.emplace_back(device, place.extent * size, size).data() + place.operand.offset * size);
+    buffers.push_back(memory.emplace_back(device, place.extent * size, size).data() +
+                      place.operand.offset * size);
     return memory.back().data();
   };
   for (size_t k = 0; k < prepared.inputs.size(); ++k) {

@@ -32,7 +32,8 @@ struct Sample {
     setup.plan.level = dice.pick<int>({0, 1, 2, 2, 2});
     setup.plan.placement.leave_data_on_devices = dice.one_in(4);
     for (const auto& entry : sketch.variables) {
-      if (dice.one_in(3)) setup.workload.pins.push_back({entry.first, DeviceName{DeviceKind::gpu, up_to(2) - 1}});
+      if (dice.one_in(3))
+        setup.workload.pins.push_back({entry.first, DeviceName{DeviceKind::gpu, up_to(2) - 1}});
     }
     setup.give(inputs);
     return setup;
@@ -90,7 +91,8 @@ TEST_CASE("at every level of optimisation, a graph gives what its nodes give one
   }
 }
 
-TEST_CASE("any pins, threads and order of streams give the serial run's results, before and after a warm-up") {
+TEST_CASE(
+    "any pins, threads and order of streams give the serial run's results, before and after a warm-up") {
   const uint64_t seed = GENERATE(seeds(250));
   Sample sample(seed);
   const Setup setup = sample.any_setup();
@@ -172,7 +174,8 @@ TEST_CASE("a bad index ends the step with an error that names its node, wherever
   graph.nodes.push_back({"any", "Cast", {sample.dice.pick(graph.outputs)}, R"("to": "int64")"});
   graph.nodes.push_back({"most", "ReduceMax", {"any"}});
   graph.nodes.push_back({"index", "Max", {"most", "3"}});
-  graph.nodes.push_back({"bad", "Gather", {"[1,2,3]", "index"}, "", fmt::format(R"(, "device": "{}")", device)});
+  graph.nodes.push_back(
+      {"bad", "Gather", {"[1,2,3]", "index"}, "", fmt::format(R"(, "device": "{}")", device)});
   graph.outputs.emplace_back("bad");
   CAPTURE(seed);
   Trial trial(to_json(sample.sketch), setup);

@@ -74,7 +74,8 @@ TEST_CASE("a quota of 1.5 CPUs on a 64-core host gives 2 threads, and says why")
   mount_version_2(root);
   root.write("sys/fs/cgroup/pod/job/cpu.max", "150000 100000\n");
   const cpu::Topology topology = topology_of_64_cores(root);
-  CHECK(topology.usable_cores_reason == "the cgroup quota is 1.5 CPUs, though the affinity mask has 64 processors");
+  CHECK(topology.usable_cores_reason ==
+        "the cgroup quota is 1.5 CPUs, though the affinity mask has 64 processors");
   const Machine machine{.devices = {cpu::spec(0, "")}, .cores = topology.usable_cores};
   CHECK(choose_concurrency({}, machine).threads == 2);
   CHECK(choose_concurrency({}, machine).intra_op == 2);

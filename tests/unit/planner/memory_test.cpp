@@ -51,8 +51,11 @@ class Checker {
  private:
   Buffer buffer_of(ValueId value) const {
     const auto lies_in_it = [&](ValueId other) { return graph_.values[other].layout.base == value; };
-    Buffer buffer{graph_.producer(value).device, segment_.memory.offsets[value], graph_.type(value).byte_size(),
-                  {graph_.values[value].producer}, std::ranges::any_of(graph_.results, lies_in_it)};
+    Buffer buffer{graph_.producer(value).device,
+                  segment_.memory.offsets[value],
+                  graph_.type(value).byte_size(),
+                  {graph_.values[value].producer},
+                  std::ranges::any_of(graph_.results, lies_in_it)};
     for (const Task& task : segment_.schedule.tasks) {
       for (const NodeId id : task.nodes) {
         const NodeId reader = task.sender ? segment_.schedule.tasks[task.sender].nodes[0] : id;
@@ -73,8 +76,8 @@ class Checker {
   /// The last reader of `old` may be the kernel that writes `next` exactly over it.
   bool gives_way(const Buffer& old, const Buffer& next) const {
     const NodeId writer = next.users[0];
-    const bool in_place = graph_.nodes[writer].is<Fused, Scatter>() && old.users[0] != writer &&
-                          old.start == next.start;
+    const bool in_place =
+        graph_.nodes[writer].is<Fused, Scatter>() && old.users[0] != writer && old.start == next.start;
     return !old.is_result && std::ranges::all_of(old.users, [&](NodeId user) {
       return user == writer ? in_place : ends_before(user, writer);
     });

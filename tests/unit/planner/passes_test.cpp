@@ -29,8 +29,10 @@ std::string after(std::string_view pass, const std::string& json, int level = 2)
   const std::vector<PassInfo> passes = list_passes();
   const auto index = std::ranges::find(passes, pass, &PassInfo::name) - passes.begin();
   std::string text = contents_of(folder / fmt::format("{:02}-{}.txt", index, pass));
-  for (const auto& [from, to] : {std::pair<std::string, std::string>("float32[4,4]", "T"), {" (simulated)", ""}}) {
-    for (size_t at = text.find(from); at != std::string::npos; at = text.find(from)) text.replace(at, from.size(), to);
+  for (const auto& [from, to] :
+       {std::pair<std::string, std::string>("float32[4,4]", "T"), {" (simulated)", ""}}) {
+    for (size_t at = text.find(from); at != std::string::npos; at = text.find(from))
+      text.replace(at, from.size(), to);
   }
   return text.substr(text.find("main:") + 5);
 }
@@ -52,8 +54,9 @@ bool decides(const std::string& json, std::string_view pass, std::string_view no
 }
 
 TEST_CASE("prune keeps what outputs and writes need") {
-  const std::string json =
-      graph_of({{"a", "Neg", {"x"}}, {"idle", "Exp", {"x"}}, {"b", "Abs", {"x"}}, {"set", "Assign", {"w", "b"}}}, {"a"});
+  const std::string json = graph_of(
+      {{"a", "Neg", {"x"}}, {"idle", "Exp", {"x"}}, {"b", "Abs", {"x"}}, {"set", "Assign", {"w", "b"}}},
+      {"a"});
   CHECK(after("prune", json) == R"(
   x = Input 0 -> T
   a = Map neg (x) -> T
@@ -81,9 +84,12 @@ TEST_CASE("simplify folds constants, merges twins and drops idle views") {
 }
 
 TEST_CASE("simplify leaves apart random nodes, delays, and twins on different devices") {
-  const Nodes nodes = {{"r1", "RandomNormal", {}, R"("shape": [2])"}, {"r2", "RandomNormal", {}, R"("shape": [2])"},
-                       {"d1", "Delay", {"1.0"}, R"("us": 1)"},        {"d2", "Delay", {"1.0"}, R"("us": 1)"},
-                       {"here", "Neg", {"x"}},                        {"there", "Neg", {"x"}, "", on_gpu}};
+  const Nodes nodes = {{"r1", "RandomNormal", {}, R"("shape": [2])"},
+                       {"r2", "RandomNormal", {}, R"("shape": [2])"},
+                       {"d1", "Delay", {"1.0"}, R"("us": 1)"},
+                       {"d2", "Delay", {"1.0"}, R"("us": 1)"},
+                       {"here", "Neg", {"x"}},
+                       {"there", "Neg", {"x"}, "", on_gpu}};
   const Planned planned(graph_of(nodes, {"r1", "r2", "d1", "d2", "here", "there"}), {});
   for (const char* node : {"r2", "d1", "d2"}) CHECK(decided(planned, "simplify", node).empty());
   CHECK(decided(planned, "simplify", "there") == std::set<std::string>{"kept: different-pin"});
@@ -109,11 +115,15 @@ TEST_CASE("place follows inputs, keeps a variable with its writer, and moves wha
 }
 
 TEST_CASE("fuse makes one kernel of a diamond and its closing reduction") {
-  const std::string json = graph_of(
-      {{"a", "Neg", {"x"}}, {"b", "Abs", {"a"}}, {"c", "Mul", {"a", "b"}}, {"sum", "ReduceSum", {"c", "[1]"}}}, {"sum"});
+  const std::string json = graph_of({{"a", "Neg", {"x"}},
+                                     {"b", "Abs", {"a"}},
+                                     {"c", "Mul", {"a", "b"}},
+                                     {"sum", "ReduceSum", {"c", "[1]"}}},
+                                    {"sum"});
   CHECK(after("fuse", json) == R"(
   x = Input 0 -> T on cpu:0
-  sum = Fused {s0=in0; s1=neg(s0); s2=abs(s1); s3=mul(s1,s2); out s3; Reduce sum 1..2} (x) -> float32[4,1] on cpu:0
+  sum = Fused {s0=in0; s1=neg(s0); s2=abs(s1); s3=mul(s1,s2); out s3; Reduce sum 1..2})"
+                               R"( (x) -> float32[4,1] on cpu:0
   return sum
 )");
 }
@@ -143,8 +153,11 @@ TEST_CASE("fuse moves a transpose out of a chain, finishes a product, and recogn
 )");
   const Nodes dense = {{"h", "MatMul", {"x", "w"}}, {"b", "Add", {"h", "x"}}, {"y", "Relu", {"b"}}};
   CHECK(decides(graph_of(dense, {"y"}), "fuse", "y", "fused: epilogue"));
-  const Nodes spelled = {{"top", "ReduceMax", {"x", "[-1]"}}, {"low", "Sub", {"x", "top"}}, {"e", "Exp", {"low"}},
-                         {"sum", "ReduceSum", {"e", "[-1]"}}, {"y", "Div", {"e", "sum"}}};
+  const Nodes spelled = {{"top", "ReduceMax", {"x", "[-1]"}},
+                         {"low", "Sub", {"x", "top"}},
+                         {"e", "Exp", {"low"}},
+                         {"sum", "ReduceSum", {"e", "[-1]"}},
+                         {"y", "Div", {"e", "sum"}}};
   CHECK(decides(graph_of(spelled, {"y"}), "fuse", "e", "recognized: softmax"));
   CHECK(decides(graph_of(spelled, {"y", "e"}), "fuse", "y", "not-recognized: shared-part"));
 }
@@ -170,7 +183,8 @@ TEST_CASE("partition sends a value once to each device, and a control edge with 
 }
 
 TEST_CASE("layout makes a transpose strides, and copies it only for a kernel that needs rows") {
-  const std::string json = graph_of({{"t", "Transpose", {"x"}}, {"a", "Neg", {"t"}}, {"s", "Softmax", {"t"}}}, {"a", "s"});
+  const std::string json =
+      graph_of({{"t", "Transpose", {"x"}}, {"a", "Neg", {"t"}}, {"s", "Softmax", {"t"}}}, {"a", "s"});
   CHECK(after("layout", json) == R"(
   x = Input 0 -> T on cpu:0
   t = View transpose [1,0] (x) -> T strides=[1,4] on cpu:0
@@ -182,7 +196,8 @@ TEST_CASE("layout makes a transpose strides, and copies it only for a kernel tha
 }
 
 TEST_CASE("an update is made in its variable, and a snapshot that outlives a write is copied") {
-  CHECK(decides(graph_of({{"step", "AssignAdd", {"w", "x"}}}, {"w"}), "variables", "step", "in-place: no-other-reader"));
+  CHECK(decides(graph_of({{"step", "AssignAdd", {"w", "x"}}}, {"w"}), "variables", "step",
+                "in-place: no-other-reader"));
   const std::string json = graph_of({{"old", "Identity", {"w"}}, {"set", "Assign", {"w", "x"}}}, {"old"});
   CHECK(decides(json, "variables", "w", "copied: read-after-write"));
 }
@@ -191,7 +206,8 @@ TEST_CASE("cheap branches share one task, and each expensive one is offered as i
   const auto tasks_for = [](const std::string& time, const std::string& extras) {
     const Nodes nodes = {{"a", "Delay", {"x"}, time, extras}, {"b", "Delay", {"x"}, time, extras}};
     std::vector<bool> offered;
-    for (const Planned planned(graph_of(nodes, {"a", "b"}), {}); const Task& task : planned.plan.main.schedule.tasks)
+    for (const Planned planned(graph_of(nodes, {"a", "b"}), {});
+         const Task& task : planned.plan.main.schedule.tasks)
       offered.push_back(task.offered);
     return offered;
   };
