@@ -7,11 +7,11 @@
 namespace graphrun::cli {
 namespace {
 
-std::vector<std::string> find_problems(const Options& options) {
+std::vector<std::string> load_and_find_problems(const Options& options, Preview& preview) {
   std::vector<std::string> problems;
-  DecisionLog log(false);
   try {
-    load_workload(options, log, nullptr, &problems)->lower_first(&problems);
+    preview.workload = load_workload(options, preview.log, nullptr, &problems);
+    preview.workload->lower_first(&problems);
   } catch (const Error& error) {
     problems.emplace_back(error.what());
   }
@@ -21,7 +21,8 @@ std::vector<std::string> find_problems(const Options& options) {
 }  // namespace
 
 int check_command(const Options& options) {
-  const std::vector<std::string> problems = find_problems(options);
+  Preview preview;
+  const std::vector<std::string> problems = load_and_find_problems(options, preview);
   for (const std::string& problem : problems) log_error(problem);
   if (!problems.empty()) {
     if (options.json) {
@@ -31,7 +32,7 @@ int check_command(const Options& options) {
     }
     return status::bad_input;
   }
-  const Preview preview = make_preview(options);
+  plan_preview(options, preview);
   if (options.json) {
     Json json = plan_json(*preview.workload, preview.plan, preview.traffic, preview.log);
     json.update({{"valid", true}, {"problems", Json::array()}});

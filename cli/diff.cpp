@@ -31,7 +31,7 @@ std::string name_in(const Json& entry) {
 std::string exact_bytes(const Json& entry, const char* key) {
   const auto bytes = entry.at(key).get<int64_t>();
   return bytes < 1024 ? format_bytes(bytes)
-                      : fmt::format("{} ({} B)", format_bytes(bytes), fmt::group_digits(bytes));
+                      : fmt::format("{} ({} B)", format_bytes(bytes), format_count(bytes));
 }
 
 Facts inputs_of(const Json& result) {

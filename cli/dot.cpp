@@ -71,7 +71,10 @@ class Drawing {
   bool takes(OriginId user, OriginId source) const {
     bool found = false;
     if (user.index() < outline_.items.size())
-      for_each_dependency(outline_.items[user], [&](OriginId other) { found |= other == source; });
+      for_each_dependency(outline_.items[user], [&](OriginId other) {
+        const Item& item = outline_.items[other];
+        found |= (item.role == Role::read ? item.variables[0] : other) == source;
+      });
     return found;
   }
 

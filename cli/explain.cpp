@@ -181,8 +181,8 @@ class Explanation {
       Table table("rlll");
       for (const auto& [kind, decisions] : kinds) {
         const std::string name = origins_[decisions[0]->node].name;
-        table.add({fmt::format("{}", fmt::group_digits(decisions.size())), std::string(kind.first),
-                   std::string(kind.second), name.size() <= longest_example ? "such as " + name : ""});
+        table.add({format_count(std::ssize(decisions)), std::string(kind.first), std::string(kind.second),
+                   name.size() <= longest_example ? "such as " + name : ""});
       }
       table.print("    ");
     }

@@ -1,6 +1,7 @@
 #include <CLI/CLI.hpp>
 #include <charconv>
 #include <cmath>
+#include <limits>
 
 #include "cli/commands.h"
 #include "core/base/text.h"
@@ -11,6 +12,7 @@ namespace {
 
 constexpr int most_threads = 4096;
 constexpr int most_devices = 256;
+constexpr uint64_t largest_seed = std::numeric_limits<uint64_t>::max();
 
 /// "512M", "1.5GiB", "2GB" or a count of bytes. K, M, G and T alone are powers of 1,024.
 int64_t parse_size(const std::string& text) {
@@ -37,6 +39,24 @@ CLI::Validator from_to(double least, double most) {
   };
   return {check, ""};
 }
+
+/// Rewrites the text in plain decimal, so that 1e3 is accepted, and 010 is not taken as octal.
+CLI::Validator whole_from_to(uint64_t least, uint64_t most) {
+  const auto rewrite = [=](std::string& text) {
+    long double number = 0;
+    const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
+    if (problem != std::errc() || *end != '\0' || number != std::floor(number) || number < least ||
+        number > most) {
+      return fmt::format("{} is not a whole number from {} to {}", quote(text), least, most);
+    }
+    text = std::to_string(static_cast<uint64_t>(number));
+    return std::string();
+  };
+  return {rewrite, ""};
+}
+
+/// An unset shell variable must not switch a flag off: `--expect "$FILE"` would always pass.
+std::string require_value(const std::string& text) { return text.empty() ? "its value is empty" : ""; }
 
 CLI::Validator pass_name(bool only_optional) {
   const auto check = [=](const std::string& name) {
@@ -70,7 +90,7 @@ class Group {
     } else {
       added = command_.add_option(name, target, help)->take_last();
     }
-    return added->type_name(value)->group(title_);
+    return added->check(require_value)->type_name(value)->group(title_);
   }
 
   CLI::Option* flag(const std::string& name, bool& target, const std::string& help) {
@@ -92,8 +112,9 @@ void add_output_flags(CLI::App& command, Options& o) {
 void add_machine_flags(CLI::App& command, Options& o) {
   Group group(command, "Devices");
   group.option("--cpu-devices", "N", o.cpu_devices, "Split the cores into N CPU devices")
-      ->check(from_to(1, most_devices));
-  group.option("--sim-gpus", "N", o.sim_gpus, "Have N simulated GPUs")->check(from_to(0, most_devices));
+      ->transform(whole_from_to(1, most_devices));
+  group.option("--sim-gpus", "N", o.sim_gpus, "Have N simulated GPUs")
+      ->transform(whole_from_to(0, most_devices));
 }
 
 void add_planning_flags(CLI::App& command, Options& o) {
@@ -120,13 +141,13 @@ void add_planning_flags(CLI::App& command, Options& o) {
   Group threads(command, "Threads");
   Concurrency& counts = o.plan.concurrency;
   threads.option("--inter-op", "N", counts.inter_op, "At most N nodes run at once on the CPU; 0 chooses")
-      ->check(from_to(0, most_threads));
+      ->transform(whole_from_to(0, most_threads));
   threads.option("--intra-op", "N", counts.intra_op, "One node uses at most N threads; 0 chooses")
-      ->check(from_to(0, most_threads));
+      ->transform(whole_from_to(0, most_threads));
   threads.option("--threads", "N", counts.threads, "Threads in all; 0 chooses")
-      ->check(from_to(0, most_threads));
+      ->transform(whole_from_to(0, most_threads));
   threads.option("--streams", "N", counts.streams, "At most N nodes run at once on each GPU; 0 chooses")
-      ->check(from_to(0, most_devices));
+      ->transform(whole_from_to(0, most_devices));
   threads.flag("--deterministic", o.plan.deterministic, "The same bits at any thread or stream count");
 
   Group planning(command, "Planning");
@@ -134,7 +155,7 @@ void add_planning_flags(CLI::App& command, Options& o) {
   planning
       .option("-O", "LEVEL", o.plan.level,
               "0: no rewriting across nodes; 1: simplify; 2: also fuse (default)")
-      ->check(from_to(0, 2));
+      ->transform(whole_from_to(0, 2));
   planning
       .option("--disable-pass", "NAME", o.plan.disabled_passes,
               "Switch off simplify, reformat, fuse or layout")
@@ -153,32 +174,34 @@ void add_planning_flags(CLI::App& command, Options& o) {
   inputs.option("--load-inputs", "PATH", o.load_inputs,
                 "Inputs from .npz, .safetensors, .json or an ONNX test-data folder");
   inputs.option("--dim", "NAME=N", o.dims, "Bind a symbolic dimension");
-  inputs.option("--seed", "N", o.seed, "The seed of generated inputs and random nodes");
+  inputs.option("--seed", "N", o.seed, "The seed of generated inputs and random nodes")
+      ->transform(whole_from_to(0, largest_seed));
   inputs.option("--load-variables", "FILE", o.load_variables, "Start from a checkpoint");
   inputs.option("--allow-folder", "DIR", o.allowed_folders, "Let the graph name weight files in this folder");
   add_output_flags(command, o);
 }
 
 void add_running_flags(CLI::App& command, Options& o) {
-  constexpr double most_steps = 1e15;
+  constexpr uint64_t most_steps = 1'000'000'000'000'000;
   constexpr double most_seconds = 1e8;
   Group running(command, "Running");
-  running.option("--warmup", "N", o.warmup, "Untimed steps first")->check(from_to(0, most_steps));
-  running.option("--steps", "N", o.steps, "Time at least N steps")->check(from_to(1, most_steps));
+  running.option("--warmup", "N", o.warmup, "Untimed steps first")->transform(whole_from_to(0, most_steps));
+  running.option("--steps", "N", o.steps, "Time at least N steps")->transform(whole_from_to(1, most_steps));
   running.option("--duration", "S", o.duration_s, "Time for at least S seconds")
       ->check(from_to(0, most_seconds));
   running.option("--timeout", "S", o.timeout_s, "Stop a step after S seconds")
       ->check(from_to(1e-6, most_seconds));
   running.flag("--flush-denormals", o.flush_denormals, "Treat denormal floats as zero");
-  running.option("--sim-shuffle", "SEED", o.sim_shuffle,
-                 "Make simulated streams interleave in another order");
+  running
+      .option("--sim-shuffle", "SEED", o.sim_shuffle, "Make simulated streams interleave in another order")
+      ->transform(whole_from_to(0, largest_seed));
   running.option("--sim-fail-at", "N", o.sim_fail_at, "Make each simulated GPU's Nth launch or copy fail")
-      ->check(from_to(0, most_steps));
+      ->transform(whole_from_to(0, most_steps));
 
   Group results(command, "Results");
   results.option("--expect", "PATH", o.expect, "Compare with these values; exit 3 if any differs");
   results.option("--rtol", "X", o.tolerance.relative, "The relative tolerance of --expect")
-      ->check(from_to(0, most_steps));
+      ->check(from_to(0, 1e308));
   results.option("--atol", "X", o.tolerance.absolute, "The absolute tolerance of --expect")
       ->check(from_to(0, 1e308));
   results.option("--save-inputs", "FILE", o.save_inputs, "Write the inputs as .npz, .safetensors or .json");
@@ -187,7 +210,7 @@ void add_running_flags(CLI::App& command, Options& o) {
   results.flag("--profile", o.profile, "Show the time of each node");
   results.option("--trace", "FILE", o.trace, "Write a trace for Perfetto or Chrome");
   results.option("--trace-limit", "N", o.trace_limit, "The most events in the trace")
-      ->check(from_to(1, most_steps));
+      ->transform(whole_from_to(1, most_steps));
 }
 
 /// CLI11 names an argument that it does not know, but not what was probably meant.
@@ -198,6 +221,8 @@ void add_running_flags(CLI::App& command, Options& o) {
   for (const CLI::App* command : scope.get_subcommands({})) known.push_back(command->get_name());
   for (const CLI::Option* option : scope.get_options()) known.push_back(option->get_name());
   const std::string name = word.substr(0, word.find('='));
+  if (!app.remaining().empty() && &scope != &app && scope.get_option_no_throw(name) != nullptr)
+    refuse("{} must come after the command", quote(name));
   const std::string_view command = &scope == &app ? "unknown command" : "unexpected argument";
   refuse("{} {}{}", word.starts_with('-') ? "unknown flag" : command, quote(name),
          suggestion(name, std::vector<std::string_view>(known.begin(), known.end())));

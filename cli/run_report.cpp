@@ -71,7 +71,7 @@ std::string time_line(const RunResult& result) {
   const Latencies& times = result.measurement.latencies;
   const int64_t warmup = result.measurement.warmup;
   const std::string before =
-      warmup == 0 ? "with no warm-up" : fmt::format("after {} to warm up", fmt::group_digits(warmup));
+      warmup == 0 ? "with no warm-up" : fmt::format("after {} to warm up", format_count(warmup));
   if (times.count() == 1) return fmt::format("{} for 1 step {}", format_duration(times.min()), before);
   return fmt::format("min {}, p50 {}, p99 {}; {} {}", format_duration(times.min()),
                      format_duration(times.percentile(50)), format_duration(times.percentile(99)),
@@ -201,7 +201,7 @@ void print_run_summary(const RunResult& result) {
     bytes += use.count * use.bytes;
   }
   print_field("transfers", copies == 0 ? "none"
-                                       : fmt::format("{} in a step, {} in all", fmt::group_digits(copies),
+                                       : fmt::format("{} in a step, {} in all", format_count(copies),
                                                      format_bytes(bytes)));
   print_transfers(result.plan, result.traffic, 4);
   print_field("time", time_line(result));

@@ -46,12 +46,6 @@ PinRule parse_pin(const std::string& text) {
   return {glob, within("--pin " + quote(glob), [&] { return parse_device_name(device); })};
 }
 
-std::string how_to_get(DeviceName name) {
-  if (name.task != 0) return "graphrun runs in one process";
-  return name.kind == DeviceKind::gpu ? fmt::format("--sim-gpus={} would simulate it", name.index + 1)
-                                      : fmt::format("--cpu-devices={} would provide it", name.index + 1);
-}
-
 std::set<DeviceName> named_on_command_line(const Options& options, const Workload& workload) {
   std::set<DeviceName> names;
   if (options.plan.placement.device) names.insert(*options.plan.placement.device);
@@ -59,6 +53,19 @@ std::set<DeviceName> named_on_command_line(const Options& options, const Workloa
     if (rule.device) names.insert(*rule.device);
   }
   return names;
+}
+
+void warn_of_idle_flags(const Options& options, const Workload& workload, DecisionLog& log) {
+  if (options.expect.empty() && (options.tolerance.relative || options.tolerance.absolute))
+    log.warn("flag-ignored", "--rtol and --atol do nothing without --expect");
+  if (options.plan.placement.policy != PlacementPolicy::cpu) return;
+  for (const DeviceName name : named_on_command_line(options, workload)) {
+    if (name != DeviceName{}) {
+      log.warn("flag-ignored",
+               fmt::format("--placement=cpu overrides --device and --pin, so nothing runs on {}",
+                           to_string(name)));
+    }
+  }
 }
 
 /// Adds each device that is named and absent, with a warning that says what `run` would do.
@@ -146,6 +153,7 @@ std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log
     log.warn("dim-assumed", fmt::format("the dimension {} is taken as 1; set it with --dim {}=N",
                                         quote(dim.name), printable(dim.name)));
   }
+  warn_of_idle_flags(options, *workload, log);
   return workload;
 }
 
@@ -165,9 +173,7 @@ void log_decisions(const Options& options, const DecisionLog& log, const Program
   }
 }
 
-Preview make_preview(const Options& options) {
-  Preview preview;
-  preview.workload = load_workload(options, preview.log);
+void plan_preview(const Options& options, Preview& preview) {
   preview.machine = make_machine(options, cpu::discover_topology());
   assume_named_devices(options, preview);
   LoweredStage lowered = preview.workload->lower_first();
@@ -186,6 +192,12 @@ Preview make_preview(const Options& options) {
   preview.traffic.add(preview.plan, [](RegionId) { return 1; });
   log_warnings(preview.log);
   log_decisions(options, preview.log, preview.plan.program);
+}
+
+Preview make_preview(const Options& options) {
+  Preview preview;
+  preview.workload = load_workload(options, preview.log);
+  plan_preview(options, preview);
   return preview;
 }
 

@@ -36,6 +36,9 @@ struct Preview {
   Traffic traffic;  ///< With each region counted once.
 };
 
+/// Fills in the rest of a preview whose workload is loaded.
+void plan_preview(const Options& options, Preview& preview);
+
 Preview make_preview(const Options& options);
 
 }  // namespace graphrun::cli

@@ -118,6 +118,12 @@ bool glob_matches(std::string_view pattern, std::string_view text) {
   return pattern.find_first_not_of('*', p) == std::string_view::npos;
 }
 
+std::string format_count(int64_t count) {
+  std::string text = std::to_string(count);
+  for (auto place = std::ssize(text) - 3; place > (count < 0 ? 1 : 0); place -= 3) text.insert(place, ",");
+  return text;
+}
+
 std::string format_bytes(int64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
   auto value = static_cast<double>(bytes) / 1024;
@@ -136,7 +142,7 @@ std::string format_duration(double microseconds) {
 }
 
 std::string count_of(int64_t count, std::string_view noun) {
-  return fmt::format("{} {}{}", fmt::group_digits(count), noun, count == 1 ? "" : "s");
+  return fmt::format("{} {}{}", format_count(count), noun, count == 1 ? "" : "s");
 }
 
 }  // namespace graphrun

@@ -23,6 +23,7 @@ std::string suggestion(std::string_view name, std::span<const std::string_view> 
 /// Whether all of `text` matches `pattern`, where `*` is any run of characters and `?` any one.
 bool glob_matches(std::string_view pattern, std::string_view text);
 
+std::string format_count(int64_t count);                     ///< "1,024"
 std::string format_bytes(int64_t bytes);                     ///< "1.50 MiB"
 std::string format_duration(double microseconds);            ///< "12.3 ms"
 std::string count_of(int64_t count, std::string_view noun);  ///< "1 node", "1,024 nodes"

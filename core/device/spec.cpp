@@ -18,6 +18,12 @@ DeviceId find_device(const DeviceSpecs& devices, DeviceName name) {
   return found == devices.end() ? DeviceId() : DeviceId(found - devices.begin());
 }
 
+std::string how_to_get(DeviceName name) {
+  if (name.task != 0) return "graphrun runs in one process";
+  return name.kind == DeviceKind::gpu ? fmt::format("--sim-gpus={} would simulate it", name.index + 1)
+                                      : fmt::format("--cpu-devices={} would provide it", name.index + 1);
+}
+
 std::string label_of(const DeviceSpec& spec) {
   return to_string(spec.name) + (spec.simulated ? " (simulated)" : "");
 }

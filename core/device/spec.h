@@ -43,6 +43,9 @@ inline constexpr DeviceId host{0};
 /// Nothing if there is none of that name.
 DeviceId find_device(const DeviceSpecs& devices, DeviceName name);
 
+/// What would give the machine a device that it lacks: "--sim-gpus=2 would simulate it".
+std::string how_to_get(DeviceName name);
+
 /// "gpu:0", or "gpu:0 (simulated)".
 std::string label_of(const DeviceSpec& spec);
 

@@ -21,8 +21,13 @@ void Executor::run(Worker& worker) {
 
 void Executor::LiveTask::run(Worker& worker) {
   Agenda agenda{worker, true};
-  agenda.kept = this;
-  executor.work_through(agenda);
+  Executor& owner = executor;
+  if (kind == TaskKind::recv) {
+    owner.copy_on_host(*this, agenda);
+  } else {
+    agenda.kept = this;
+  }
+  owner.work_through(agenda);
 }
 
 void Executor::LiveTask::resume(Worker& worker) {
@@ -161,10 +166,10 @@ void Executor::transfer(LiveTask& recv, Agenda& agenda) {
   const bool copies = planned.bytes > 0 && !cancellation_.requested();
   Interval* const timing = recorder_ != nullptr ? &recv.times[1] : nullptr;
   if (recv.stream == nullptr) {
-    if (timing != nullptr) timing->start = Clock::now();
-    if (copies) std::memcpy(recv.calls[0].buffers[0], send.calls[0].buffers[0], planned.bytes);
-    if (timing != nullptr) timing->end = Clock::now();
-    return conclude_wait(recv, agenda);
+    // A large copy is left to the receiver's cores: the sender has its own work, and they will read it next.
+    constexpr int64_t large = int64_t{1} << 17U;
+    if (planned.bytes < large || recv.team == agenda.worker.team()) return copy_on_host(recv, agenda);
+    return agenda.worker.pool().submit(recv, recv.team, agenda.worker);
   }
   // The value's kernel may be only queued so far. The copy waits for it on the device, not the host.
   for (Event* event : send.waits) recv.stream->wait(*event);
@@ -174,6 +179,14 @@ void Executor::transfer(LiveTask& recv, Agenda& agenda) {
   recv.stream->record(*recv.event);
   recv.current.store(recv.calls.data(), std::memory_order_relaxed);
   agenda.worker.pool().watch(recv);
+}
+
+void Executor::copy_on_host(LiveTask& recv, Agenda& agenda) {
+  const int64_t bytes = cancellation_.requested() ? 0 : plan_.program.transfers[recv.transfer].bytes;
+  if (recorder_ != nullptr) recv.times[1].start = Clock::now();
+  if (bytes > 0) std::memcpy(recv.calls[0].buffers[0], recv.partner->calls[0].buffers[0], bytes);
+  if (recorder_ != nullptr) recv.times[1].end = Clock::now();
+  conclude_wait(recv, agenda);
 }
 
 /// Ends a fence or a Recv, whose event is done. This is where a device's failure comes to light.

@@ -65,6 +65,7 @@ class Executor final : private Job {
   void enqueue(LiveTask& task);
   void meet(LiveTask& task, Agenda& agenda);
   void transfer(LiveTask& recv, Agenda& agenda);
+  void copy_on_host(LiveTask& recv, Agenda& agenda);
   void conclude_wait(LiveTask& task, Agenda& agenda);
   void decide(LiveTask& task, Agenda& agenda);
   void record_streams(const LiveSegment& segment, Worker& worker);

@@ -25,7 +25,7 @@ inline constexpr double gelu_cubic = gelu_linear * 0.044715;
 
 template <typename T>
 constexpr bool is_nan(T x) {
-  if constexpr (std::is_floating_point_v<T>) return x != x;
+  if constexpr (std::is_floating_point_v<T>) return std::isnan(x);
   return false;
 }
 

@@ -4,6 +4,7 @@
 #include "core/passes/cluster_graph.h"
 #include "core/passes/collectives.h"
 #include "core/passes/passes.h"
+#include "core/passes/replica_equality.h"
 #include "core/passes/sharding.h"
 
 namespace graphrun {
@@ -21,11 +22,13 @@ struct TrainingLoop {
 /// and a ReshardVariables is a branch on that state.
 class Reformatter {
  public:
-  Reformatter(Program& program, const TrainingLoop& loop, DecisionLog& log)
+  Reformatter(Program& program, const TrainingLoop& loop, const std::set<VariableId>& unequal,
+              DecisionLog& log)
       : program_(program),
         loop_(loop),
         log_(log),
-        sharding_(choose_sharding(program, program.regions[loop.body], loop.replicate, loop.replicas)) {}
+        sharding_(
+            choose_sharding(program, program.regions[loop.body], loop.replicate, loop.replicas, unequal)) {}
 
   /// Returns the ReshardVariables that must follow the loop, in order.
   std::vector<Node> run() {
@@ -43,7 +46,6 @@ class Reformatter {
   }
 
  private:
-  static VariableId copy(VariableId first, int replica) { return VariableId(first.index() + replica); }
   Shard shard(int64_t count, int replica) const { return shard_of(count, replica, loop_.replicas); }
 
   void explain() {
@@ -79,15 +81,15 @@ class Reformatter {
       if (!verdict.sharded) continue;
       const Tensor initial = program_.variables[first].initial;
       for (int replica = 0; replica < loop_.replicas; ++replica) {
-        const Variable whole = program_.variables[copy(first, replica)];
-        shards_[copy(first, replica)] =
+        const Variable whole = program_.variables[copy_of(first, replica)];
+        shards_[copy_of(first, replica)] =
             program_.variables.add({.origin = whole.origin,
                                     .internal = true,
                                     .shard = true,
                                     .bytes = shard(initial.count(), replica).count * size_of(initial.dtype()),
                                     .device = whole.device});
-        if (replica == 0 || is_read_outside(copy(first, replica)))
-          kept_[first].push_back(copy(first, replica));
+        if (replica == 0 || is_read_outside(copy_of(first, replica)))
+          kept_[first].push_back(copy_of(first, replica));
       }
       if (kept_[first].size() == 1) keep_only_on_host(first);
     }
@@ -141,7 +143,7 @@ class Reformatter {
     for (const auto& [first, copies] : kept_) {
       const Tensor& initial = program_.variables[first].initial;
       const Shard part = shard(initial.count(), replica);
-      const VariableId own = shards_.at(copy(first, replica));
+      const VariableId own = shards_.at(copy_of(first, replica));
       if (to_shards) {
         write({own}, emit_shard(converter, read(first, {initial.dtype(), {initial.count()}}), part, on_host));
       } else {
@@ -262,16 +264,32 @@ class Reformatter {
   std::vector<VariableId> states_;
 };
 
+/// An inner loop's Replicates are that loop's affair.
+std::set<OriginId> replicates_in(const Program& program, const Graph& graph, bool in_branches_too) {
+  std::set<OriginId> replicates;
+  for (const Node& node : graph.nodes) {
+    const Origin& origin = program.origins[node.origin];
+    if (origin.replicate && origin.is_node && !node.is<Input>()) replicates.insert(origin.replicate);
+    if (!node.is<If>() || !in_branches_too) continue;
+    for (const RegionId side : regions_of(node))
+      replicates.merge(replicates_in(program, program.regions[side], true));
+  }
+  return replicates;
+}
+
 std::optional<TrainingLoop> find_training_loop(const Program& program, const Node& node,
                                                const PassContext& context) {
   TrainingLoop loop{node.origin, node.as<Loop>()->body};
-  std::set<OriginId> replicates;
-  for (const Node& inner : program.regions[loop.body].nodes) {
-    const Origin& origin = program.origins[inner.origin];
-    if (origin.replicate && origin.op != "Variable" && !inner.is<Input>())
-      replicates.insert(origin.replicate);
+  const auto skip = [&](std::string_view reason, std::string_view why) {
+    context.log.note(node.origin, "skipped", reason, "its variables keep their default form: {}", why);
+    return std::nullopt;
+  };
+  if (program.origins[node.origin].replicate) return std::nullopt;
+  const std::set<OriginId> replicates = replicates_in(program, program.regions[loop.body], false);
+  if (replicates_in(program, program.regions[loop.body], true) != replicates) {
+    return skip("replicate-in-branch", "its Replicate is inside a branch, so not every trip runs it");
   }
-  if (replicates.empty() || program.origins[node.origin].replicate) return std::nullopt;
+  if (replicates.empty()) return std::nullopt;
   int executes = 0;
   int most_replicas = 0;
   for (const Origin& origin : program.origins) {
@@ -282,10 +300,6 @@ std::optional<TrainingLoop> find_training_loop(const Program& program, const Nod
     loop.replicate = origin.replicate;
     loop.replicas = std::max(loop.replicas, origin.replica + 1);
   }
-  const auto skip = [&](std::string_view reason, std::string_view why) {
-    context.log.note(node.origin, "skipped", reason, "its variables keep their default form: {}", why);
-    return std::nullopt;
-  };
   if (most_replicas == 1 || loop.replicas == 1) return skip("single-replica", "there is only one replica");
   if (executes == 0) return skip("no-execute", "no Execute says which program should choose the form");
   if (executes > 1)
@@ -296,13 +310,14 @@ std::optional<TrainingLoop> find_training_loop(const Program& program, const Nod
 }
 
 /// `region` is none for the main graph. Adding regions moves them, so it is looked up anew each time.
-void reformat_loops_in(Program& program, RegionId region, const PassContext& context) {
+void reformat_loops_in(Program& program, RegionId region, const std::set<VariableId>& unequal,
+                       const PassContext& context) {
   const auto graph = [&]() -> Graph& { return region ? program.regions[region] : program.graph; };
   std::map<NodeId, std::vector<Node>> exits;
   for (const NodeId id : graph().nodes.ids()) {
     if (!graph().nodes[id].is<Loop>()) continue;
     if (const std::optional<TrainingLoop> loop = find_training_loop(program, graph().nodes[id], context)) {
-      exits[id] = Reformatter(program, *loop, context.log).run();
+      exits[id] = Reformatter(program, *loop, unequal, context.log).run();
     }
   }
   if (exits.empty()) return;
@@ -321,8 +336,9 @@ void reformat_loops_in(Program& program, RegionId region, const PassContext& con
 }  // namespace
 
 void reformat(Program& program, const PassContext& context) {
-  for (const RegionId region : program.regions.ids()) reformat_loops_in(program, region, context);
-  reformat_loops_in(program, {}, context);
+  const std::set<VariableId> unequal = find_unequal_variables(program);
+  for (const RegionId region : program.regions.ids()) reformat_loops_in(program, region, unequal, context);
+  reformat_loops_in(program, {}, unequal, context);
 }
 
 }  // namespace graphrun

@@ -1,7 +1,4 @@
 // A replica may compute only its own shard of a value if all the replicas would compute the same whole.
-// That is shown by giving each value a fingerprint of its formula, in which the copies of a variable
-// count as one. It starts from the guess that all copies are equal, and withdraws it for each variable
-// that the replicas set differently.
 #include "core/passes/sharding.h"
 
 #include <algorithm>
@@ -9,8 +6,7 @@
 #include <set>
 #include <unordered_map>
 
-#include "core/base/hash.h"
-#include "core/ir/printer.h"
+#include "core/passes/replica_equality.h"
 
 namespace graphrun {
 namespace {
@@ -19,14 +15,19 @@ using Verdict = Sharding::Verdict;
 
 class Analysis {
  public:
-  Analysis(const Program& program, const Graph& body, OriginId replicate, int replicas)
-      : program_(program), body_(body), replicate_(replicate), replicas_(replicas), users_(users_of(body)) {}
+  Analysis(const Program& program, const Graph& body, OriginId replicate, int replicas,
+           const std::set<VariableId>& unequal)
+      : program_(program),
+        body_(body),
+        replicate_(replicate),
+        replicas_(replicas),
+        users_(users_of(body)),
+        unequal_(unequal),
+        fingerprints_(take_fingerprints(program, body, unequal)) {}
 
   Sharding run() {
     find_accesses();
-    do {
-      take_fingerprints();
-    } while (withdraw_guesses());
+    find_alike();
     Sharding sharding{.peers = IdVector<NodeId, std::vector<NodeId>>(body_.nodes.size())};
     for (const VariableId first : mirrored_) sharding.variables[first] = judge(first);
     find_sharded_nodes(sharding);
@@ -35,7 +36,6 @@ class Analysis {
 
  private:
   const Origin& origin(NodeId id) const { return program_.origins[body_.nodes[id].origin]; }
-  static VariableId copy(VariableId first, int replica) { return VariableId(first.index() + replica); }
 
   bool in_execute(NodeId id) const {
     return origin(id).execute && program_.origins[origin(id).execute].replicate == replicate_;
@@ -52,70 +52,25 @@ class Analysis {
       for (const RegionId region : regions_of(node))
         note_inner_accesses(program_.regions[region], node.origin);
     }
-    for_each_graph(program_, [&](const Graph& graph) {
-      for (const Node& node : graph.nodes) {
-        const bool by_replica =
-            &graph != &body_ && node.is<Write>() && program_.origins[node.origin].replica >= 0;
-        if (by_replica) unequal_.insert(first_copy_of(program_, accessed_by(node)));
-      }
-    });
   }
 
   void note_inner_accesses(const Graph& graph, OriginId owner) {
     for (const Node& node : graph.nodes) {
       if (const VariableId variable = accessed_by(node)) {
         touched_inside_.emplace(first_copy_of(program_, variable), owner);
-        if (node.is<Write>()) unequal_.insert(first_copy_of(program_, variable));
       }
       for (const RegionId region : regions_of(node)) note_inner_accesses(program_.regions[region], owner);
     }
   }
 
-  uint64_t fingerprint(NodeId id) {
-    const Node& node = body_.nodes[id];
-    uint64_t hash = 0;
-    if (const auto* read = node.as<Read>()) {
-      const VariableId first = first_copy_of(program_, read->variable);
-      if (!first || unequal_.contains(first)) return hash_mix(1, id.index());
-      const auto earlier_writes =
-          std::ranges::count_if(writes_[read->variable], [&](NodeId write) { return write < id; });
-      return hash_mix(hash_mix(2, first.index()), earlier_writes);
-    }
-    if (const auto* constant = node.as<Constant>()) {
-      const auto bytes = constant->value.raw();
-      hash = hash_mix(hash_text({reinterpret_cast<const char*>(bytes.data()), bytes.size()}),
-                      hash_text(describe(constant->value)));
-    }
-    hash = hash_mix(hash, hash_text(to_string(node.primitive)));
-    for (const ValueId input : node.inputs) hash = hash_mix(hash, fingerprints_[input]);
-    return hash;
-  }
-
-  void take_fingerprints() {
-    fingerprints_.assign(body_.values.size(), 0);
-    alike_.clear();
+  void find_alike() {
     for (const NodeId id : body_.nodes.ids()) {
       const Node& node = body_.nodes[id];
-      if (node.outputs.empty()) continue;
-      const uint64_t hash = fingerprint(id);
-      for (size_t k = 0; k < node.outputs.size(); ++k) fingerprints_[node.outputs[k]] = hash_mix(hash, k);
       if (!node.is<Map, AllReduce>() || !node.after.empty() || !in_execute(id)) continue;
       std::vector<std::vector<NodeId>>& by_replica = alike_[fingerprints_[node.outputs[0]]];
       by_replica.resize(replicas_);
       by_replica[origin(id).replica].push_back(id);
     }
-  }
-
-  bool withdraw_guesses() {
-    const auto written = [&](NodeId write) { return fingerprints_[body_.nodes[write].inputs[0]]; };
-    const size_t before = unequal_.size();
-    for (const VariableId first : mirrored_) {
-      for (int replica = 1; replica < replicas_; ++replica) {
-        if (!std::ranges::equal(writes_[first], writes_[copy(first, replica)], {}, written, written))
-          unequal_.insert(first);
-      }
-    }
-    return unequal_.size() > before;
   }
 
   /// The same Map or AllReduce in each replica; none unless every replica has it.
@@ -142,8 +97,8 @@ class Analysis {
     }
     std::vector<NodeId> users;
     for (int replica = 0; replica < replicas_; ++replica) {
-      std::ranges::copy(writes_[copy(first, replica)], std::back_inserter(users));
-      for (const NodeId read : reads_[copy(first, replica)]) {
+      std::ranges::copy(writes_[copy_of(first, replica)], std::back_inserter(users));
+      for (const NodeId read : reads_[copy_of(first, replica)]) {
         std::ranges::copy(users_[body_.nodes[read].outputs[0]], std::back_inserter(users));
       }
     }
@@ -157,10 +112,7 @@ class Analysis {
       if (!node.is<Map, Write>() || (copied && first_copy_of(program_, copied) == first))
         return whole("not-element-wise", "all of it is needed by", user);
     }
-    const VariableId beyond = copy(first, replicas_);
-    if (beyond.index() < program_.variables.size() && first_copy_of(program_, beyond) == first)
-      unequal_.insert(first);
-    if (unequal_.contains(first))
+    if (unequal_.contains(first) || copy_count(program_, first) != replicas_)
       return whole("replicas-differ", "its copies may differ from replica to replica");
     for (const NodeId user : users) {
       if (body_.nodes[user].is<Map>() && peers_of(user).empty())
@@ -200,26 +152,21 @@ class Analysis {
   OriginId replicate_;
   int replicas_;
   IdVector<ValueId, std::vector<NodeId>> users_;
+  const std::set<VariableId>& unequal_;
+  IdVector<ValueId, uint64_t> fingerprints_;
   std::set<VariableId> mirrored_;
-  std::set<VariableId> unequal_;
   std::map<VariableId, OriginId> touched_inside_;
   std::map<VariableId, std::vector<NodeId>> reads_;
   std::map<VariableId, std::vector<NodeId>> writes_;
-  IdVector<ValueId, uint64_t> fingerprints_;
   std::unordered_map<uint64_t, std::vector<std::vector<NodeId>>>
       alike_;  ///< By fingerprint, then by replica.
 };
 
 }  // namespace
 
-VariableId first_copy_of(const Program& program, VariableId variable) {
-  const int replica = program.origins[program.variables[variable].origin].replica;
-  return program.variables[variable].internal || replica < 0 ? VariableId()
-                                                             : VariableId(variable.index() - replica);
-}
-
-Sharding choose_sharding(const Program& program, const Graph& body, OriginId replicate, int replicas) {
-  return Analysis(program, body, replicate, replicas).run();
+Sharding choose_sharding(const Program& program, const Graph& body, OriginId replicate, int replicas,
+                         const std::set<VariableId>& unequal) {
+  return Analysis(program, body, replicate, replicas, unequal).run();
 }
 
 }  // namespace graphrun

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string_view>
 #include <vector>
 
@@ -9,7 +10,7 @@
 
 namespace graphrun {
 
-/// A mirrored variable goes by the id of its first copy; the others follow it.
+/// A mirrored variable goes by the id of its first copy.
 struct Sharding {
   struct Verdict {
     bool sharded = false;
@@ -28,9 +29,8 @@ struct Sharding {
   }
 };
 
-/// The first copy of a mirrored variable; nothing for any other.
-VariableId first_copy_of(const Program& program, VariableId variable);
-
-Sharding choose_sharding(const Program& program, const Graph& body, OriginId replicate, int replicas);
+/// `unequal` is from find_unequal_variables().
+Sharding choose_sharding(const Program& program, const Graph& body, OriginId replicate, int replicas,
+                         const std::set<VariableId>& unequal);
 
 }  // namespace graphrun

@@ -8,7 +8,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from tests.cli import reference
-from tests.cli.support import GRAPHS, assert_close, end, having, node, repeat, spans
+from tests.cli.support import GRAPHS, assert_close, branch, end, having, node, repeat, spans
 
 ADAM = GRAPHS / "train_adam.json"
 OFF = "--disable-pass=reformat"
@@ -98,6 +98,31 @@ def test_an_outer_loop_sees_whole_variables_between_its_trips(outputs, explain):
     assert reformat_decisions(explain(work))["w1_m"]["action"] == "sharded"
     want = reference.train_adam(10)["w1_m"] + reference.train_adam(20)["w1_m"]
     assert_close(outputs(work, "--sim-gpus=2"), {"seen": want})
+
+
+def test_two_loops_in_a_row_both_shard_and_equal_one_loop_of_all_their_trips(graphrun, explain):
+    work = load("train_replicas")
+    first = work["nodes"][0]
+    having(first["attrs"]["cond"]["nodes"], name="more")[0]["inputs"][1] = 10
+    work["nodes"] = [first | {"name": "earlier", "outputs": []}, first]
+    sharded = having(explain(work, "--sim-gpus=2")["decisions"], action="sharded")
+    assert [entry["node"] for entry in sharded] == ["momentum", "momentum"]
+    graphrun("run", work, "--sim-gpus=2", "--expect", GRAPHS / "train_replicas.expected.json")
+
+
+def test_state_that_meets_a_replicas_own_data_is_kept_whole(explain):
+    work = load("train_replicas")
+    having(inside(work, "loop", "losses", "step")["nodes"], name="moved")[0]["inputs"][1] = "gradient"
+    assert reformat_decisions(explain(work, "--sim-gpus=2"))["momentum"]["reason"] == "replicas-differ"
+
+
+def test_replicas_inside_a_branch_are_not_reformatted_and_explain_says_so(explain):
+    work = load("train_replicas")
+    trip = inside(work, "loop")
+    first = node("first", "Less", "i", 1)
+    rest = [node("same", "Identity", "last")]
+    trip["nodes"] = [first, branch("total", "first", trip["nodes"][:2], rest), trip["nodes"][2]]
+    assert reformat_decisions(explain(work, "--sim-gpus=2"))["loop"]["reason"] == "replicate-in-branch"
 
 
 def test_a_loop_of_no_trips_leaves_the_variables_as_they_were(graphrun, checkpoint):
