@@ -97,7 +97,7 @@ void print_transfers(const Plan& plan, const Traffic& traffic, size_t most) {
   Table table("llrl");
   for (const TransferUse& use : std::span(uses).first(std::min(uses.size(), most))) {
     std::string purpose = use.consumers.empty() ? "an output" : "for " + list_of(use.consumers, 3);
-    if (use.reason == "control") purpose = "a control edge, " + purpose;
+    if (use.reason == "control") purpose.insert(0, "a control edge, ");
     if (!use.inside.empty())
       purpose += use.count > 1 ? fmt::format("; {} times", use.count)
                                : fmt::format("; each time through {}", use.inside);

@@ -42,7 +42,7 @@ class Addresses {
 
   IdVector<ValueId, Place> lay_out(RegionId region, const DeviceBytes& start,
                                    const std::vector<Place>& parameters);
-  Place place_of_base(RegionId region, ValueId value, const DeviceBytes& start,
+  Place place_of_base(RegionId region, ValueId id, const DeviceBytes& start,
                       const std::vector<Place>& parameters);
   void append(const Place& place);
 

@@ -35,8 +35,9 @@ class Runtime {
   /// Sets every variable to its initial value again.
   void reset_variables();
 
-  /// A tensor of the bytes at `address` on `device`. It is a copy unless they are in the host's memory.
-  Tensor download(DeviceId device, const Memory& address, const Type& type);
+  /// A tensor of the bytes at `address` on the device `from`. It is a copy unless they are in the host's
+  /// memory.
+  Tensor download(DeviceId from, const Memory& address, const Type& type);
 
   // Any thread may call these.
 

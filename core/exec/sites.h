@@ -7,7 +7,7 @@
 namespace graphrun {
 
 /// For a node that has a task.
-Site site_of(const Plan& plan, const LoadedPlan& loaded, RegionId region, NodeId node);
+Site site_of(const Plan& plan, const LoadedPlan& loaded, RegionId region, NodeId id);
 
 /// For the copy of a transfer, given its Recv's site. It belongs to the device whose stream makes it.
 Site copy_site_of(const Plan& plan, const Site& recv, TransferId transfer);

@@ -1,7 +1,6 @@
 #include "core/formats/json.h"
 
 #include <fmt/format.h>
-#include <fmt/ranges.h>
 
 #include <algorithm>
 
@@ -76,7 +75,11 @@ void check_key(const Json::Member& member, std::span<const std::string_view> kno
   const std::string_view key = member.key;
   if (std::ranges::find(known, key) != known.end() || key == "doc" || key == "$schema") return;
   std::string hint = suggestion(key, known);
-  if (hint.empty()) hint = fmt::format("; the keys here are {}", fmt::join(known, ", "));
+  if (hint.empty()) {
+    hint = "; the keys here are";
+    for (const std::string_view& name : known)
+      hint += fmt::format("{} {}", &name == known.data() ? "" : ",", name);
+  }
   throw LineError({Fault::bad_input, "unknown key " + quote(key) + hint}, member.value.line);
 }
 

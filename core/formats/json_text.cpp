@@ -80,10 +80,10 @@ size_t blank_comment(std::string& text, size_t at) {
   size_t end = at + 1;
   if (text[at] == '#' || text[at + 1] == '/') {
     end = std::min(text.find('\n', at), text.size());
-  } else if (text[at + 1] == '*' && (end = text.find("*/", at + 2)) != none) {
-    end += 2;
   } else {
-    return text.size();
+    end = text[at + 1] == '*' ? text.find("*/", at + 2) : none;
+    if (end == none) return text.size();
+    end += 2;
   }
   std::replace_if(text.data() + at, text.data() + end, [](char c) { return c != '\n'; }, ' ');
   return end - 1;

@@ -59,6 +59,12 @@ IdVector<ValueId, std::vector<NodeId>> users_of(const Graph& graph) {
   return users;
 }
 
+IdVector<ValueId, std::vector<NodeId>> uses_of(const Graph& graph) {
+  IdVector<ValueId, std::vector<NodeId>> uses = users_of(graph);
+  for (const ValueId result : graph.results) uses[result].emplace_back();
+  return uses;
+}
+
 ValueId view_source(const Graph& graph, ValueId value) {
   while (graph.producer(value).is<View>()) value = graph.producer(value).inputs[0];
   return value;

@@ -141,6 +141,9 @@ std::string name_of(const Program& program, const Graph& graph, ValueId value);
 /// For each value, the nodes that take it, in order and once each.
 IdVector<ValueId, std::vector<NodeId>> users_of(const Graph& graph);
 
+/// The same, and for each result of the graph one more entry, which refers to no node.
+IdVector<ValueId, std::vector<NodeId>> uses_of(const Graph& graph);
+
 /// Calls `visit` with each node that `node` depends on, perhaps more than once.
 template <typename Visit>
 void for_each_predecessor(const Graph& graph, const Node& node, const Visit& visit) {

@@ -20,9 +20,7 @@ class Hoister {
         log_(log),
         rewriter_(graph),
         graph_(rewriter_.graph()),
-        users_(users_of(graph)) {
-    for (const ValueId result : graph.results) users_[result].emplace_back();
-  }
+        users_(uses_of(graph)) {}
 
   Graph run() {
     for (const NodeId id : from_.nodes.ids()) {
@@ -109,7 +107,7 @@ class Hoister {
   DecisionLog& log_;
   Rewriter rewriter_;
   Graph& graph_;
-  IdVector<ValueId, std::vector<NodeId>> users_;  ///< A result counts as a use by no node.
+  IdVector<ValueId, std::vector<NodeId>> users_;
 };
 
 }  // namespace

@@ -51,6 +51,10 @@ void hoist_views(Program& program, const PassContext& context);
 /// cluster stays inside one of the user's nodes.
 void fuse(Program& program, const PassContext& context, bool across_nodes);
 
+/// Moves out of each loop the views of its parameters, and their way to other devices, so that what does not
+/// change from trip to trip is sent once. partition() starts with it.
+void hoist_invariants(Program& program);
+
 /// Turns each edge between devices into a Send and a Recv.
 void partition(Program& program, const PassContext& context);
 

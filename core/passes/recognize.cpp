@@ -107,9 +107,7 @@ class Recognizer {
         log_(log),
         rewriter_(graph),
         graph_(rewriter_.graph()),
-        users_(users_of(graph)) {
-    for (const ValueId result : graph.results) users_[result].emplace_back();
-  }
+        users_(uses_of(graph)) {}
 
   /// Patterns are matched in the new graph, so that one may build on what another has left.
   Graph run() {
@@ -193,7 +191,7 @@ class Recognizer {
   std::unordered_set<OriginId> explained_;  ///< A later pattern may take in an earlier one's nodes.
   Rewriter rewriter_;
   Graph& graph_;
-  IdVector<ValueId, std::vector<NodeId>> users_;  ///< In the old graph. A result counts as a use by no node.
+  IdVector<ValueId, std::vector<NodeId>> users_;  ///< In the old graph.
   IdVector<ValueId, size_t> use_counts_;          ///< The same, for the new graph's values.
 };
 
