@@ -167,11 +167,14 @@ NamedTensors Session::variables() {
 Strings Session::constant_outputs() const {
   const Graph& graph = plan().program.graph;
   IdVector<NodeId, bool> varies(graph.nodes.size());
+  IdVector<TransferId, bool> sends_constant(plan().program.transfers.size());
   for (const NodeId id : graph.nodes.ids()) {
     const Node& node = graph.nodes[id];
-    varies[id] = node.is<Input, Read, Recv, Delay>() || std::ranges::any_of(node.inputs, [&](ValueId input) {
+    varies[id] = node.is<Input, Read, Delay>() || std::ranges::any_of(node.inputs, [&](ValueId input) {
                    return varies[graph.values[input].producer];
                  });
+    if (const auto* send = node.as<Send>()) sends_constant[send->transfer] = !varies[id];
+    if (const auto* recv = node.as<Recv>()) varies[id] = !sends_constant[recv->transfer];
   }
   Strings names;
   const std::vector<Use>& results = stages_.first().stage.results;

@@ -17,6 +17,17 @@ bool same_tasks(const Segment& a, const Segment& b) {
   return std::ranges::equal(a.schedule.tasks, b.schedule.tasks, same);
 }
 
+/// A later stage is placed only during the run, which is too late to refuse the graph.
+void require_pinned_devices(const Workload& workload, const Machine& machine) {
+  for (const OriginId id : workload.origins.ids()) {
+    const std::optional<DeviceName>& pin = workload.origins[id].pin;
+    if (pin && !find_device(machine.devices, *pin)) {
+      refuse("{}: --strict-placement forbids moving it from {}, which this machine does not have",
+             place_of(workload.outline, id), to_string(*pin));
+    }
+  }
+}
+
 }  // namespace
 
 Stages::Stages(Workload& workload, const Machine& machine, const PlanOptions& options, Runtime& runtime,
@@ -28,6 +39,8 @@ Stages::Stages(Workload& workload, const Machine& machine, const PlanOptions& op
       log_(log),
       costs_{runtime.pool().measure_handoff_us()} {
   prepare(first_, workload.lower_first(), log, progress);
+  if (!is_static() && options.placement.strict && options.placement.policy != PlacementPolicy::cpu)
+    require_pinned_devices(workload, machine);
 }
 
 void Stages::prepare(ReadyStage& ready, LoweredStage lowered, DecisionLog& log,

@@ -62,6 +62,13 @@ Workload::Workload(Model source, WorkloadOptions options, DecisionLog& log,
   if (problems != nullptr && !problems->empty()) return;
   selection = select(outline, options.fetches, options.targets);
   also_fetched = find_values(outline, options.also_fetch);
+  // Operators make their optional results only on demand.
+  for (const auto* values : {&selection.fetches, &also_fetched}) {
+    for (const NamedUse& value : *values) {
+      int& wanted = outline.items[value.use.item].results_wanted;
+      wanted = std::max(wanted, value.use.result + 1);
+    }
+  }
   for (PinRule& rule : pins) apply(rule, outline, origins);
 }
 

@@ -115,7 +115,9 @@ std::vector<Use> OutlineBuilder::walk(const ModelGraph& graph, Scope& scope, Con
   for (const ModelNode& node : graph.nodes) {
     const OriginId id = add_item(Role::operation, node.name, node.op, context);
     item(id).node = &node;
-    item(id).results_wanted = std::max(1, static_cast<int>(node.outputs.size()));
+    for (int k = 0; k < std::ssize(node.outputs); ++k) {
+      if (!node.outputs[k].empty()) item(id).results_wanted = k + 1;
+    }
     guarded(id, [&] { scope.define_node(node, id); });
   }
   for (size_t k = 0; k < graph.nodes.size(); ++k) {

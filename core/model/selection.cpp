@@ -26,6 +26,17 @@ std::vector<NamedUse> nodes_of(const Outline& outline) {
   return nodes;
 }
 
+/// Adds, as NAME:K, the later results that have no name of their own, up to the last that the graph uses.
+void add_numbered_results(const Outline& outline, std::vector<NamedUse>& values) {
+  for (const NamedUse& node : nodes_of(outline)) {
+    const Item& item = outline.items[node.use.item];
+    for (int k = 1; k < item.results_wanted; ++k) {
+      if (k >= std::ssize(item.node->outputs) || item.node->outputs[k].empty())
+        values.push_back({fmt::format("{}:{}", node.name, k), {node.use.item, k}});
+    }
+  }
+}
+
 std::vector<NamedUse> matches(const std::vector<NamedUse>& known, const std::string& glob) {
   std::vector<NamedUse> result;
   std::ranges::copy_if(known, std::back_inserter(result),
@@ -60,6 +71,7 @@ std::vector<NamedUse> fetchable_values(const Outline& outline) {
     }
   }
   values.insert(values.end(), outline.variables.begin(), outline.variables.end());
+  add_numbered_results(outline, values);  // Last, because a value that is really called "a:1" wins.
   return values;
 }
 

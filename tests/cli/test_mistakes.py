@@ -106,7 +106,7 @@ def test_check_lists_every_problem(graphrun, scope):
     [
         ("--interop=2", '"--inter-op"'),
         ("--inter-op=-1", "--inter-op"),
-        ("--threads=1.5", "--threads"),
+        ("--threads=1.5", "whole number"),
         ("--steps=0", "--steps"),
         ("--timeout=nan", "--timeout"),
         ("--seed=-1", "--seed"),
@@ -139,7 +139,33 @@ def test_a_bad_flag_is_refused_by_name(graphrun, tmp_path, flags, words):
 
 @pytest.mark.parametrize(
     ("words", "said"),
-    [([], "--help"), (["rnu"], '"run"'), (["run"], "GRAPH"), (["run", "absent.json"], "absent.json")],
+    [
+        ([], "--help"),
+        (["--json", "ops"], "after the command"),
+        (["rnu"], '"run"'),
+        (["run"], "GRAPH"),
+        (["run", "absent.json"], "absent.json"),
+    ],
 )
 def test_a_bad_command_is_refused(graphrun, words, said):
     assert said in graphrun(*words, status=2).stderr
+
+
+@pytest.mark.parametrize("flag", ["--expect", "--load-inputs", "--save-variables", "--trace", "--steps"])
+def test_an_empty_value_does_not_switch_a_flag_off(refusal, flag):
+    assert flag in refusal(FUSION, flag, "")
+
+
+@pytest.mark.parametrize(
+    "flags", ["--rtol=0.1", "--placement=cpu --device=gpu", "--placement=cpu --pin=gate=gpu"]
+)
+def test_a_flag_that_has_no_effect_gets_a_warning(graphrun, flags):
+    warnings = graphrun("run", FUSION, "--sim-gpus=1", "--json", *flags.split()).json["warnings"]
+    assert [warning["code"] for warning in warnings] == ["flag-ignored"]
+
+
+def test_strict_placement_refuses_a_pin_in_a_later_stage_before_running(refusal):
+    grow = repeat(
+        "loop", 2, {"v": "x"}, node("twice", "Concat", "v", "v", axis=0, device="gpu"), results=["twice"]
+    )
+    assert '"loop/twice"' in refusal(graph(grow, outputs=["loop:1"], x=[1.0]), "--strict-placement")

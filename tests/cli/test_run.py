@@ -287,3 +287,36 @@ def test_ops_lists_the_operators(graphrun):
     names = {entry["name"] for entry in graphrun("ops", "--json").json["ops"]}
     assert {"MatMul", "Delay", "While", "Replicate", "AssignSub"} <= names
     assert names <= set(graphrun("ops").stdout.split())
+
+
+@pytest.mark.parametrize(("text", "steps"), [("010", 10), ("1e2", 100)])
+def test_counts_are_decimal(graphrun, text, steps):
+    assert graphrun("run", FUSION, "--steps", text, "--json").json["steps"] == steps
+
+
+@pytest.mark.parametrize("command", ["run", "check", "explain"])
+def test_a_graph_can_come_from_a_pipe(graphrun, command):
+    assert graphrun(command, "/dev/stdin", "--json", input=FUSION.read_text()).json["graph"] == "fusion"
+
+
+def test_an_optional_result_can_be_fetched_and_compared(outputs, write_graph):
+    work = graph(node("norm", "LayerNormalization", "x", [1, 1], epsilon=0.0), x=[1.0, 5.0])
+    got = outputs(work, "--fetch=norm:1", "--expect", write_graph({"norm:2": [0.5]}))
+    assert_close(got, {"norm:1": [3.0]})
+
+
+def test_a_glob_matches_the_unnamed_results_that_the_graph_uses(outputs):
+    work = graph(node("top", "TopK", "x", [1]), outputs=["top:1"], x=[1.0, 5.0])
+    assert_close(outputs(work, "--fetch=top*"), {"top": [5.0], "top:1": [1]})
+
+
+def test_a_result_that_is_skipped_is_not_computed(outputs):
+    work = graph(node("pool", "MaxPool", "x", kernel_shape=[2], outputs=["y", None]), x=[[[1.0, 5.0]]])
+    assert_close(outputs(work), {"pool": [[[5.0]]]})
+
+
+def test_bench_sees_that_an_output_from_another_device_is_constant(graphrun):
+    nodes = node("fixed", "Add", 1.0, 2.0, device="gpu"), node("live", "Neg", "x", device="gpu")
+    flags = "--sim-gpus=1", "-O0", "--steps=1", "--warmup=0"
+    said = graphrun("bench", graph(*nodes, outputs=["fixed", "live"], x=1.0), *flags).stderr
+    assert '"fixed"' in said and '"live"' not in said
