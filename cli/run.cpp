@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <ctime>
 #include <fstream>
+#include <set>
 
 #include "cli/commands.h"
 #include "cli/console.h"
@@ -46,6 +47,12 @@ void check_destinations(const Options& options) {
     if (!path.empty()) check_values_path(path);
   }
   if (!options.trace.empty()) check_writable(options.trace);
+  std::set<std::filesystem::path> files;
+  for (const std::string& path :
+       {options.save_inputs, options.save_outputs, options.save_variables, options.trace}) {
+    if (path.empty() || files.insert(std::filesystem::absolute(path).lexically_normal()).second) continue;
+    refuse("{}: two flags name this file, and one would overwrite the other", printable(path));
+  }
 }
 
 /// A sequence of 1 token would be timed without complaint, and the figure would mean nothing.

@@ -110,7 +110,7 @@ class PlacedError : public Error {
 };
 
 /// `model.json: node "h" (MatMul)`, for the start of a message.
-std::string place_of(const Outline& outline, OriginId item);
+std::string place_of(const Outline& outline, OriginId id);
 
 /// Calls `visit` with each item whose result or completion `item` needs.
 template <typename Visit>

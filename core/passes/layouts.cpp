@@ -123,7 +123,7 @@ class LayoutChooser {
       result = layout_of_view(view, shape, layout(node.inputs[0]));
     }
     if (const OriginId owner = from_.values[from_.nodes[id].outputs[0]].label.origin;
-        owner && context_.log.enabled()) {
+        owner && context_.log.enabled() && graph_.producer(layout(node.inputs[0]).base).origin != owner) {
       context_.log.note(owner, "buffer", "view", "its result is another way to index {}, and takes no memory",
                         Quoted{name_of(program_, graph_, node.inputs[0])});
     }

@@ -58,39 +58,70 @@ class Partitioner {
   }
 
  private:
+  struct Arrival {
+    ValueId value;
+    NodeId recv;  ///< That brought it, or what it is a view of; none if it was made again.
+  };
+
   /// Whether a node is made again wherever it is needed, not sent: it is there before any step starts.
   bool is_resident(const Node& node) const {
     return node.after.empty() &&
            (node.is<Constant>() || (node.is<Input>() && main_ && context_.placement.leave_data_on_devices));
   }
 
+  bool is_view_of_resident(ValueId value) {
+    while (of_resident_.size() <= value.index()) {
+      const Node& node = graph_.producer(ValueId(of_resident_.size()));
+      of_resident_.push_back(node.is<View>() ? of_resident_[node.inputs[0]] : is_resident(node));
+    }
+    return of_resident_[value];
+  }
+
   /// Whether it is better to bring a view's input, and take the view again, than to send the view.
-  bool is_retaken(const Node& node) const {
+  bool is_retaken(ValueId value) {
+    const Node& node = graph_.producer(value);
     const auto* view = node.as<View>();
     if (view == nullptr || !node.after.empty()) return false;
-    if (is_resident(graph_.producer(view_source(graph_, node.inputs[0])))) return true;
-    return std::holds_alternative<Broadcast>(view->how) && !program_.origins[node.origin].pin;
+    return is_view_of_resident(value) ||
+           (std::holds_alternative<Broadcast>(view->how) && !program_.origins[node.origin].pin);
   }
 
   /// `value` as it is known on `device`.
   ValueId bring(ValueId value, DeviceId device, const std::vector<OriginId>& consumers,
                 std::string_view reason) {
-    if (graph_.producer(value).device == device) return value;
-    Node producer = graph_.producer(value);
-    const auto [entry, fresh] = arrivals_.try_emplace({value, device});
-    ValueId& arrived = entry->second;
-    if (is_resident(producer) || is_retaken(producer)) {
-      if (!producer.inputs.empty()) producer.inputs[0] = bring(producer.inputs[0], device, consumers, reason);
-      producer.device = device;
-      if (fresh) arrived = graph_.nodes[graph_.add(std::move(producer))].outputs[0];
-    } else {
-      if (producer.is<Input>() && main_) reason = "input";
-      if (fresh)
-        arrived = graph_.nodes[transfer(graph_.values[value].producer, value, device, reason)].outputs[0];
-      add_consumers(graph_.producer(arrived), consumers);
+    const auto is_there = [&](ValueId other) { return graph_.producer(other).device == device; };
+    std::vector<ValueId> views;
+    for (; !is_there(value) && !arrivals_.contains({value, device}) && is_retaken(value);
+         value = graph_.producer(value).inputs[0]) {
+      views.push_back(value);
     }
-    graph_.values[arrived].label = graph_.values[value].label;
-    return arrived;
+    Arrival arrival = is_there(value) ? Arrival{value} : arrive(value, device, reason);
+    for (; !views.empty(); views.pop_back()) {
+      arrival.value = remake(views.back(), {arrival.value}, device);
+      arrivals_[{views.back(), device}] = arrival;
+    }
+    if (arrival.recv) add_consumers(graph_.nodes[arrival.recv], consumers);
+    return arrival.value;
+  }
+
+  Arrival arrive(ValueId value, DeviceId device, std::string_view reason) {
+    Arrival& arrival = arrivals_[{value, device}];
+    if (arrival.value) return arrival;
+    if (is_resident(graph_.producer(value))) return arrival = {remake(value, {}, device)};
+    const bool is_input = graph_.producer(value).is<Input>() && main_;
+    arrival.recv = transfer(graph_.values[value].producer, value, device, is_input ? "input" : reason);
+    arrival.value = graph_.nodes[arrival.recv].outputs[0];
+    graph_.values[arrival.value].label = graph_.values[value].label;
+    return arrival;
+  }
+
+  ValueId remake(ValueId value, std::vector<ValueId> inputs, DeviceId device) {
+    Node node = graph_.producer(value);
+    node.inputs = std::move(inputs);
+    node.device = device;
+    const ValueId made = graph_.nodes[graph_.add(std::move(node))].outputs[0];
+    graph_.values[made].label = graph_.values[value].label;
+    return made;
   }
 
   /// A node on `waiter`'s device that ends after `before` does.
@@ -146,7 +177,8 @@ class Partitioner {
   Rewriter rewriter_;
   Graph& graph_;
   bool main_;
-  std::map<std::pair<ValueId, DeviceId>, ValueId> arrivals_;
+  std::map<std::pair<ValueId, DeviceId>, Arrival> arrivals_;
+  IdVector<ValueId, bool> of_resident_;
   std::map<std::pair<NodeId, DeviceId>, NodeId> signals_;
 };
 

@@ -276,6 +276,12 @@ def test_an_arrow_joins_each_send_to_its_recv(trace, name):
         assert send["pid"] != recv["pid"] and send["step"] == recv["step"] and send["ts"] <= recv["ts"]
 
 
+def test_two_results_cannot_go_to_one_file(refusal, tmp_path):
+    path = tmp_path / "both.json"
+    assert "two flags" in refusal(FUSION, "--trace", path, "--save-outputs", path)
+    assert not path.exists()
+
+
 def test_a_trace_says_how_many_events_it_dropped(graphrun, tmp_path):
     done = graphrun("run", FUSION, "--steps=100", "--trace", tmp_path / "t.json", "--trace-limit=30")
     written = json.loads((tmp_path / "t.json").read_text())

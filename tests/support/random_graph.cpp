@@ -1,6 +1,6 @@
 #include "tests/support/random_graph.h"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <catch2/generators/catch_generators_range.hpp>
@@ -26,7 +26,7 @@ void need(bool condition) {
   if (!condition) refuse("the move does not fit");
 }
 
-std::string list(const auto& numbers) { return fmt::format("[{}]", fmt::join(numbers, ",")); }
+std::string list(const auto& numbers) { return to_string(Shape(numbers.begin(), numbers.end())); }
 
 struct Known {
   std::string name;

@@ -13,7 +13,7 @@ namespace {
 bool is_name(const std::string& input) { return std::isalpha(input[0]) != 0; }
 
 std::string list_of(Strings items) {
-  for (std::string& item : items) item = is_name(item) ? '"' + item + '"' : item;
+  for (std::string& item : items) item = is_name(item) ? fmt::format(R"("{}")", item) : item;
   return fmt::format("[{}]", fmt::join(items, ", "));
 }
 
@@ -44,8 +44,8 @@ bool is_true(const Tensor& flag) { return flag.integer_at(0) != 0; }
 std::string to_json(const Tensor& tensor) {
   Strings data;
   for (int64_t k = 0; k < tensor.count(); ++k) data.push_back(format_element(tensor, k));
-  return fmt::format(R"({{"dtype": "{}", "shape": [{}], "data": [{}]}})", name_of(tensor.dtype()),
-                     fmt::join(tensor.shape(), ","), fmt::join(data, ","));
+  return fmt::format(R"({{"dtype": "{}", "shape": {}, "data": [{}]}})", name_of(tensor.dtype()),
+                     to_string(tensor.shape()), fmt::join(data, ","));
 }
 
 std::string to_json(const Sketch& sketch) {
