@@ -107,9 +107,12 @@ def time_workload(
             timing.version = finished.document.get("version")
             timing.minima_us.append(finished.document["latency_us"]["min"])
             timing.medians_us.append(finished.document["latency_us"]["p50"])
-            timing.mismatch = timing.mismatch or mismatch(got, want)
             if workload.state:
                 timing.state_bytes = state_bytes(workload, finished.document)
+                # Training goes on from step to step, and the reference is for the first.
+                one_step = [*contender.command_with(timing.setting), "--warmup=0", "--steps=1"]
+                got = run_for_outputs(one_step, threads)[1]
+            timing.mismatch = timing.mismatch or mismatch(got, want)
         order.reverse()
     return timings
 

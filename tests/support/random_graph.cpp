@@ -26,7 +26,11 @@ void need(bool condition) {
   if (!condition) refuse("the move does not fit");
 }
 
-std::string list(const auto& numbers) { return to_string(Shape(numbers.begin(), numbers.end())); }
+std::string list(const auto& items) {
+  std::string text;
+  for (const auto& item : items) text += fmt::format("{}{}", text.empty() ? "" : ",", item);
+  return "[" + text + "]";
+}
 
 struct Known {
   std::string name;
