@@ -207,9 +207,10 @@ void print_run_summary(const RunResult& result) {
   print_field("time", time_line(result));
   if (result.measurement.replanned)
     print_field("", "tasks were formed again from the times measured in the warm-up");
+  const double rate = gflops_per_s(result.traffic.flops, result.measurement.latencies.min());
   print_field("rate",
-              fmt::format("{:.2f} GFLOP/s, for {} a step",
-                          gflops_per_s(result.traffic.flops, result.measurement.latencies.min()),
+              fmt::format("{} GFLOP/s, for {} a step",
+                          rate > 0 && rate < 0.01 ? "under 0.01" : fmt::format("{:.2f}", rate),
                           count_of(static_cast<int64_t>(std::min(result.traffic.flops, 0x1p62)), "FLOP")));
   print_field("load", format_duration(result.load_ms * 1e3) + " from process start");
   print_field("memory", fmt::format("{}{}; the process peaked at {}", memory_line(result.plan),

@@ -88,10 +88,12 @@ std::pair<DType, Shape> generated_type(const Declared& declared) {
 Tensor filled_tensor(const Json& json, const Declared& declared) {
   const auto [dtype, shape] = generated_type(declared);
   const Tensor element = to_tensor({{}, {required_field(json, "fill", as_number)}}, dtype);
-  Tensor tensor(dtype, shape);
-  with_type(dtype,
-            [&]<typename T>() { std::ranges::fill(tensor.mutable_values<T>(), element.values<T>()[0]); });
-  return tensor;
+  return Tensor::deferred(dtype, shape, [=] {
+    Tensor tensor(dtype, shape);
+    with_type(dtype,
+              [&]<typename T>() { std::ranges::fill(tensor.mutable_values<T>(), element.values<T>()[0]); });
+    return tensor;
+  });
 }
 
 Distribution as_distribution(const Json& json) {
@@ -111,9 +113,11 @@ Tensor drawn_tensor(const Json& json, const Declared& declared, std::string_view
   const auto [dtype, shape] = generated_type(declared);
   check_expansion(byte_size(DType::float32, shape));
   const std::optional<int64_t> seed = optional_field(json, "seed", as_integer);
-  return random_tensor(required_field(json, "random", as_distribution), dtype, shape,
-                       seed ? static_cast<uint64_t>(*seed) : hash_text(name),
-                       optional_field(json, "scale", as_scale).value_or(1));
+  const Distribution distribution = required_field(json, "random", as_distribution);
+  const uint64_t key = seed ? static_cast<uint64_t>(*seed) : hash_text(name);
+  const double scale = optional_field(json, "scale", as_scale).value_or(1);
+  return Tensor::deferred(dtype, shape,
+                          [=] { return random_tensor(distribution, dtype, shape, key, scale); });
 }
 
 Tensor file_tensor(const Json& json, const Declared& declared, WeightFiles& weights) {

@@ -57,9 +57,9 @@ class Reformatter {
     for (const auto& [first, verdict] : sharding_.variables) {
       const OriginId variable = program_.variables[first].origin;
       const std::string culprit = verdict.culprit ? " " + format_as(quoted(program_, verdict.culprit)) : "";
-      log_.note(variable, verdict.sharded ? "sharded" : "kept-whole", verdict.reason, "{} {} in {}: {}{}",
-                quoted(program_, variable), verdict.sharded ? "is sharded" : "keeps its default form",
-                quoted(program_, loop_.origin), verdict.detail, culprit);
+      log_.note(variable, "applied", verdict.reason, "{} {} in {}: {}{}", quoted(program_, variable),
+                verdict.sharded ? "is sharded" : "keeps its default form", quoted(program_, loop_.origin),
+                verdict.detail, culprit);
     }
   }
 

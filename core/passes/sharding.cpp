@@ -121,8 +121,7 @@ class Analysis {
     if (writes_[first].size() > 1) return whole("written-twice", "a trip writes it more than once");
     if (program_.variables[first].initial.count() < replicas_)
       return whole("too-small", "it has fewer elements than there are replicas");
-    return {true, "element-wise-update",
-            "all its uses are element-wise, with values that every replica has alike"};
+    return {true, "sharded", "all its uses are element-wise, with values that every replica has alike"};
   }
 
   void find_sharded_nodes(Sharding& sharding) const {

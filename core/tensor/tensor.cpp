@@ -16,7 +16,8 @@ struct Tensor::Storage {
   Memory memory;  ///< With a file: the aligned copy, if one was needed.
   std::shared_ptr<const MappedFile> file;
   std::span<const std::byte> in_file;
-  std::once_flag copied;
+  std::function<Tensor()> make;  ///< Of a deferred tensor.
+  std::once_flag ready;
 };
 
 Tensor::Tensor(DType dtype, Shape shape) : Tensor(dtype, std::move(shape), nullptr) {
@@ -39,6 +40,12 @@ Tensor::Tensor(DType dtype, Shape shape, std::shared_ptr<const MappedFile> file,
   storage_->in_file = bytes;
 }
 
+Tensor Tensor::deferred(DType dtype, Shape shape, std::function<Tensor()> make) {
+  Tensor tensor(dtype, std::move(shape), nullptr);
+  tensor.storage_->make = std::move(make);
+  return tensor;
+}
+
 Tensor Tensor::filled(DType dtype, Shape shape, double value) {
   Tensor tensor(dtype, std::move(shape));
   with_type(dtype, [&]<typename T>() { std::ranges::fill(tensor.mutable_values<T>(), convert<T>(value)); });
@@ -47,10 +54,11 @@ Tensor Tensor::filled(DType dtype, Shape shape, double value) {
 
 const std::byte* Tensor::data() const {
   Storage& storage = *storage_;
+  if (storage.make) std::call_once(storage.ready, [&] { storage.memory = storage.make().storage_->memory; });
   if (!storage.file) return storage.memory.get();
   const auto address = reinterpret_cast<uintptr_t>(storage.in_file.data());
   if (address != 0 && address % size_of(dtype_) == 0) return storage.in_file.data();
-  std::call_once(storage.copied, [&] {
+  std::call_once(storage.ready, [&] {
     storage.memory = allocate_host(byte_size());
     std::ranges::copy(storage.in_file, storage.memory.get());
     release_pages();
@@ -60,11 +68,11 @@ const std::byte* Tensor::data() const {
 
 std::span<const std::byte> Tensor::raw() const {
   if (storage_->file) return storage_->in_file;
-  return {storage_->memory.get(), static_cast<size_t>(byte_size())};
+  return {data(), static_cast<size_t>(byte_size())};
 }
 
 std::byte* Tensor::mutable_data() {
-  GRAPHRUN_ASSERT(!storage_->file);
+  GRAPHRUN_ASSERT(!storage_->file && !storage_->make);
   return storage_->memory.get();
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <memory>
 #include <span>
@@ -39,6 +40,10 @@ class Tensor {
     std::copy(values.begin(), values.end(), tensor.mutable_values<T>().begin());
     return tensor;
   }
+
+  /// Read-only elements that `make` gives when they are first used. Until then they take no memory, so a
+  /// plan that is too large can be refused first.
+  static Tensor deferred(DType dtype, Shape shape, std::function<Tensor()> make);
 
   /// Every element is `value`, converted as by Cast.
   static Tensor filled(DType dtype, Shape shape, double value);

@@ -2,6 +2,7 @@
 
 import json
 import re
+import resource
 
 import pytest
 
@@ -79,6 +80,20 @@ def test_a_plan_over_the_memory_limit_is_refused_with_its_largest_values(graphru
     assert "square" in said and "--memory-limit" in said
     assert having(explain(WIDE, "--dim=n=1000", "--memory-limit=1MB")["warnings"], code="memory-limit")
     graphrun("run", WIDE, "--dim=n=1000", "--memory-limit=16MiB")
+
+
+@pytest.mark.parametrize("contents", [{"fill": 1}, {"random": "normal"}])
+def test_a_large_variable_is_refused_before_it_is_made(graphrun, contents):
+    def within_a_gibibyte():
+        resource.setrlimit(resource.RLIMIT_AS, (2**30, 2**30))
+
+    work = {
+        "variables": [{"name": "huge", "value": {"shape": [2**14, 2**14]} | contents}],
+        "nodes": [node("total", "ReduceSum", "huge")],
+        "outputs": ["total"],
+    }
+    done = graphrun("run", work, "--threads=1", "--memory-limit=1MB", status=2, preexec_fn=within_a_gibibyte)
+    assert 'variable "huge"' in done.stderr and "--memory-limit" in done.stderr
 
 
 def test_the_default_memory_limit_is_the_machines(refusal):

@@ -95,7 +95,7 @@ def test_an_outer_loop_sees_whole_variables_between_its_trips(outputs, explain):
     work["variables"].append({"name": "seen", "value": {"shape": [5, 7], "fill": 0}})
     look = node("look", "AssignAdd", "seen", "w1_m")
     work |= {"nodes": [repeat("epochs", 2, {}, *work["nodes"], look)], "outputs": ["seen"]}
-    assert reformat_decisions(explain(work))["w1_m"]["action"] == "sharded"
+    assert reformat_decisions(explain(work))["w1_m"]["reason"] == "sharded"
     want = reference.train_adam(10)["w1_m"] + reference.train_adam(20)["w1_m"]
     assert_close(outputs(work, "--sim-gpus=2"), {"seen": want})
 
@@ -105,7 +105,7 @@ def test_two_loops_in_a_row_both_shard_and_equal_one_loop_of_all_their_trips(gra
     first = work["nodes"][0]
     having(first["attrs"]["cond"]["nodes"], name="more")[0]["inputs"][1] = 10
     work["nodes"] = [first | {"name": "earlier", "outputs": []}, first]
-    sharded = having(explain(work, "--sim-gpus=2")["decisions"], action="sharded")
+    sharded = having(explain(work, "--sim-gpus=2")["decisions"], reason="sharded")
     assert [entry["node"] for entry in sharded] == ["momentum", "momentum"]
     graphrun("run", work, "--sim-gpus=2", "--expect", GRAPHS / "train_replicas.expected.json")
 
@@ -172,7 +172,10 @@ def test_a_variable_that_something_else_touches_is_kept_whole(graphrun, explain,
     }
     places[toucher]["nodes"] += look
     decisions = reformat_decisions(explain(work, "--sim-gpus=2"))
-    assert (decisions["loop"]["action"], decisions["momentum"]["action"]) == ("applied", "kept-whole")
+    assert (decisions["loop"]["action"], decisions["momentum"]["reason"]) == (
+        "applied",
+        "used-outside-execute",
+    )
     assert "size" in decisions["momentum"]["detail"]
     flags = ["--sim-gpus=2", "--fetch=seen", "--expect", GRAPHS / "train_host_region.expected.json", "--json"]
     on, off = (graphrun("run", work, *flags, *more).json["outputs"][0]["data"][0] for more in ([], [OFF]))
@@ -201,7 +204,7 @@ def test_each_replica_holds_half_of_the_optimisers_state(explain):
     assert state_bytes(OFF) == [8 * 66, 8 * 66]
     assert state_bytes() == [8 * (18 + 4 + 11 + 2), 8 * (17 + 3 + 10 + 1)]
     decisions = reformat_decisions(explain(ADAM))
-    assert {name for name, entry in decisions.items() if entry["action"] == "sharded"} == MOMENTS
+    assert {name for name, entry in decisions.items() if entry["reason"] == "sharded"} == MOMENTS
 
 
 @pytest.mark.parametrize("machine", [[], ["--sim-gpus=2"]], ids=str)
