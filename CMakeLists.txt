@@ -28,11 +28,13 @@ graphrun_layer(core/engine PUBLIC graphrun_exec graphrun_formats graphrun_ops gr
 graphrun_layer(devices/cpu PUBLIC graphrun_device PRIVATE DNNL::dnnl hwy::hwy hwloc::hwloc)
 include(cmake/CpuKernels.cmake)
 graphrun_layer(devices/sim PUBLIC graphrun_cpu)
+graphrun_layer(devices/cuda PUBLIC graphrun_device PRIVATE ${CMAKE_DL_LIBS})
+include(cmake/Cuda.cmake)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(graphrun ${cli_sources})
 target_compile_options(graphrun PRIVATE ${GRAPHRUN_WARNINGS})
-target_link_libraries(graphrun PRIVATE graphrun_engine graphrun_sim CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json)
+target_link_libraries(graphrun PRIVATE graphrun_engine graphrun_sim graphrun_cuda CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json)
 set_source_files_properties(cli/flags.cpp PROPERTIES COMPILE_DEFINITIONS GRAPHRUN_VERSION="${PROJECT_VERSION}")
 
 if(GRAPHRUN_TESTS)

@@ -34,6 +34,10 @@ graphrun_test(unit/exec graphrun_exec)
 graphrun_test(unit/planner test_graphs)
 graphrun_test(unit/engine test_graphs)
 
+if(GRAPHRUN_HAS_CUDA)
+  add_subdirectory(cuda)
+endif()
+
 # The command line's tests are in Python, one ctest entry for each file.
 if(GRAPHRUN_PYTHON)
   file(GLOB scripts CONFIGURE_DEPENDS cli/test_*.py)

@@ -2,9 +2,12 @@
 // queued on its streams, and their completion is found by polling events.
 #pragma once
 
+#include <algorithm>
 #include <exception>
 #include <memory>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "core/base/memory.h"
 #include "core/device/kernel.h"
@@ -39,7 +42,19 @@ class Event {
   virtual bool done() = 0;
 };
 
-/// Work that runs in order. Any thread may queue it, and no call blocks.
+class Device;
+
+/// Bytes on their way between two devices, of which one may be a CPU.
+struct Copy {
+  Device* destination;
+  std::byte* to;
+  Device* source;
+  const std::byte* from;
+  int64_t bytes;
+};
+
+/// Work that runs in order. Any thread may queue it. No call waits for the device or throws: what goes
+/// wrong becomes the device's fault.
 class Stream {
  public:
   virtual ~Stream() = default;
@@ -47,8 +62,8 @@ class Stream {
   /// `buffers` must stay as it is until the kernel has run.
   virtual void launch(Kernel& kernel, std::byte* const* buffers, Ticket ticket) = 0;
 
-  /// Either side may be the host's memory, or another device's of the same kind.
-  virtual void copy(std::byte* to, const std::byte* from, int64_t bytes, Ticket ticket) = 0;
+  /// One side is this stream's device. Bytes for the host have arrived once a later event is done.
+  virtual void copy(const Copy& copy, Ticket ticket) = 0;
 
   virtual void record(Event& event) = 0;
 
@@ -59,6 +74,41 @@ class Stream {
   virtual OriginId running() const = 0;
 };
 
+/// One kernel of a Batch.
+struct Launch {
+  Kernel* kernel;
+  std::byte* const* buffers;  ///< The addresses in it never change once the batch has run.
+  OriginId origin;
+  Stream* stream;
+  std::vector<int> after;  ///< Earlier launches, on other streams, that it waits for.
+};
+
+/// Kernels that are always queued together, so that a device can record them once and replay them.
+class Batch {
+ public:
+  virtual ~Batch() = default;
+
+  /// As one piece of work on the first launch's stream, under Stream's rules. `timings` is null, or has
+  /// an entry for each launch.
+  virtual void launch(Interval* timings) = 0;
+};
+
+/// Devices that combine a value from each, and all get the same bits.
+class Communicator {
+ public:
+  struct Share {
+    Stream* stream;
+    std::byte* to;
+    const std::byte* from;
+    Ticket ticket;
+  };
+
+  virtual ~Communicator() = default;
+
+  /// Queues each member's share, in the members' order, under Stream's rules.
+  virtual void all_reduce(std::span<const Share> shares, DType dtype, int64_t count, Combiner combiner) = 0;
+};
+
 class Device {
  public:
   virtual ~Device() = default;
@@ -67,8 +117,12 @@ class Device {
   virtual Memory allocate(int64_t bytes) = 0;
   virtual std::unique_ptr<Kernel> compile(const KernelRequest& request, Parallel& parallel) = 0;
 
-  /// Between the host and this device, outside any step. It returns when the bytes have arrived.
-  virtual void copy_now(std::byte* to, const std::byte* from, int64_t bytes) = 0;
+  /// Finishes the kernels compiled since the last call, side by side. None may run before this.
+  virtual void link(Parallel& /*parallel*/) {}
+
+  // From and to the host, outside any step. They return when the bytes have arrived.
+  virtual void upload(std::byte* to, const std::byte* from, int64_t bytes) { std::copy_n(from, bytes, to); }
+  virtual void download(std::byte* to, const std::byte* from, int64_t bytes) { std::copy_n(from, bytes, to); }
 
   // Only for an asynchronous device.
 
@@ -79,6 +133,14 @@ class Device {
   }
   virtual std::unique_ptr<Event> make_event() { GRAPHRUN_UNREACHABLE(); }
   virtual std::optional<DeviceFault> fault() { return std::nullopt; }
+
+  /// Only for a device that `replays`. The streams are its own.
+  virtual std::unique_ptr<Batch> make_batch(std::span<const Launch> /*launches*/) { GRAPHRUN_UNREACHABLE(); }
+
+  /// Only for distinct devices that have `collective_types`. This one is the first of them.
+  virtual std::shared_ptr<Communicator> communicator(std::span<Device* const> /*members*/) {
+    GRAPHRUN_UNREACHABLE();
+  }
 };
 
 using Devices = IdVector<DeviceId, std::unique_ptr<Device>>;

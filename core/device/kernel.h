@@ -18,6 +18,8 @@ struct Operand {
   /// If the elements are known now: the tensor that holds them, from element `offset` on.
   Tensor constant;
   int64_t offset = 0;
+  /// The address of the first element is a multiple of this, and of the element's size.
+  int64_t alignment = 1;
 
   int64_t count() const { return element_count(shape); }
 };
@@ -31,8 +33,8 @@ struct Operand {
 /// - a Conv's weights may have any strides if they are constant;
 /// - the data and the results of Conv and Pool have axis 1 innermost, on a device that is `channels_last`.
 ///
-/// Inputs may be empty, but some output is not. Buffers are aligned only for their element type. An
-/// output shares no bytes with an input, unless may_overwrite() holds and it lies exactly on that input.
+/// Inputs may be empty, but some output is not. An output
+/// shares no bytes with an input, unless may_overwrite() holds and it lies exactly on that input.
 struct KernelRequest {
   const Primitive& primitive;
   std::vector<Operand> inputs;
@@ -57,6 +59,7 @@ class Kernel {
 
   /// `buffers` holds the address of the first element of each input, then of each output. A kernel
   /// never runs beside itself, and allocates nothing. Bad data, such as an index, throws Error.
+  /// Only its own device's streams run a GPU's kernel.
   virtual void run(std::byte* const* buffers, const Workspace& workspace) = 0;
 
   /// The implementation that was chosen, for people.

@@ -29,6 +29,11 @@ struct DeviceSpec {
   bool channels_last = true;
   int64_t memory_bytes = 0;          ///< 0 if it uses the host's.
   DTypes product_types = all_types;  ///< Those on which it runs MatMul and Conv.
+  bool half_products = false;        ///< Those take factors of float16 and bfloat16 without widening them.
+  bool replays = false;              ///< It can record a batch of kernels, and replay it with one call.
+  DTypes collective_types;           ///< Those that it can AllReduce with its peers through a library.
+  std::string capability;            ///< A GPU's, such as "9.0".
+  double peak_flops_per_us = 0;      ///< Of float32 multiply-adds; 0 if it is not known.
   Rates rates;
 
   /// Why it cannot run `node`, as the end of a sentence about it; nothing if it can.

@@ -79,7 +79,7 @@ void Addresses::bind(int index, const Tensor& value) {
     input.value = value;
     if (device.spec().asynchronous) {
       if (!input.copy) input.copy = device.allocate(value.byte_size());
-      device.copy_now(input.copy.get(), value.raw().data(), value.byte_size());
+      device.upload(input.copy.get(), value.raw().data(), value.byte_size());
     }
     // Kernels only read their inputs.
     std::byte* base = input.copy ? input.copy.get() : const_cast<std::byte*>(value.data());

@@ -174,7 +174,8 @@ void Executor::transfer(LiveTask& recv, Agenda& agenda) {
   // The value's kernel may be only queued so far. The copy waits for it on the device, not the host.
   for (Event* event : send.waits) recv.stream->wait(*event);
   if (copies)
-    recv.stream->copy(recv.calls[0].buffers[0], send.calls[0].buffers[0], planned.bytes,
+    recv.stream->copy({&runtime_.device(planned.to), recv.calls[0].buffers[0], &runtime_.device(planned.from),
+                       send.calls[0].buffers[0], planned.bytes},
                       {planned.producer, timing});
   recv.stream->record(*recv.event);
   recv.current.store(recv.calls.data(), std::memory_order_relaxed);

@@ -86,7 +86,7 @@ void LoadedPlan::upload_constants(const Plan& plan, RegionId region, Runtime& ru
       return;
     }
     address = owned_.emplace_back(device.allocate(tensor.byte_size())).get();
-    device.copy_now(address, tensor.raw().data(), tensor.byte_size());
+    device.upload(address, tensor.raw().data(), tensor.byte_size());
     tensor.release_pages();
   };
   for (const NodeId id : graph.nodes.ids()) {

@@ -24,7 +24,7 @@ std::byte* Runtime::variable(const Variable& variable) {
   Stored& stored = variables_[{variable.origin, variable.internal, variable.device}];
   if (!stored.memory) {
     stored = {device(variable.device).allocate(variable.byte_size()), variable.initial};
-    device(variable.device).copy_now(stored.memory.get(), stored.initial.raw().data(), variable.byte_size());
+    device(variable.device).upload(stored.memory.get(), stored.initial.raw().data(), variable.byte_size());
     stored.initial.release_pages();
   }
   return stored.memory.get();
@@ -42,14 +42,14 @@ Tensor Runtime::value_of(OriginId variable) {
 void Runtime::reset_variables() {
   for (const auto& [key, stored] : variables_) {
     device(std::get<DeviceId>(key))
-        .copy_now(stored.memory.get(), stored.initial.raw().data(), stored.initial.byte_size());
+        .upload(stored.memory.get(), stored.initial.raw().data(), stored.initial.byte_size());
   }
 }
 
 Tensor Runtime::download(DeviceId from, const Memory& address, const Type& type) {
   if (!device(from).spec().asynchronous) return {type.dtype, type.shape(), address};
   Tensor tensor(type.dtype, type.shape());
-  device(from).copy_now(tensor.mutable_data(), address.get(), tensor.byte_size());
+  device(from).download(tensor.mutable_data(), address.get(), tensor.byte_size());
   return tensor;
 }
 

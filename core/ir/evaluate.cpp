@@ -70,6 +70,8 @@ std::vector<Tensor> evaluate(const Primitive& primitive, std::span<const Tensor>
     for (const Type& type : types) empty.emplace_back(type.dtype, type.shape());
     return empty;
   }
+  if (is_any_of<MatMul, Conv>(primitive) && is_half(inputs[0].dtype()))
+    return evaluate(primitive, Tensors{inputs[0].cast(DType::float32), inputs[1].cast(DType::float32)});
   const Shape shape = types[0].shape();
   return match(
       primitive, [&](const Constant& constant) { return Tensors{constant.value}; },

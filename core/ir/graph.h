@@ -102,6 +102,14 @@ struct Variable {
   int64_t byte_size() const { return initial ? initial.byte_size() : bytes; }
 };
 
+/// Transfers that happen as one, each from a device to itself: every Recv gets the combination of all that
+/// the Sends offer.
+struct Collective {
+  TransferId first;  ///< The others follow it.
+  int members = 0;
+  Combiner combiner = Combiner::sum;
+};
+
 /// One value, or one control edge, on its way between two devices.
 struct Transfer {
   std::string tensor;  ///< The value's name.
@@ -110,7 +118,8 @@ struct Transfer {
   int64_t bytes = 0;
   OriginId producer;
   std::vector<OriginId> consumers;
-  std::string_view reason;  ///< "input", "output", "edge" or "control".
+  std::string_view reason;  ///< "input", "output", "edge", "control" or "all-reduce".
+  std::optional<Collective> collective;
 };
 
 /// All that the passes work on.

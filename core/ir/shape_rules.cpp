@@ -232,9 +232,11 @@ Types rule(const Sort& sort, Inputs in) {
 void require_factors(Inputs in, int least_rank) {
   require_count(in, 2);
   require_same_type(in[0]->dtype, in[1]->dtype);
-  require_type(in[0]->dtype, arithmetic_types);
+  require_type(in[0]->dtype, number_types);
   for (const Type* input : in) require_rank(*input, least_rank);
 }
+
+DType product_type(DType factors) { return is_half(factors) ? DType::float32 : factors; }
 
 Type rule(const MatMul& /*product*/, Inputs in) {
   require_factors(in, 2);
@@ -253,7 +255,7 @@ Type rule(const MatMul& /*product*/, Inputs in) {
     dims[axis] = agreed(a[axis], b[axis]);
   }
   dims.back() = b.back();
-  return {in[0]->dtype, std::move(dims)};
+  return {product_type(in[0]->dtype), std::move(dims)};
 }
 
 Type rule(const Conv& conv, Inputs in) {
@@ -272,7 +274,7 @@ Type rule(const Conv& conv, Inputs in) {
   }
   Dims dims = slid(conv.window, x, Shape(w.begin() + 2, w.end()), false);
   dims[1] = in[1]->dims[0];
-  return {x.dtype, std::move(dims)};
+  return {product_type(x.dtype), std::move(dims)};
 }
 
 Type rule(const Pool& pool, Inputs in) {

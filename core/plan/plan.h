@@ -20,11 +20,18 @@ enum class TaskKind : uint8_t {
   control,  ///< A loop or a branch: ends when its regions have.
 };
 
+/// Where a node of a batch is queued.
+struct BatchSlot {
+  int stream = 0;
+  std::vector<int> after;  ///< Earlier nodes of the batch, on other streams, by position.
+};
+
 struct Task {
   TaskKind kind = TaskKind::compute;
   DeviceId device;
   int stream = 0;
   std::vector<NodeId> nodes;         ///< A flat list, in order.
+  std::vector<BatchSlot> slots;      ///< One for each node, if the device is to record and replay them.
   std::vector<TaskId> predecessors;  ///< Sorted.
   TaskId sender;                     ///< For a Recv. It is no predecessor: either may arrive first.
   bool offered = false;              ///< It is worth handing to another thread.

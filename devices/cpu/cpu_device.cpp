@@ -1,6 +1,5 @@
 #include "devices/cpu/cpu_device.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "devices/cpu/compile.h"
@@ -14,9 +13,6 @@ class CpuDevice final : public Device {
 
   const DeviceSpec& spec() const override { return spec_; }
   Memory allocate(int64_t bytes) override { return allocate_host(bytes); }
-  void copy_now(std::byte* to, const std::byte* from, int64_t bytes) override {
-    std::copy_n(from, bytes, to);
-  }
 
   std::unique_ptr<Kernel> compile(const KernelRequest& request, Parallel& parallel) override {
     return cpu::compile(request, parallel);

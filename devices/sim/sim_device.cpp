@@ -27,10 +27,6 @@ class SimDevice final : public Device {
     return cpu::compile(request, parallel);
   }
 
-  void copy_now(std::byte* to, const std::byte* from, int64_t bytes) override {
-    std::copy_n(from, bytes, to);
-  }
-
   std::unique_ptr<Stream> make_stream(const Cancellation& cancellation) override {
     return sim::make_stream(state_, cancellation, hash_mix(spec_.name.index, ++streams_));
   }

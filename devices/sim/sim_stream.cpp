@@ -26,16 +26,13 @@ struct SimEvent final : Event {
   bool done() override { return counts->reached.load(std::memory_order_acquire) == counts->recorded.load(); }
 };
 
-struct Launch {
+struct QueuedLaunch {
   Kernel* kernel;
   std::byte* const* buffers;
   Ticket ticket;
 };
 
-struct Copy {
-  std::byte* to;
-  const std::byte* from;
-  int64_t bytes;
+struct QueuedCopy : Copy {
   Ticket ticket;
 };
 
@@ -45,7 +42,7 @@ struct Mark {
   bool waits;  ///< For the event; otherwise it is the event's record.
 };
 
-using Command = std::variant<Launch, Copy, Mark>;
+using Command = std::variant<QueuedLaunch, QueuedCopy, Mark>;
 
 class SimStream final : public Stream {
  public:
@@ -56,11 +53,9 @@ class SimStream final : public Stream {
         thread_([this](const std::stop_token& stop) { serve(stop); }) {}
 
   void launch(Kernel& kernel, std::byte* const* buffers, Ticket ticket) override {
-    push(Launch{&kernel, buffers, ticket});
+    push(QueuedLaunch{&kernel, buffers, ticket});
   }
-  void copy(std::byte* to, const std::byte* from, int64_t bytes, Ticket ticket) override {
-    push(Copy{to, from, bytes, ticket});
-  }
+  void copy(const Copy& copy, Ticket ticket) override { push(QueuedCopy{copy, ticket}); }
 
   void record(Event& event) override {
     const std::shared_ptr<Counts>& counts = static_cast<SimEvent&>(event).counts;
@@ -92,8 +87,8 @@ class SimStream final : public Stream {
       for (const Command& command : batch) {
         if (device_.options().shuffle_seed != 0) dawdle();
         match(
-            command, [&](const Launch& launch) { perform(launch.ticket, [&] { run(launch); }); },
-            [&](const Copy& copy) {
+            command, [&](const QueuedLaunch& launch) { perform(launch.ticket, [&] { run(launch); }); },
+            [&](const QueuedCopy& copy) {
               perform(copy.ticket, [&] { std::copy_n(copy.from, copy.bytes, copy.to); });
             },
             [](const Mark& mark) { pass(mark); });
@@ -119,7 +114,7 @@ class SimStream final : public Stream {
       reached.wait(now);
   }
 
-  void run(const Launch& launch) {
+  void run(const QueuedLaunch& launch) {
     if (launch.kernel->scratch_bytes() > scratch_bytes_) {
       scratch_bytes_ = launch.kernel->scratch_bytes();
       scratch_ = allocate_host(scratch_bytes_);

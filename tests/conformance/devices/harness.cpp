@@ -53,7 +53,7 @@ class Guarded {
         start_(guard + misalignment),
         end_(start_ + bytes),
         memory_(device.allocate(end_ + guard)) {
-    device.copy_now(memory_.get(), pattern(end_ + guard).data(), end_ + guard);
+    device.upload(memory_.get(), pattern(end_ + guard).data(), end_ + guard);
   }
 
   std::byte* data() const { return memory_.get() + start_; }
@@ -76,7 +76,7 @@ class Guarded {
 
   Tensor download(const std::byte* from, DType dtype, const Shape& shape) const {
     Tensor tensor(dtype, shape);
-    device_->copy_now(tensor.mutable_data(), from, tensor.byte_size());
+    device_->download(tensor.mutable_data(), from, tensor.byte_size());
     return tensor;
   }
 
@@ -180,7 +180,7 @@ Outcome run_on_device(Device& device, const Case& test, const Prepared& prepared
     return memory.back().data();
   };
   for (size_t k = 0; k < prepared.inputs.size(); ++k) {
-    device.copy_now(allocate(prepared.inputs[k]), prepared.stored[k].data(), prepared.stored[k].byte_size());
+    device.upload(allocate(prepared.inputs[k]), prepared.stored[k].data(), prepared.stored[k].byte_size());
     if (kernel->packed_bytes(k) != 0) buffers.back() = nullptr;
   }
   for (const Placement& output : prepared.outputs) allocate(output);

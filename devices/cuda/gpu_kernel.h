@@ -1,0 +1,30 @@
+// A primitive, compiled for a GPU: one or more launches on a stream.
+#pragma once
+
+#include <cuda.h>
+
+#include "core/device/kernel.h"
+
+namespace graphrun::cuda {
+
+struct Queue {
+  CUstream stream;
+  /// Kernel::scratch_bytes() of the stream's own, aligned to 256, with no meaning between kernels.
+  std::byte* scratch;
+  OriginId origin;  ///< Whom to blame for a failure that names nobody else.
+};
+
+class GpuKernel : public Kernel {
+ public:
+  /// Queues the work, and fails if that is refused. The GPU's context is current, and no other thread is
+  /// queueing on this GPU. After the first call the stream may be capturing, so later ones must not wait,
+  /// allocate or use another stream.
+  virtual void enqueue(std::byte* const* buffers, const Queue& queue) = 0;
+
+  void run(std::byte* const* /*buffers*/, const Workspace& /*workspace*/) final { GRAPHRUN_UNREACHABLE(); }
+
+  /// Libraries finish setting themselves up in a first call, so only later ones are captured.
+  bool has_run = false;
+};
+
+}  // namespace graphrun::cuda

@@ -1,0 +1,36 @@
+// The machine's NVIDIA GPUs. This header is all that the rest of graphrun sees of CUDA.
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "core/device/device.h"
+
+namespace graphrun::cuda {
+
+struct Options {
+  bool tf32 = false;  ///< Products and convolutions of float32 may round their factors to 10 bits.
+  bool deterministic = false;
+  bool flush_denormals = false;
+  bool replay = true;  ///< Batches of kernels are captured as CUDA graphs.
+  /// Where compiled kernels are kept; empty for nowhere.
+  std::filesystem::path cache_folder;
+};
+
+/// $GRAPHRUN_CACHE, else graphrun under $XDG_CACHE_HOME or ~/.cache; empty if none of those is set.
+std::filesystem::path default_cache_folder();
+
+struct Gpus {
+  std::vector<DeviceSpec> specs;
+  std::string absence;                 ///< If there are none: why.
+  std::vector<std::string> libraries;  ///< Each one's name and version, or what is done without it.
+  std::function<std::unique_ptr<Device>(const DeviceSpec&)> open;
+};
+
+/// Opens the driver, and asks it. A machine that has none, or an old one, is no error.
+Gpus find_gpus(const Options& options);
+
+}  // namespace graphrun::cuda
