@@ -1,0 +1,277 @@
+// cuBLASLt's matrices are column-major, so it sees each of ours transposed, and is asked for b' * a'.
+#include "devices/cuda/products/cublas_lt.h"
+
+#include <cublasLt.h>
+#include <fmt/format.h>
+
+#include <limits>
+#include <numeric>
+
+#include "devices/cuda/products/epilogue.h"
+#include "devices/cuda/shared_library.h"
+
+namespace graphrun::cuda {
+namespace {
+
+/// What NVIDIA recommends for Hopper. A kernel asks for only as much as its algorithm uses.
+constexpr uint64_t workspace_limit = uint64_t{32} << 20;
+
+struct Api {
+  SharedLibrary library{"libcublasLt.so.13"};
+
+  GRAPHRUN_IMPORT(cublasLtGetVersion);
+  GRAPHRUN_IMPORT(cublasLtGetStatusName);
+  GRAPHRUN_IMPORT(cublasLtCreate);
+  GRAPHRUN_IMPORT(cublasLtDestroy);
+  GRAPHRUN_IMPORT(cublasLtMatrixLayoutCreate);
+  GRAPHRUN_IMPORT(cublasLtMatrixLayoutSetAttribute);
+  GRAPHRUN_IMPORT(cublasLtMatrixLayoutDestroy);
+  GRAPHRUN_IMPORT(cublasLtMatmulDescCreate);
+  GRAPHRUN_IMPORT(cublasLtMatmulDescSetAttribute);
+  GRAPHRUN_IMPORT(cublasLtMatmulDescDestroy);
+  GRAPHRUN_IMPORT(cublasLtMatmulPreferenceCreate);
+  GRAPHRUN_IMPORT(cublasLtMatmulPreferenceSetAttribute);
+  GRAPHRUN_IMPORT(cublasLtMatmulPreferenceDestroy);
+  GRAPHRUN_IMPORT(cublasLtMatmulAlgoGetHeuristic);
+  GRAPHRUN_IMPORT(cublasLtMatmul);
+
+  void check(cublasStatus_t status, std::string_view action) const {
+    if (status != CUBLAS_STATUS_SUCCESS)
+      fail("cuBLASLt could not {}: {}", action, cublasLtGetStatusName(status));
+  }
+};
+
+Api open_api() try { return {}; } catch (const Error& error) {
+  throw Declined(error.what());
+}
+
+template <typename Handle>
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cublasStatus_t (*)(Handle)>;
+
+template <typename Handle, typename Create, typename... Args>
+Owned<Handle> make(const Api& api, Create* create, cublasStatus_t (*destroy)(Handle), std::string_view action,
+                   Args... args) {
+  Handle handle = nullptr;
+  api.check(create(&handle, args...), action);
+  return {handle, destroy};
+}
+
+cudaDataType type_of(DType dtype) {
+  switch (dtype) {
+    case DType::float16: return CUDA_R_16F;
+    case DType::bfloat16: return CUDA_R_16BF;
+    case DType::float32: return CUDA_R_32F;
+    case DType::float64: return CUDA_R_64F;
+    default: GRAPHRUN_UNREACHABLE();
+  }
+}
+
+/// An operand, as evenly spaced matrices. Rows and columns are ours, not the library's.
+struct Matrices {
+  DType dtype;
+  int64_t count, rows, columns;
+  int64_t spacing;  ///< From one matrix to the next.
+  int64_t leading;  ///< From one row to the next, or from one column to the next if `by_columns`.
+  bool by_columns;
+  int64_t alignment;  ///< Of every matrix.
+};
+
+std::optional<Matrices> as_matrices(const Operand& operand, int64_t rows) {
+  const int64_t columns = operand.shape.back();
+  const int64_t count = operand.count() / (rows * columns);
+  const std::optional<Strides> strides = strides_in(operand, {count, rows, columns});
+  if (!strides) return std::nullopt;
+  const int64_t spacing = count == 1 ? 0 : (*strides)[0];
+  const int64_t down = (*strides)[1];
+  const int64_t across = (*strides)[2];
+  const int64_t alignment = std::gcd(alignment_of(operand), spacing * size_of(operand.dtype));
+  const auto lying = [&](int64_t leading, bool by_columns) {
+    const bool fits = spacing >= 0 && leading >= (by_columns ? rows : columns) &&
+                      leading <= std::numeric_limits<int32_t>::max();
+    return fits ? std::optional(
+                      Matrices{operand.dtype, count, rows, columns, spacing, leading, by_columns, alignment})
+                : std::nullopt;
+  };
+  if (columns == 1 || across == 1) return lying(rows == 1 ? columns : down, false);
+  if (rows == 1 || down == 1) return lying(across, true);
+  return std::nullopt;
+}
+
+int64_t rows_of(const Operand& operand) { return operand.shape[operand.shape.size() - 2]; }
+
+struct Problem {
+  Matrices a, b, result;
+
+  explicit Problem(const LibraryCall& call)
+      : a(*as_matrices(call.a, rows_of(call.a))),
+        b(*as_matrices(call.b, rows_of(call.b))),
+        result(*as_matrices(call.result, a.rows)) {
+    // Matrices that all meet the same one are a single tall matrix, if their rows are evenly spaced.
+    if (const std::optional<Matrices> tall = as_matrices(call.a, a.count * a.rows); tall && b.spacing == 0) {
+      a = *tall;
+      result = *as_matrices(call.result, a.rows);
+    }
+    b.count = a.count;
+  }
+};
+
+}  // namespace
+
+struct CublasLt::Session {
+  Api api = open_api();
+  Owned<cublasLtHandle_t> handle = make(api, api.cublasLtCreate, api.cublasLtDestroy, "start");
+};
+
+namespace {
+
+class MatMulKernel final : public GpuKernel {
+ public:
+  MatMulKernel(const CublasLt::Session& session, const LibraryCall& call, const Problem& problem)
+      : api_(session.api),
+        handle_(session.handle.get()),
+        wide_(call.a.dtype == DType::float64),
+        tf32_(call.tf32 && call.a.dtype == DType::float32),
+        scale_(call.scale),
+        has_residual_(call.residual),
+        has_bias_(call.bias),
+        extras_(call.extras()),
+        operation_(describe_operation(call, problem)),
+        a_(describe_layout(problem.a)),
+        b_(describe_layout(problem.b)),
+        result_(describe_layout(problem.result)) {
+    choose_algorithm(call, problem);
+  }
+
+  void enqueue(std::byte* const* buffers, const Queue& queue) override {
+    if (has_bias_)
+      set<const void*>(operation_, CUBLASLT_MATMUL_DESC_BIAS_POINTER, buffers[LibraryCall::bias_buffer]);
+    if (wide_) return multiply<double>(buffers, queue);
+    multiply<float>(buffers, queue);
+  }
+
+  std::string name() const override { return fmt::format("cuBLASLt{}{}", tf32_ ? " in TF32" : "", extras_); }
+  int64_t scratch_bytes() const override { return static_cast<int64_t>(choice_.workspaceSize); }
+
+ private:
+  // Each attribute has a type of its own, whose size the library checks.
+  template <typename T>
+  void set(const Owned<cublasLtMatmulDesc_t>& operation, cublasLtMatmulDescAttributes_t name, T value) const {
+    api_.check(api_.cublasLtMatmulDescSetAttribute(operation.get(), name, static_cast<const void*>(&value),
+                                                   sizeof value),
+               "describe a product");
+  }
+  template <typename T>
+  void set(const Owned<cublasLtMatrixLayout_t>& layout, cublasLtMatrixLayoutAttribute_t name, T value) const {
+    api_.check(api_.cublasLtMatrixLayoutSetAttribute(layout.get(), name, &value, sizeof value),
+               "describe a matrix");
+  }
+  template <typename T>
+  void set(const Owned<cublasLtMatmulPreference_t>& wishes, cublasLtMatmulPreferenceAttributes_t name,
+           T value) const {
+    api_.check(api_.cublasLtMatmulPreferenceSetAttribute(wishes.get(), name, &value, sizeof value),
+               "describe a search");
+  }
+
+  Owned<cublasLtMatmulDesc_t> describe_operation(const LibraryCall& call, const Problem& problem) const {
+    const cublasComputeType_t compute = wide_   ? CUBLAS_COMPUTE_64F
+                                        : tf32_ ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                : CUBLAS_COMPUTE_32F;
+    auto operation = make(api_, api_.cublasLtMatmulDescCreate, api_.cublasLtMatmulDescDestroy,
+                          "describe a product", compute, wide_ ? CUDA_R_64F : CUDA_R_32F);
+    set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSA, problem.b.by_columns ? CUBLAS_OP_T : CUBLAS_OP_N);
+    set<int32_t>(operation, CUBLASLT_MATMUL_DESC_TRANSB, problem.a.by_columns ? CUBLAS_OP_T : CUBLAS_OP_N);
+    if (call.bias) {
+      set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE,
+                    call.gelu ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_BIAS);
+      // The search never follows this pointer, but takes the bias's alignment from it.
+      set<uintptr_t>(operation, CUBLASLT_MATMUL_DESC_BIAS_POINTER, alignment_of(*call.bias));
+    } else if (call.gelu) {
+      set<uint32_t>(operation, CUBLASLT_MATMUL_DESC_EPILOGUE, CUBLASLT_EPILOGUE_GELU);
+    }
+    return operation;
+  }
+
+  Owned<cublasLtMatrixLayout_t> describe_layout(const Matrices& matrices) const {
+    const auto contiguous = static_cast<uint64_t>(matrices.by_columns ? matrices.rows : matrices.columns);
+    const auto other = static_cast<uint64_t>(matrices.by_columns ? matrices.columns : matrices.rows);
+    auto layout = make(api_, api_.cublasLtMatrixLayoutCreate, api_.cublasLtMatrixLayoutDestroy,
+                       "describe a matrix", type_of(matrices.dtype), contiguous, other, matrices.leading);
+    if (matrices.count > 1) {
+      set(layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<int32_t>(matrices.count));
+      set<int64_t>(layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrices.spacing);
+    }
+    return layout;
+  }
+
+  void choose_algorithm(const LibraryCall& call, const Problem& problem) {
+    const auto wishes = make(api_, api_.cublasLtMatmulPreferenceCreate, api_.cublasLtMatmulPreferenceDestroy,
+                             "describe a search");
+    // Some algorithms load what they add in vectors as wide as those that they store.
+    int64_t result_alignment = problem.result.alignment;
+    if (call.residual) result_alignment = std::min(result_alignment, alignment_of(*call.residual));
+    if (call.bias) result_alignment = std::min(result_alignment, alignment_of(*call.bias));
+    set<uint64_t>(wishes, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_limit);
+    set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem.b.alignment);
+    set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem.a.alignment);
+    set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, result_alignment);
+    set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, result_alignment);
+    // The other ways to join the parts of a split sum would round each part to the result's type.
+    if (is_half(call.result.dtype))
+      set<uint32_t>(wishes, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+                    CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE);
+
+    int found = 0;
+    const cublasStatus_t status =
+        api_.cublasLtMatmulAlgoGetHeuristic(handle_, operation_.get(), b_.get(), a_.get(), result_.get(),
+                                            result_.get(), wishes.get(), 1, &choice_, &found);
+    if (status != CUBLAS_STATUS_NOT_SUPPORTED) api_.check(status, "choose an algorithm");
+    if (status != CUBLAS_STATUS_SUCCESS || found == 0 || choice_.state != CUBLAS_STATUS_SUCCESS)
+      throw Declined("cuBLASLt has no algorithm for it");
+  }
+
+  template <typename Scalar>
+  void multiply(std::byte* const* buffers, const Queue& queue) const {
+    using enum LibraryCall::Buffer;
+    const auto alpha = static_cast<Scalar>(scale_);
+    const Scalar beta = has_residual_ ? 1 : 0;
+    api_.check(api_.cublasLtMatmul(
+                   handle_, operation_.get(), &alpha, buffers[b_buffer], b_.get(), buffers[a_buffer],
+                   a_.get(), &beta, buffers[has_residual_ ? residual_buffer : result_buffer], result_.get(),
+                   buffers[result_buffer], result_.get(), &choice_.algo,
+                   choice_.workspaceSize > 0 ? queue.scratch : nullptr, choice_.workspaceSize, queue.stream),
+               "multiply");
+  }
+
+  const Api& api_;
+  cublasLtHandle_t handle_;
+  bool wide_;
+  bool tf32_;
+  double scale_;
+  bool has_residual_;
+  bool has_bias_;
+  std::string extras_;
+  Owned<cublasLtMatmulDesc_t> operation_;
+  Owned<cublasLtMatrixLayout_t> a_, b_, result_;
+  cublasLtMatmulHeuristicResult_t choice_{};
+};
+
+}  // namespace
+
+CublasLt::CublasLt() : session_(std::make_unique<Session>()) {}
+CublasLt::~CublasLt() = default;
+
+std::string CublasLt::version() {
+  const size_t number = open_api().cublasLtGetVersion();
+  return fmt::format("cuBLASLt {}.{}.{}", number / 10000, number / 100 % 100, number % 100);
+}
+
+bool CublasLt::can_read(const Operand& factor) { return as_matrices(factor, rows_of(factor)).has_value(); }
+
+std::unique_ptr<GpuKernel> CublasLt::compile(const LibraryCall& call) const {
+  const int64_t rows = call.a.count() / call.a.shape.back();
+  if (std::max({rows, call.a.shape.back(), call.b.shape.back()}) > std::numeric_limits<int32_t>::max())
+    throw Declined("cuBLASLt takes no size beyond 32 bits");
+  return std::make_unique<MatMulKernel>(*session_, call, Problem(call));
+}
+
+}  // namespace graphrun::cuda

@@ -1,0 +1,342 @@
+#include "devices/cuda/products/cudnn.h"
+
+#if __has_include(<cudnn.h>)
+
+#include <fmt/format.h>
+
+#include <compare>
+#include <limits>
+#include <map>
+
+#include "core/ir/strides.h"
+#include "devices/cuda/products/cudnn_descriptor.h"
+
+namespace graphrun::cuda {
+namespace {
+
+using enum LibraryCall::Buffer;
+
+/// Each stream keeps the largest workspace of its kernels.
+constexpr int64_t workspace_limit = int64_t{256} << 20;
+
+CudnnApi open_api() try { return {}; } catch (const Error& error) {
+  throw Declined(error.what());
+}
+
+cudnnDataType_t type_of(DType dtype) {
+  switch (dtype) {
+    case DType::float16: return CUDNN_DATA_HALF;
+    case DType::bfloat16: return CUDNN_DATA_BFLOAT16;
+    case DType::float32: return CUDNN_DATA_FLOAT;
+    case DType::float64: return CUDNN_DATA_DOUBLE;
+    default: GRAPHRUN_UNREACHABLE();
+  }
+}
+
+/// A dense, channels-last operand.
+struct Image {
+  DType dtype;
+  Shape shape;
+  int64_t alignment;
+
+  auto operator<=>(const Image&) const = default;
+};
+
+/// All that a plan depends on, in cuDNN's terms.
+struct Problem {
+  std::map<LibraryCall::Buffer, Image> images;
+  Shape strides, dilations, pads_before, pads_after;
+  bool tf32;
+
+  auto operator<=>(const Problem&) const = default;
+
+  DType sum_type() const {
+    return images.at(a_buffer).dtype == DType::float64 ? DType::float64 : DType::float32;
+  }
+};
+
+/// Groups need no mention: cuDNN infers them from the channels of the data and of the weights.
+Problem problem_of(const Conv& conv, const LibraryCall& call) {
+  const Window& window = conv.window;
+  if (window.strides.size() > 3) throw Declined("cuDNN convolves over at most 3 axes");
+  Problem problem{{}, window.strides, window.dilations, window.pads_before, window.pads_after, call.tf32};
+  const auto add = [&](LibraryCall::Buffer buffer, const Operand& operand, const Shape& shape) {
+    // No engine asks for more than 32 bytes, so layers that differ beyond that share a plan.
+    problem.images[buffer] = {operand.dtype, shape, std::min<int64_t>(alignment_of(operand), 32)};
+  };
+  add(a_buffer, call.a, call.a.shape);
+  add(b_buffer, call.b, call.b.shape);
+  add(result_buffer, call.result, call.result.shape);
+  if (call.residual) add(residual_buffer, *call.residual, call.result.shape);
+  Shape channels(call.result.shape.size(), 1);
+  channels[1] = call.result.shape[1];
+  if (call.bias) add(bias_buffer, *call.bias, channels);
+
+  for (size_t axis = 0; axis < window.strides.size(); ++axis) {
+    const int64_t before = window.pads_before[axis];
+    const int64_t reach = (call.b.shape[axis + 2] - 1) * window.dilations[axis] + 1;
+    const int64_t padded = call.a.shape[axis + 2] + before + window.pads_after[axis];
+    if (std::max({padded, window.strides[axis], window.dilations[axis]}) >
+        std::numeric_limits<int32_t>::max())
+      throw Declined("cuDNN takes no size beyond 32 bits");
+    // More engines take equal pads, and the last pad matters only through the result's size.
+    const int64_t room = call.a.shape[axis + 2] + 2 * before - reach;
+    if (room >= 0 && room / window.strides[axis] + 1 == call.result.shape[axis + 2])
+      problem.pads_after[axis] = before;
+  }
+  // cuDNN has no convolution over one axis, so that becomes the width of an image of one row.
+  if (window.strides.size() == 1) {
+    for (auto& [buffer, image] : problem.images) image.shape.insert(image.shape.begin() + 2, 1);
+    for (Shape* ones : {&problem.strides, &problem.dilations}) ones->insert(ones->begin(), 1);
+    for (Shape* pads : {&problem.pads_before, &problem.pads_after}) pads->insert(pads->begin(), 0);
+  }
+  return problem;
+}
+
+/// Tensors in memory are known by their buffer's position, and those between operations by later numbers.
+int64_t id_of(LibraryCall::Buffer buffer) { return buffer + 1; }
+
+/// Describes a convolution, and the additions that follow it.
+class GraphWriter {
+ public:
+  GraphWriter(const CudnnApi& api, const Problem& problem) : api_(api), problem_(problem) {}
+
+  Descriptor write(cudnnHandle_t handle) const {
+    // The precompiled engines know the residual and the bias only in this order.
+    std::vector<LibraryCall::Buffer> addends = {residual_buffer, bias_buffer};
+    std::erase_if(addends, [&](LibraryCall::Buffer buffer) { return !problem_.images.contains(buffer); });
+    const auto value_after = [&](size_t additions) {
+      if (additions == addends.size()) return stored(result_buffer);
+      const Image sums{problem_.sum_type(), problem_.images.at(result_buffer).shape, 16};
+      return tensor(sums, id_of(bias_buffer) + 1 + static_cast<int64_t>(additions), true);
+    };
+    Descriptor value = value_after(0);
+    std::vector<Descriptor> operations = {convolution(value)};
+    for (const LibraryCall::Buffer addend : addends) {
+      const Descriptor sum = value_after(operations.size());
+      operations.push_back(addition(value, stored(addend), sum));
+      value = sum;
+    }
+    return Descriptor(api_, CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
+        .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, operations)
+        .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle)
+        .finalize("describe a graph");
+  }
+
+ private:
+  Descriptor tensor(const Image& image, int64_t id, bool is_virtual) const {
+    const Axes order = channels_last_order(static_cast<int>(image.shape.size()));
+    return Descriptor(api_, CUDNN_BACKEND_TENSOR_DESCRIPTOR)
+        .set(CUDNN_ATTR_TENSOR_DATA_TYPE, type_of(image.dtype))
+        .set(CUDNN_ATTR_TENSOR_DIMENSIONS, image.shape)
+        .set(CUDNN_ATTR_TENSOR_STRIDES, strides_in_order(image.shape, order))
+        .set(CUDNN_ATTR_TENSOR_UNIQUE_ID, id)
+        .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, image.alignment)
+        .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, is_virtual)
+        .finalize("describe a tensor");
+  }
+
+  Descriptor stored(LibraryCall::Buffer buffer) const {
+    return tensor(problem_.images.at(buffer), id_of(buffer), false);
+  }
+
+  Descriptor convolution(const Descriptor& result) const {
+    const Descriptor window =
+        Descriptor(api_, CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR)
+            .set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, type_of(problem_.sum_type()))
+            .set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_CROSS_CORRELATION)
+            .set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, int64_t{std::ssize(problem_.strides)})
+            .set(CUDNN_ATTR_CONVOLUTION_PRE_PADDINGS, problem_.pads_before)
+            .set(CUDNN_ATTR_CONVOLUTION_POST_PADDINGS, problem_.pads_after)
+            .set(CUDNN_ATTR_CONVOLUTION_DILATIONS, problem_.dilations)
+            .set(CUDNN_ATTR_CONVOLUTION_FILTER_STRIDES, problem_.strides)
+            .finalize("describe a window");
+    Descriptor operation(api_, CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR);
+    operation.set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, stored(a_buffer))
+        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W, stored(b_buffer))
+        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, result)
+        .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC, window);
+    const auto overwrite = [&](auto one) {
+      operation.set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA, one)
+          .set(CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, one - one);
+    };
+    problem_.sum_type() == DType::float64 ? overwrite(1.0) : overwrite(1.0F);
+    return operation.finalize("describe a convolution");
+  }
+
+  Descriptor addition(const Descriptor& value, const Descriptor& addend, const Descriptor& sum) const {
+    const Descriptor add = Descriptor(api_, CUDNN_BACKEND_POINTWISE_DESCRIPTOR)
+                               .set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_POINTWISE_ADD)
+                               .set(CUDNN_ATTR_POINTWISE_MATH_PREC, type_of(problem_.sum_type()))
+                               .finalize("describe an addition");
+    return Descriptor(api_, CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR)
+        .set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, add)
+        .set(CUDNN_ATTR_OPERATION_POINTWISE_XDESC, value)
+        .set(CUDNN_ATTR_OPERATION_POINTWISE_BDESC, addend)
+        .set(CUDNN_ATTR_OPERATION_POINTWISE_YDESC, sum)
+        .finalize("describe an addition");
+  }
+
+  const CudnnApi& api_;
+  const Problem& problem_;
+};
+
+bool rules_out(cudnnBackendNumericalNote_t note, const Problem& problem, bool deterministic) {
+  switch (note) {
+    case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:
+      return problem.images.at(a_buffer).dtype == DType::float32 && !problem.tf32;
+    case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC: return deterministic;
+    case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
+    case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
+    // These transforms lose bits, and spread a NaN or an infinity to windows that do not hold it.
+    case CUDNN_NUMERICAL_NOTE_FFT:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6:
+    case CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13: return true;
+    default: return false;
+  }
+}
+
+struct Plan {
+  Descriptor descriptor;
+  int64_t engine;
+  int64_t workspace_bytes;
+};
+
+class ConvKernel final : public GpuKernel {
+ public:
+  ConvKernel(const CudnnApi& api, cudnnHandle_t handle, Plan plan, const Problem& problem, std::string extras)
+      : api_(api), handle_(handle), plan_(std::move(plan)), extras_(std::move(extras)) {
+    for (const auto& [buffer, image] : problem.images) used_.push_back(buffer);
+  }
+
+  void enqueue(std::byte* const* buffers, const Queue& queue) override {
+    std::byte* workspace = plan_.workspace_bytes > 0 ? queue.scratch : nullptr;
+    const auto address_of = [&](LibraryCall::Buffer buffer) { return buffers[buffer]; };
+    if (!pack_ || workspace != workspace_ || !std::ranges::equal(used_, addresses_, {}, address_of)) {
+      pack_.reset();
+      workspace_ = workspace;
+      addresses_.resize(used_.size());
+      std::ranges::transform(used_, addresses_.begin(), address_of);
+      std::vector<int64_t> ids(used_.size());
+      std::ranges::transform(used_, ids.begin(), id_of);
+      pack_ = Descriptor(api_, CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
+                  .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids)
+                  .set(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, addresses_)
+                  .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, workspace_)
+                  .finalize("take a convolution's addresses");
+    }
+    api_.check(api_.cudnnSetStream(handle_, queue.stream), "use a stream");
+    api_.check(api_.cudnnBackendExecute(handle_, plan_.descriptor.raw(), pack_->raw()), "convolve");
+  }
+
+  std::string name() const override { return fmt::format("cuDNN engine {}{}", plan_.engine, extras_); }
+  int64_t scratch_bytes() const override { return plan_.workspace_bytes; }
+
+ private:
+  const CudnnApi& api_;
+  cudnnHandle_t handle_;
+  Plan plan_;
+  std::string extras_;
+  std::vector<LibraryCall::Buffer> used_;
+  std::optional<Descriptor> pack_;  ///< Holds the two below, and is kept for as long as they stay the same.
+  std::vector<std::byte*> addresses_;
+  std::byte* workspace_ = nullptr;
+};
+
+}  // namespace
+
+struct Cudnn::Session {
+  bool deterministic;
+  CudnnApi api = open_api();
+  std::unique_ptr<cudnnContext, decltype(api.cudnnDestroy)> handle{start(), api.cudnnDestroy};
+  std::map<Problem, std::variant<Plan, Declined>> plans;
+
+  cudnnHandle_t start() const {
+    cudnnHandle_t started = nullptr;
+    api.check(api.cudnnCreate(&started), "start");
+    return started;
+  }
+
+  /// Only building a plan shows whether an engine that the heuristics offer takes the graph.
+  std::optional<Plan> try_config(const Descriptor& config, const Problem& problem) const try {
+    const Descriptor engine =
+        config.get_descriptors(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+    for (const auto note : engine.get<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                                                   CUDNN_NUMERICAL_NOTE_TYPE_COUNT)) {
+      if (rules_out(note, problem, deterministic)) return std::nullopt;
+    }
+    const Descriptor plan = Descriptor(api, CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR)
+                                .set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle.get())
+                                .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, config)
+                                .finalize("plan a convolution");
+    const int64_t workspace = plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE).at(0);
+    if (workspace > workspace_limit) return std::nullopt;
+    return Plan{plan, engine.get<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX).at(0), workspace};
+  } catch (const Declined&) {
+    return std::nullopt;
+  }
+
+  /// The fastest engines come first. The fallback list is for graphs that none of those takes.
+  std::variant<Plan, Declined> search(const Problem& problem) const try {
+    const Descriptor graph = GraphWriter(api, problem).write(handle.get());
+    for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+      for (const Descriptor& config : suggestions(graph, mode)) {
+        if (std::optional<Plan> plan = try_config(config, problem)) return *std::move(plan);
+      }
+    }
+    return Declined("cuDNN has no engine for it");
+  } catch (const Declined& reason) {
+    return reason;
+  }
+
+  std::vector<Descriptor> suggestions(const Descriptor& graph, cudnnBackendHeurMode_t mode) const try {
+    const Descriptor heuristics = Descriptor(api, CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
+                                      .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
+                                      .set(CUDNN_ATTR_ENGINEHEUR_MODE, mode)
+                                      .finalize("list its engines");
+    return heuristics.get_descriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR,
+                                      heuristics.count_descriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS));
+  } catch (const Declined&) {
+    return {};
+  }
+};
+
+Cudnn::Cudnn(bool deterministic) : session_(std::make_unique<Session>(deterministic)) {}
+
+std::string Cudnn::version() {
+  const size_t number = open_api().cudnnGetVersion();
+  return fmt::format("cuDNN {}.{}.{}", number / 10000, number / 100 % 100, number % 100);
+}
+
+std::unique_ptr<GpuKernel> Cudnn::compile(const Conv& conv, const LibraryCall& call) {
+  const Problem problem = problem_of(conv, call);
+  auto known = session_->plans.find(problem);
+  if (known == session_->plans.end())
+    known = session_->plans.emplace(problem, session_->search(problem)).first;
+  if (const auto* reason = std::get_if<Declined>(&known->second)) throw Declined(*reason);
+  return std::make_unique<ConvKernel>(session_->api, session_->handle.get(), std::get<Plan>(known->second),
+                                      problem, call.extras());
+}
+
+Cudnn::~Cudnn() = default;
+
+}  // namespace graphrun::cuda
+
+#else
+
+namespace graphrun::cuda {
+
+struct Cudnn::Session {};
+
+Cudnn::Cudnn(bool /*deterministic*/) { version(); }
+Cudnn::~Cudnn() = default;
+std::string Cudnn::version() { throw Declined("this build did not find cudnn.h"); }
+std::unique_ptr<GpuKernel> Cudnn::compile(const Conv& /*conv*/, const LibraryCall& /*call*/) {
+  GRAPHRUN_UNREACHABLE();
+}
+
+}  // namespace graphrun::cuda
+
+#endif
