@@ -1,0 +1,36 @@
+// What a kernel that was compiled for the host and the fake driver know of each other.
+// It is part of the prelude, so it includes nothing.
+#pragma once
+
+struct FakeIndex {
+  unsigned x, y, z;
+};
+
+struct FakePlace {
+  FakeIndex thread, block, block_size, grid_size;
+};
+
+/// A module has one for each kernel, under the kernel's name with "fake_entry_" before it.
+struct FakeEntry {
+  void (*call)(const unsigned long long* arguments);
+  unsigned parameters;
+  unsigned most_threads;
+};
+
+/// A module's only variables are its shared memory, which therefore is its .bss section.
+struct FakeLayout {
+  const char* begin;
+  const char* shared_begin;
+  const char* shared_end;
+};
+
+extern "C" {
+void fake_barrier(int line);
+void fake_sync_warp(unsigned mask);
+unsigned long long fake_shuffle(unsigned mask, unsigned long long value, unsigned source_lane);
+void fake_atomic(const volatile void* address, unsigned bytes);
+void fake_fence();
+
+/// In nanoseconds. Other work gets a turn first.
+unsigned long long fake_globaltimer();
+}
