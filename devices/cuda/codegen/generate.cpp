@@ -1,0 +1,25 @@
+#include "devices/cuda/codegen/generate.h"
+
+#include <utility>
+
+#include "core/base/overloaded.h"
+#include "devices/cuda/codegen/kernels.h"
+
+namespace graphrun::cuda {
+
+Source generate(const KernelRequest& request) {
+  Module module(request);
+  std::string name = match(
+      request.primitive,
+      [&](const Fused& fused) {
+        if (!std::holds_alternative<std::monostate>(fused.head)) return write_product(fused, module);
+        return fused.tail ? write_reduction(fused, module) : write_elementwise(fused, module);
+      },
+      [&](const auto& kind) -> std::string {
+        if constexpr (requires { write(kind, module); }) return write(kind, module);
+        GRAPHRUN_UNREACHABLE();
+      });
+  return std::move(module).finish(std::move(name));
+}
+
+}  // namespace graphrun::cuda

@@ -1,0 +1,37 @@
+// The writer for each primitive. Each adds its kernels to the module, and returns a name for its choice.
+#pragma once
+
+#include <string>
+
+#include "devices/cuda/codegen/module.h"
+
+namespace graphrun::cuda {
+
+// elementwise.cpp
+std::string write_elementwise(const Fused& fused, Module& module);
+std::string write(const Concat& concat, Module& module);
+std::string write(const Pad& pad, Module& module);
+std::string write(const Random& random, Module& module);
+std::string write(const Delay& delay, Module& module);
+
+/// A kernel that copies the first input to the first output, unless they are the same bytes.
+void add_copy(Module& module);
+
+// lines.cpp
+std::string write_reduction(const Fused& fused, Module& module);
+std::string write(const ArgReduce& reduce, Module& module);
+std::string write(const Prefix& prefix, Module& module);
+
+// rows.cpp
+std::string write(const Softmax& softmax, Module& module);
+std::string write(const Normalize& normalize, Module& module);
+
+// sorting.cpp
+std::string write(const Sort& sort, Module& module);
+std::string write(const Scatter& scatter, Module& module);
+
+// products.cpp
+std::string write_product(const Fused& fused, Module& module);
+std::string write(const Pool& pool, Module& module);
+
+}  // namespace graphrun::cuda

@@ -1,0 +1,141 @@
+#include "devices/cuda/codegen/module.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdlib>
+#include <utility>
+
+#include "core/base/checked.h"
+#include "devices/cuda/codegen/library.h"
+#include "devices/cuda/codegen/scalar.h"
+#include "devices/cuda/codegen/text.h"
+
+namespace graphrun::cuda {
+namespace {
+
+// The library spells these out again.
+static_assert(offsetof(Report, stop) == 24 && offsetof(Status, report) == 8);
+
+constexpr int64_t scratch_alignment = 256;
+constexpr int64_t narrow_limit = int64_t{1} << 30;
+
+bool is_narrow(const Operand& operand) {
+  int64_t reach = 0;
+  for (size_t axis = 0; axis < operand.shape.size(); ++axis) {
+    if (operand.shape[axis] >= narrow_limit) return false;
+    if (operand.shape[axis] > 1) reach += (operand.shape[axis] - 1) * std::abs(operand.strides[axis]);
+  }
+  return std::max(reach, operand.count()) < narrow_limit;
+}
+
+/// Pads cost no memory, so a window can range far beyond its data.
+bool is_narrow(const Window& window) {
+  const auto small = [](const Shape& sizes) { return std::ranges::max(sizes) < narrow_limit / 16; };
+  return small(window.strides) && small(window.dilations) && small(window.pads_before) &&
+         small(window.pads_after);
+}
+
+/// Whether 32 bits will do for Index. They save registers, and most of the cost of a division.
+bool is_narrow(const KernelRequest& request) {
+  if (const auto* pool = std::get_if<Pool>(&request.primitive); pool != nullptr && !is_narrow(pool->window))
+    return false;
+  if (const auto* fused = std::get_if<Fused>(&request.primitive)) {
+    const auto* conv = std::get_if<Conv>(&fused->head);
+    if (element_count(sizes(fused->space)) >= narrow_limit || (conv != nullptr && !is_narrow(conv->window)))
+      return false;
+  }
+  const auto narrow = [](const Operand& operand) { return is_narrow(operand); };
+  return std::ranges::all_of(request.inputs, narrow) && std::ranges::all_of(request.outputs, narrow);
+}
+
+std::vector<Buffer> named(const std::vector<Operand>& operands, std::string_view stem) {
+  std::vector<Buffer> buffers;
+  for (const Operand& operand : operands) buffers.push_back({operand, numbered(stem, std::ssize(buffers))});
+  return buffers;
+}
+
+}  // namespace
+
+bool Buffer::packs(int width) const {
+  const int64_t bytes = width * size_of(dtype);
+  return width == 1 || (bytes <= widest_access && alignment % bytes == 0);
+}
+
+Module::Module(const KernelRequest& request)
+    : primitive_(request.primitive),
+      inputs_(named(request.inputs, "in")),
+      outputs_(named(request.outputs, "out")) {
+  define(is_narrow(request) ? "using Index = i32;" : "using Index = i64;");
+}
+
+void Module::define(std::string_view text) { source_.text.append(text).append("\n\n"); }
+
+bool Module::may_be_shared(size_t buffer) const {
+  const bool is_input = buffer < inputs_.size();
+  for (size_t other = 0; other < (is_input ? outputs_ : inputs_).size(); ++other) {
+    if (is_input ? may_overwrite(primitive_, buffer, other)
+                 : may_overwrite(primitive_, other, buffer - inputs_.size()))
+      return true;
+  }
+  return false;
+}
+
+void Module::add_kernel(std::string_view entry, const Grid& grid, std::string_view body) {
+  GRAPHRUN_ASSERT(grid.blocks > 0 && grid.chunks > 0 && grid.chunks <= UINT16_MAX);
+  if (grid.blocks > INT32_MAX)
+    fail("the work needs {} blocks of threads, which is more than a GPU takes", grid.blocks);
+  Dispatch& dispatch = source_.dispatches.emplace_back();
+  dispatch.entry = entry;
+  dispatch.grid = {static_cast<uint32_t>(grid.blocks), static_cast<uint32_t>(grid.chunks), 1};
+  dispatch.block[0] = grid.threads;
+
+  Words words;
+  collect_words(body, words);
+  std::string parameters;
+  const auto offer = [&](int argument, std::string_view type, std::string_view name) {
+    if (!words.contains(name)) return;
+    parameters.append(parameters.empty() ? "" : ", ").append(type).append(" ").append(name);
+    dispatch.arguments.push_back(argument);
+  };
+  for (size_t k = 0; k < inputs_.size() + outputs_.size(); ++k) {
+    const bool is_input = k < inputs_.size();
+    const Buffer& buffer = is_input ? inputs_[k] : outputs_[k - inputs_.size()];
+    if (!words.contains(buffer.pointer)) continue;
+    const std::string type = fill(is_input ? "const $T*" : "$T*", {{"T", type_name(buffer.dtype)}});
+    offer(static_cast<int>(k), may_be_shared(k) ? type : type + " __restrict__", buffer.pointer);
+  }
+  offer(Dispatch::scratch, "char*", "scratch");
+  offer(Dispatch::status, "Status*", "status");
+  offer(Dispatch::first_check, "u64", "first_check");
+  define(fill("extern \"C\" __global__ void __launch_bounds__($threads) $entry($parameters) {\n$body\n}",
+              {{"threads", grid.threads}, {"entry", entry}, {"parameters", parameters}, {"body", body}}));
+}
+
+void Module::add_flat_kernel(std::string_view entry, int64_t items, std::string_view body) {
+  const auto threads = static_cast<int>(std::min<int64_t>(block_threads, round_up(items, warp_threads)));
+  add_kernel(entry, {.blocks = ceil_div(items, threads), .threads = threads},
+             fill(R"(const Index item = Index(blockIdx.x) * $threads + Index(threadIdx.x);
+                     if (item >= $items) return;
+                     $body)",
+                  {{"threads", threads}, {"items", items}, {"body", body}}));
+}
+
+std::string Module::add_check(const Check& check) {
+  source_.checks.push_back(check);
+  return plus("status, first_check", std::to_string(source_.checks.size() - 1));
+}
+
+std::string Module::add_scratch(std::string_view type, int64_t bytes) {
+  const int64_t start = round_up(source_.scratch_bytes, scratch_alignment);
+  source_.scratch_bytes = start + bytes;
+  return fill("reinterpret_cast<$T*>($address)",
+              {{"T", type}, {"address", plus("scratch", std::to_string(start))}});
+}
+
+Source Module::finish(std::string name) && {
+  source_.name = std::move(name);
+  source_.text = indented(with_library(source_.text));
+  return std::move(source_);
+}
+
+}  // namespace graphrun::cuda

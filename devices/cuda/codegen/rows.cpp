@@ -1,0 +1,157 @@
+// Softmax and Normalize: a team goes over its row several times, in registers if they can hold it.
+#include <algorithm>
+#include <bit>
+
+#include "core/base/checked.h"
+#include "devices/cuda/codegen/formula.h"
+#include "devices/cuda/codegen/kernels.h"
+#include "devices/cuda/codegen/scalar.h"
+#include "devices/cuda/codegen/teams.h"
+#include "devices/cuda/codegen/text.h"
+
+namespace graphrun::cuda {
+namespace {
+
+/// Writes one kernel, pass by pass. Expressions know the type as T, the element as `x`, and the suffix of C's
+/// functions as $f.
+class RowPasses {
+ public:
+  explicit RowPasses(Module& module)
+      : module_(module), dtype_(module.inputs()[0].dtype), length_(module.inputs()[0].shape.back()) {
+    constexpr int64_t most_threads = 1024;
+    constexpr int64_t few_bytes = 64;  // For each thread.
+    constexpr int64_t most_held_bytes = 128;
+    const auto packs = [&](const Buffer& buffer) { return buffer.packs(width_); };
+    while (length_ % width_ != 0 || !std::ranges::all_of(module.inputs(), packs) ||
+           !packs(module.outputs()[0]))
+      width_ /= 2;
+    const int64_t members = std::min(ceil_div(length_ * size_of(dtype_), few_bytes), most_threads);
+    teams_ = {.lines = module.inputs()[0].count() / length_,
+              .length = length_ / width_,
+              .members = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(members)))};
+    teams_.threads = std::max(teams_.members, block_threads / 2);
+    held_ = teams_.turns() * width_ * size_of(dtype_) <= most_held_bytes;
+    total_ = held_ ? dtype_ : DType::float64;
+    module.define(fill("using T = $T;", {{"T", type_name(dtype_)}}));
+    module.define(combiner_definition("sum_of", Combiner::sum, total_));
+    body_ = teams_.roles() + "\n";
+    if (held_) {
+      body_ += fill("Pack<T, $width> held[$turns];\n", {{"width", width_}, {"turns", teams_.turns()}});
+      body_ += for_each_pack("held[turn] = " + loaded() + ";");
+    }
+  }
+
+  int width() const { return width_; }
+
+  void add_statement(std::string_view text) { body_ += spelled(text) + "\n"; }
+
+  /// Declares `name`, the sum over the row.
+  void add_sum(std::string_view name, std::string_view term) {
+    add_total(name, "sum_of", identity(Combiner::sum, total_), term);
+  }
+
+  void add_largest(std::string_view name) {
+    module_.define(combiner_definition("larger_of", Combiner::max, dtype_));
+    add_total(name, "larger_of", identity(Combiner::max, dtype_), "x");
+  }
+
+  /// `preparation` runs for each pack, which starts at `column`.
+  std::string finish(const std::string& name, std::string_view result, std::string_view preparation = {}) {
+    body_ +=
+        for_each_pack(fill(R"($preparation
+                                   Pack<T, $width> result;
+                                   $elements
+                                   store(&out0[line * $length + column], result);)",
+                           {{"preparation", preparation},
+                            {"width", width_},
+                            {"length", length_},
+                            {"elements", for_each_element("result.at[lane] = " + spelled(result) + ";")}}));
+    module_.add_kernel(name, teams_.grid(), body_);
+    return held_ ? name + ", in registers" : name;
+  }
+
+ private:
+  std::string spelled(std::string_view text) const {
+    return fill(text, {{"f", dtype_ == DType::float32 ? "f" : ""}, {"length", length_}});
+  }
+
+  std::string loaded() const {
+    return fill("load<$width>(&in0[line * $length + column])", {{"width", width_}, {"length", length_}});
+  }
+
+  std::string for_each_pack(std::string_view body) const {
+    return fill(R"(#pragma unroll $unroll
+                   for (Index turn = 0; turn < $turns; ++turn) {
+                     if (const Index item = turn * $members + member, column = item * $width; item < end) {
+                       $body
+                     }
+                   }
+                   )",
+                {{"unroll", held_ ? teams_.turns() : 4},
+                 {"turns", teams_.turns()},
+                 {"members", teams_.members},
+                 {"width", width_},
+                 {"body", body}});
+  }
+
+  std::string for_each_element(const std::string& body) const {
+    return "const auto pack = " + (held_ ? "held[turn]" : loaded()) + ";\n" +
+           for_each_lane(width_, "const T x = pack.at[lane];\n" + body);
+  }
+
+  void add_total(std::string_view name, std::string_view combine, std::string_view start,
+                 std::string_view term) {
+    const std::string own = "own_" + std::string(name);
+    const Bindings names = {{"name", name},          {"own", own},
+                            {"combine", combine},    {"start", start},
+                            {"term", spelled(term)}, {"team_total", teams_.call("team_total", combine, own)}};
+    body_ += fill("auto $own = $start;\n", names);
+    body_ += for_each_pack(for_each_element(fill("$own = $combine($own, $term);", names)));
+    body_ += fill("const T $name = T($team_total);\n", names);
+  }
+
+  Module& module_;
+  DType dtype_;
+  int64_t length_;
+  int width_ = widest_access;
+  Teams teams_;
+  bool held_;
+  DType total_;  ///< A row too long to hold is also too long to add up in float32.
+  std::string body_;
+};
+
+}  // namespace
+
+std::string write(const Softmax& softmax, Module& module) {
+  RowPasses passes(module);
+  passes.add_largest("largest");
+  passes.add_sum("sum", "exp$f(x - largest)");
+  passes.add_statement(softmax.logarithm ? "const T shift = log$f(sum);" : "const T scale = 1 / sum;");
+  return passes.finish("softmax", softmax.logarithm ? "x - largest - shift" : "exp$f(x - largest) * scale");
+}
+
+std::string write(const Normalize& normalize, Module& module) {
+  RowPasses passes(module);
+  std::string centered = "x";
+  if (normalize.centered) {
+    // A mean far from 0 is rounded by more than the spread can bear, so a second pass finds what it missed.
+    passes.add_sum("sum", "x");
+    passes.add_statement("const T mean = sum / $length;");
+    passes.add_sum("excess", "x - mean");
+    passes.add_statement("const T missed = excess / $length;");
+    centered = "(x - mean - missed)";
+  }
+  passes.add_sum("squares", centered + " * " + centered);
+  passes.add_statement("const T factor = 1 / sqrt$f(squares / $length + " +
+                       real_literal(normalize.epsilon, module.inputs()[0].dtype) + ");");
+  std::string result = centered + " * factor";
+  std::string loads;
+  for (int k = 1; k < std::ssize(module.inputs()); ++k) {
+    const Bindings names = {{"k", k}, {"width", passes.width()}, {"name", k == 1 ? "scale" : "shift"}};
+    loads += fill("const auto $name = load<$width>(&in$k[column]);\n", names);
+    result += fill(k == 1 ? " * $name.at[lane]" : " + $name.at[lane]", names);
+  }
+  return passes.finish("normalize", result, loads);
+}
+
+}  // namespace graphrun::cuda

@@ -1,0 +1,44 @@
+// Putting source text together.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace graphrun::cuda {
+
+/// What `$name` stands for in a pattern.
+struct Binding {
+  std::string_view name;
+  std::string text;
+
+  Binding(std::string_view key, std::string_view value) : name(key), text(value) {}
+  Binding(std::string_view key, int64_t value) : name(key), text(std::to_string(value)) {}
+};
+
+using Bindings = std::vector<Binding>;
+
+/// Replaces each `$name`, which must be bound. Unlike a format string, a pattern leaves braces alone.
+std::string fill(std::string_view pattern, const Bindings& bindings);
+
+/// "s3"
+std::string numbered(std::string_view stem, int64_t number);
+
+/// "a + b", or one of them if the other is "0".
+std::string plus(std::string_view a, std::string_view b);
+
+/// "a * 3", "a" or "0". `a` must bind as tightly as a product.
+std::string times(std::string_view a, int64_t factor);
+
+using Words = std::set<std::string, std::less<>>;
+
+/// Adds the identifiers of `text`, outside its comments.
+void collect_words(std::string_view text, Words& words);
+
+/// Indents each line by its depth in braces, and drops the empty lines inside them.
+std::string indented(std::string_view text);
+
+}  // namespace graphrun::cuda
