@@ -1,5 +1,3 @@
-#include <fmt/ranges.h>
-
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/json.h"
@@ -10,14 +8,22 @@ namespace graphrun::cli {
 
 int devices_command(const Options& options) {
   const cpu::Topology topology = cpu::discover_topology();
-  const Machine machine = make_machine(options, topology);
-  const std::string_view no_gpu = "graphrun has no back end for real GPUs; --sim-gpus=N simulates them";
+  const cuda::Gpus gpus = find_gpus(options);
+  const Machine machine = make_machine(options, topology, gpus);
+  const Strings libraries = gpus.specs.empty() ? Strings() : gpus.libraries();
   Json json = {{"devices", Json::array()}};
   Table table("lll");
   for (const DeviceSpec& device : machine.devices) {
     Json entry = {{"name", to_string(device.name)}, {"model", device.model}, {"simulated", device.simulated}};
     std::string details = "runs the CPU's kernels on streams of its own";
-    if (!device.simulated) {
+    if (!device.capability.empty()) {
+      entry.update({{"memory_bytes", device.memory_bytes},
+                    {"capability", device.capability},
+                    {"peak_gflops_per_s", device.peak_flops_per_us / 1e3}});
+      details =
+          fmt::format("{}, capability {}, float32 peak {:.1f} TFLOP/s", format_bytes(device.memory_bytes),
+                      device.capability, device.peak_flops_per_us / 1e6);
+    } else if (!device.simulated) {
       const std::vector<int> processors =
           cpu::processors_of(topology, device.name.index, options.cpu_devices);
       entry.update({{"instruction_set", topology.instruction_set}, {"processors", processors}});
@@ -33,7 +39,8 @@ int devices_command(const Options& options) {
                  {"numa_nodes", topology.numa_nodes},
                  {"memory_bytes", topology.memory_bytes},
                  {"memory_reason", topology.memory_reason},
-                 {"no_gpu_reason", no_gpu}});
+                 {"gpu_libraries", libraries},
+                 {"no_gpu_reason", gpus.absence.empty() ? Json() : Json(gpus.absence)}});
     print_json(json);
     return status::success;
   }
@@ -41,7 +48,9 @@ int devices_command(const Options& options) {
   print_line("\nthreads  {} by default: {}", topology.usable_cores, topology.usable_cores_reason);
   print_line("memory   {} ({}), in {}", format_bytes(topology.memory_bytes), topology.memory_reason,
              count_of(topology.numa_nodes, "NUMA node"));
-  print_line("GPUs     {}", no_gpu);
+  if (!gpus.absence.empty()) print_line("GPUs     none: {}; --sim-gpus=N simulates them", gpus.absence);
+  for (const std::string& library : libraries)
+    print_line("{:<8} {}", &library == libraries.data() ? "CUDA" : "", library);
   return status::success;
 }
 

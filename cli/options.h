@@ -13,7 +13,8 @@ namespace graphrun::cli {
 struct Options {
   int (*command)(const Options&) = nullptr;
   std::string graph;
-  std::string other;  ///< diff's second file.
+  std::string other;  ///< diff's second file, or the one that convert writes.
+  bool external_data = false;
   bool json = false;
 
   // Logging
@@ -26,6 +27,8 @@ struct Options {
   int sim_gpus = 0;
   uint64_t sim_shuffle = 0;
   int64_t sim_fail_at = 0;
+  bool tf32 = false;
+  bool no_cuda_graphs = false;
 
   // Planning
   PlanOptions plan;

@@ -98,12 +98,13 @@ void print_transfers(const Plan& plan, const Traffic& traffic, size_t most) {
   for (const TransferUse& use : std::span(uses).first(std::min(uses.size(), most))) {
     std::string purpose = use.consumers.empty() ? "an output" : "for " + list_of(use.consumers, 3);
     if (use.reason == "control") purpose.insert(0, "a control edge, ");
+    const bool collective = use.reason == "all-reduce";
     if (!use.inside.empty())
       purpose += use.count > 1 ? fmt::format("; {} times", use.count)
                                : fmt::format("; each time through {}", use.inside);
     table.add({use.tensor,
                fmt::format("{} -> {}", to_string(plan.devices[use.from].name),
-                           to_string(plan.devices[use.to].name)),
+                           collective ? "all" : to_string(plan.devices[use.to].name)),
                format_bytes(use.bytes), purpose});
   }
   table.print("    ");

@@ -121,8 +121,7 @@ int run_or_bench(const Options& options, bool bench) {
   log_verbose(
       fmt::format("read {} by {}", count_of(workload->node_count(), "node"), format_duration(elapsed())));
   if (bench) require_sizes(*workload);
-  const Machine machine = make_machine(options, cpu::discover_topology());
-  require_named_devices(options, *workload, machine);
+  const Machine machine = machine_for(options, *workload, log);
 
   ProgressBar bar;
   Session session(*workload, machine, options.plan, run_options(options, bar), log);

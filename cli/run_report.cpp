@@ -18,6 +18,23 @@ double gflops_per_s(double flops, double microseconds) {
   return microseconds > 0 ? flops / microseconds / 1e3 : 0;
 }
 
+/// The float32 peak of the real GPUs that the plan uses, together; 0 if there are none.
+double gpu_peak_gflops_per_s(const RunResult& result) {
+  double peak = 0;
+  for (const DeviceId id : devices_in(result.plan, result.traffic))
+    peak += result.plan.devices[id].peak_flops_per_us / 1e3;
+  return peak;
+}
+
+std::string rate_line(const RunResult& result) {
+  const double rate = gflops_per_s(result.traffic.flops, result.measurement.latencies.min());
+  const double peak = gpu_peak_gflops_per_s(result);
+  return fmt::format("{} GFLOP/s{}, for {} a step",
+                     rate > 0 && rate < 0.01 ? "under 0.01" : fmt::format("{:.2f}", rate),
+                     peak > 0 ? fmt::format(" ({:.1f}% of the GPUs' float32 peak)", 100 * rate / peak) : "",
+                     count_of(static_cast<int64_t>(std::min(result.traffic.flops, 0x1p62)), "FLOP"));
+}
+
 Json output_json(const NamedTensor& output) {
   constexpr int64_t most_elements = 64;
   const Tensor& tensor = output.tensor;
@@ -81,18 +98,19 @@ std::string time_line(const RunResult& result) {
 void print_devices(const RunResult& result) {
   std::vector<std::string> lines;
   bool simulated = false;
+  bool has_streams = false;
   for (const DeviceId id : devices_in(result.plan, result.traffic)) {
     const DeviceSpec& device = result.plan.devices[id];
     lines.push_back(fmt::format("{} ({})", to_string(device.name), device.model));
     simulated |= device.simulated;
+    has_streams |= device.asynchronous;
   }
   print_field("devices", list_of(lines, most_listed));
   print_field("threads", threads_line(result));
-  if (simulated && result.is_static) {
-    print_field(
-        "streams",
-        fmt::format("{} in use, of at most {} for each GPU; simulated GPUs' times are not a real GPU's",
-                    streams_used(result.plan), result.counts.streams));
+  if (has_streams && result.is_static) {
+    print_field("streams", fmt::format("{} in use, of at most {} for each GPU{}", streams_used(result.plan),
+                                       result.counts.streams,
+                                       simulated ? "; simulated GPUs' times are not a real GPU's" : ""));
   }
 }
 
@@ -154,6 +172,8 @@ void print_run_json(const RunResult& result) {
       {"peak_rss_bytes", result.peak_rss_bytes},
       {"outputs", Json::array()},
   });
+  if (const double peak = gpu_peak_gflops_per_s(result); peak > 0)
+    json["share_of_gpu_peak"] = gflops_per_s(result.traffic.flops, times.min()) / peak;
   for (const NamedTensor& output : result.outputs) json["outputs"].push_back(output_json(output));
   for (const Comparison& entry : result.comparisons) {
     json["expect"].push_back({{"name", entry.name},
@@ -207,11 +227,7 @@ void print_run_summary(const RunResult& result) {
   print_field("time", time_line(result));
   if (result.measurement.replanned)
     print_field("", "tasks were formed again from the times measured in the warm-up");
-  const double rate = gflops_per_s(result.traffic.flops, result.measurement.latencies.min());
-  print_field("rate",
-              fmt::format("{} GFLOP/s, for {} a step",
-                          rate > 0 && rate < 0.01 ? "under 0.01" : fmt::format("{:.2f}", rate),
-                          count_of(static_cast<int64_t>(std::min(result.traffic.flops, 0x1p62)), "FLOP")));
+  print_field("rate", rate_line(result));
   print_field("load", format_duration(result.load_ms * 1e3) + " from process start");
   print_field("memory", fmt::format("{}{}; the process peaked at {}", memory_line(result.plan),
                                     result.is_static ? "" : " in the first stage",

@@ -55,6 +55,31 @@ std::set<DeviceName> named_on_command_line(const Options& options, const Workloa
   return names;
 }
 
+/// Those too that the graph's pins name.
+std::set<DeviceName> named_devices(const Options& options, const Workload& workload) {
+  std::set<DeviceName> names = named_on_command_line(options, workload);
+  for (const Origin& origin : workload.origins) {
+    if (origin.pin && options.plan.placement.policy != PlacementPolicy::cpu) names.insert(*origin.pin);
+  }
+  return names;
+}
+
+cuda::Options gpu_options(const Options& options) {
+  return {options.tf32, options.plan.deterministic, options.flush_denormals, !options.no_cuda_graphs,
+          cuda::default_cache_folder()};
+}
+
+/// Starting the driver takes a while, and opening a GPU takes some of its memory, so only named GPUs are
+/// kept.
+cuda::Gpus find_named_gpus(const Options& options, const Workload& workload, DecisionLog& log) {
+  const std::set<DeviceName> names = named_devices(options, workload);
+  if (std::ranges::count(names, DeviceKind::gpu, &DeviceName::kind) == 0) return {};
+  cuda::Gpus gpus = find_gpus(options);
+  std::erase_if(gpus.specs, [&](const DeviceSpec& spec) { return !names.contains(spec.name); });
+  if (gpus.broken) log.warn("gpu-unusable", "no GPU can be used: " + gpus.absence);
+  return gpus;
+}
+
 void warn_of_idle_flags(const Options& options, const Workload& workload, DecisionLog& log) {
   if (options.expect.empty() && (options.tolerance.relative || options.tolerance.absolute))
     log.warn("flag-ignored", "--rtol and --atol do nothing without --expect");
@@ -71,16 +96,11 @@ void warn_of_idle_flags(const Options& options, const Workload& workload, Decisi
 /// Adds each device that is named and absent, with a warning that says what `run` would do.
 void assume_named_devices(const Options& options, Preview& preview) {
   const std::set<DeviceName> on_command_line = named_on_command_line(options, *preview.workload);
-  std::set<DeviceName> names = on_command_line;
-  for (const Origin& origin : preview.workload->origins) {
-    if (origin.pin && options.plan.placement.policy != PlacementPolicy::cpu) names.insert(*origin.pin);
-  }
-  for (const DeviceName name : names) {
+  for (const DeviceName name : named_devices(options, *preview.workload)) {
     if (find_device(preview.machine.devices, name)) continue;
-    DeviceSpec spec = name.kind == DeviceKind::gpu ? sim::spec(name.index) : cpu::spec(name.index, "");
+    DeviceSpec spec = name.kind == DeviceKind::gpu ? cuda::nominal_spec(name.index, gpu_options(options))
+                                                   : cpu::spec(name.index, "assumed");
     spec.name = name;
-    spec.model = "assumed";
-    spec.simulated = false;
     spec.absent = true;
     preview.machine.devices.push_back(spec);
     const bool refused = options.plan.placement.strict || on_command_line.contains(name);
@@ -93,7 +113,11 @@ void assume_named_devices(const Options& options, Preview& preview) {
 
 }  // namespace
 
-Machine make_machine(const Options& options, const cpu::Topology& topology) {
+cuda::Gpus find_gpus(const Options& options) {
+  return options.sim_gpus > 0 ? cuda::Gpus() : cuda::find_gpus(gpu_options(options));
+}
+
+Machine make_machine(const Options& options, const cpu::Topology& topology, const cuda::Gpus& gpus) {
   Machine machine{.cores = topology.usable_cores,
                   .memory_bytes = topology.memory_bytes,
                   .memory_reason = topology.memory_reason};
@@ -101,8 +125,10 @@ Machine make_machine(const Options& options, const cpu::Topology& topology) {
     machine.devices.push_back(cpu::spec(index, topology.model));
   for (int index = 0; index < options.sim_gpus; ++index) machine.devices.push_back(sim::spec(index));
   const sim::Options simulation{options.sim_shuffle, options.sim_fail_at, options.flush_denormals};
-  machine.open = [simulation](const DeviceSpec& spec) {
-    return spec.simulated ? sim::make_device(spec, simulation) : cpu::make_device(spec);
+  for (const DeviceSpec& spec : gpus.specs) machine.devices.push_back(spec);
+  machine.open = [simulation, open_gpu = gpus.open](const DeviceSpec& spec) {
+    if (spec.name.kind == DeviceKind::cpu) return cpu::make_device(spec);
+    return spec.simulated ? sim::make_device(spec, simulation) : open_gpu(spec);
   };
   machine.bind_thread = [topology](int team, int teams) {
     cpu::bind_thread(cpu::processors_of(topology, team, teams));
@@ -110,11 +136,17 @@ Machine make_machine(const Options& options, const cpu::Topology& topology) {
   return machine;
 }
 
-void require_named_devices(const Options& options, const Workload& workload, const Machine& machine) {
-  for (const DeviceName name : named_on_command_line(options, workload)) {
-    if (!find_device(machine.devices, name))
-      refuse("this machine has no {}; {}", to_string(name), how_to_get(name));
+Machine machine_for(const Options& options, const Workload& workload, DecisionLog& log) {
+  const cuda::Gpus gpus = find_named_gpus(options, workload, log);
+  Machine machine = make_machine(options, cpu::discover_topology(), gpus);
+  for (const DeviceName name : options.plan.placement.strict&& gpus.broken
+                                   ? named_devices(options, workload)
+                                   : named_on_command_line(options, workload)) {
+    if (find_device(machine.devices, name)) continue;
+    const std::string why = name.kind == DeviceKind::gpu && !gpus.absence.empty() ? ": " + gpus.absence : "";
+    refuse("this machine has no {}{}; {}", to_string(name), why, how_to_get(name));
   }
+  return machine;
 }
 
 std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log,
@@ -125,8 +157,9 @@ std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log
     wanted.dims.insert_or_assign(parse_dim(text).first, parse_dim(text).second);
   std::ranges::transform(options.pins, std::back_inserter(wanted.pins), parse_pin);
 
-  Model model =
-      read_model(options.graph, {{options.allowed_folders.begin(), options.allowed_folders.end()}}, problems);
+  const OperatorCatalog catalog = operator_catalog();
+  Model model = read_model(
+      options.graph, {{options.allowed_folders.begin(), options.allowed_folders.end()}, &catalog}, problems);
   if (!options.load_variables.empty()) {
     const std::vector<NamedValue> values = read_values(options.load_variables);
     within(printable(options.load_variables), [&] { set_variables(model, values); });
@@ -150,8 +183,8 @@ std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log
                          rule.device ? "pinned to " + to_string(*rule.device) : "unpinned"));
   }
   for (const AssumedDim& dim : workload->inputs.assumed()) {
-    log.warn("dim-assumed", fmt::format("the dimension {} is taken as 1; set it with --dim {}=N",
-                                        quote(dim.name), printable(dim.name)));
+    log.warn("dim-assumed", fmt::format("the dimension {} is taken as {}; set it with --dim {}=N",
+                                        quote(dim.name), dim.size, printable(dim.name)));
   }
   warn_of_idle_flags(options, *workload, log);
   return workload;
@@ -174,7 +207,8 @@ void log_decisions(const Options& options, const DecisionLog& log, const Program
 }
 
 void plan_preview(const Options& options, Preview& preview) {
-  preview.machine = make_machine(options, cpu::discover_topology());
+  preview.machine = make_machine(options, cpu::discover_topology(),
+                                 find_named_gpus(options, *preview.workload, preview.log));
   assume_named_devices(options, preview);
   LoweredStage lowered = preview.workload->lower_first();
   if (!lowered.stage.last) {

@@ -7,13 +7,17 @@
 #include "core/engine/traffic.h"
 #include "core/engine/workload.h"
 #include "devices/cpu/topology.h"
+#include "devices/cuda/gpus.h"
 
 namespace graphrun::cli {
 
-Machine make_machine(const Options& options, const cpu::Topology& topology);
+/// The real GPUs; none if simulated ones take their place.
+cuda::Gpus find_gpus(const Options& options);
 
-/// Refuses a device that the command line names and the machine lacks.
-void require_named_devices(const Options& options, const Workload& workload, const Machine& machine);
+Machine make_machine(const Options& options, const cpu::Topology& topology, const cuda::Gpus& gpus);
+
+/// The machine for a run. Refuses a device that the command line names and the machine lacks.
+Machine machine_for(const Options& options, const Workload& workload, DecisionLog& log);
 
 /// `expected`, if not null, gets the values of --expect. With `problems`, the graph's faults are listed
 /// there.

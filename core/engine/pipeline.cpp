@@ -37,6 +37,7 @@ constexpr std::array passes = {
     Pass{{"place"}, if_on<place>},
     Pass{{"reformat", 1}, if_on<reformat>},
     Pass{{"collectives"}, if_on<expand_collectives>},
+    Pass{{"narrow"}, if_on<narrow_products>},
     Pass{{"fuse", 2}, find_clusters},
     Pass{{"partition"}, if_on<partition>},
     Pass{{"layout", 2}, choose_layouts},
@@ -52,12 +53,28 @@ void dump(const Program& program, const Machine& machine, const std::filesystem:
   write_file(folder / fmt::format("{:02}-{}.txt", index, pass), to_string(program, names));
 }
 
+/// It lists the largest values on `device`, or on all if that is none.
+std::string does_not_fit(const Plan& plan, int64_t needed, std::string_view bound, int64_t limit,
+                         DeviceId device) {
+  std::string text =
+      fmt::format("the plan needs {}, and {} is {}; the largest values are:", format_bytes(needed), bound,
+                  format_bytes(limit));
+  constexpr size_t most_shown = 5;
+  std::vector<Holding> all = holdings(plan);
+  std::erase_if(all, [&](const Holding& holding) { return device && holding.device != device; });
+  for (const Holding& holding : std::span(all).first(std::min(all.size(), most_shown))) {
+    text += fmt::format("\n  {:>9}  {} {} on {}", format_bytes(holding.bytes), holding.kind,
+                        quote(holding.name), label_of(plan.devices[holding.device]));
+  }
+  return text;
+}
+
 }  // namespace
 
 std::vector<PassInfo> list_passes() {
   std::vector<PassInfo> list;
   for (const Pass& pass : passes) list.push_back(pass.info);
-  list.insert(list.end(), {{"schedule"}, {"memory"}});
+  list.insert(list.end(), {{"schedule"}, {"memory"}, {"replay"}});
   return list;
 }
 
@@ -91,23 +108,23 @@ ScheduleOptions schedule_options(const Machine& machine, const PlanOptions& opti
 std::optional<std::string> memory_objection(const Plan& plan, const Machine& machine,
                                             const PlanOptions& options) {
   const MemoryTotals totals = memory_totals(plan);
-  int64_t needed = 0;
+  int64_t in_all = 0;
+  int64_t on_host = 0;
   for (const DeviceId device : plan.devices.ids()) {
-    needed = checked_add(needed,
-                         checked_add(totals.arena[device], totals.weights[device] + totals.inputs[device]));
+    const DeviceSpec& spec = plan.devices[device];
+    const int64_t needed = checked_add(totals.arena[device], totals.weights[device] + totals.inputs[device]);
+    in_all = checked_add(in_all, needed);
+    if (spec.memory_bytes == 0) {
+      on_host += needed;
+    } else if (needed > spec.memory_bytes) {
+      return does_not_fit(plan, needed, to_string(spec.name) + "'s memory", spec.memory_bytes, device);
+    }
   }
+  const int64_t needed = options.memory_limit ? in_all : on_host;
   const int64_t limit = options.memory_limit.value_or(machine.memory_bytes);
   if (needed <= limit) return std::nullopt;
-  std::string text =
-      fmt::format("the plan needs {}, and {} is {}; the largest values are:", format_bytes(needed),
-                  options.memory_limit ? "--memory-limit" : machine.memory_reason, format_bytes(limit));
-  constexpr size_t most_shown = 5;
-  const std::vector<Holding> all = holdings(plan);
-  for (const Holding& holding : std::span(all).first(std::min(all.size(), most_shown))) {
-    text += fmt::format("\n  {:>9}  {} {} on {}", format_bytes(holding.bytes), holding.kind,
-                        quote(holding.name), label_of(plan.devices[holding.device]));
-  }
-  return text;
+  return does_not_fit(plan, needed, options.memory_limit ? "--memory-limit" : machine.memory_reason, limit,
+                      {});
 }
 
 }  // namespace graphrun

@@ -98,7 +98,9 @@ void Executor::execute(LiveTask& task, Agenda& agenda) {
   switch (task.kind) {
     case TaskKind::compute: compute(task, agenda.worker); return complete(task, agenda);
     case TaskKind::enqueue: enqueue(task); return complete(task, agenda);
-    case TaskKind::fence: return agenda.worker.pool().watch(task);
+    case TaskKind::fence:
+      task.watched.store(true, std::memory_order_relaxed);
+      return agenda.worker.pool().watch(task);
     case TaskKind::send:
     case TaskKind::recv: return meet(task, agenda);
     case TaskKind::control: return decide(task, agenda);
@@ -138,7 +140,8 @@ void Executor::compute(LiveTask& task, Worker& worker) {
 void Executor::enqueue(LiveTask& task) {
   const Graph& graph = plan_.graph(task.segment.region);
   for (Event* event : task.waits) task.stream->wait(*event);
-  for (size_t k = 0; k < task.calls.size(); ++k) {
+  if (task.batch) task.batch->launch(recorder_ != nullptr ? task.times.data() : nullptr);
+  for (size_t k = 0; k < task.calls.size() && !task.batch; ++k) {
     const Ticket ticket{graph.nodes[task.task.nodes[k]].origin,
                         recorder_ != nullptr ? &task.times[k] : nullptr};
     task.stream->launch(*task.calls[k].kernel, task.calls[k].buffers, ticket);
@@ -173,10 +176,31 @@ void Executor::transfer(LiveTask& recv, Agenda& agenda) {
   }
   // The value's kernel may be only queued so far. The copy waits for it on the device, not the host.
   for (Event* event : send.waits) recv.stream->wait(*event);
+  if (LiveCollective* collective = recv.collective) {
+    const size_t members = collective->shares.size();
+    collective->shares[recv.transfer.index() - planned.collective->first.index()] = {
+        recv.stream, recv.calls[0].buffers[0], send.calls[0].buffers[0], {planned.producer, timing}};
+    if (collective->arrived.fetch_add(1, std::memory_order_acq_rel) + 1 == members)
+      combine(*collective, agenda);
+    return;
+  }
   if (copies)
     recv.stream->copy({&runtime_.device(planned.to), recv.calls[0].buffers[0], &runtime_.device(planned.from),
                        send.calls[0].buffers[0], planned.bytes},
                       {planned.producer, timing});
+  await_copy(recv, agenda);
+}
+
+void Executor::combine(LiveCollective& collective, Agenda& agenda) {
+  collective.arrived.store(0, std::memory_order_relaxed);
+  const Transfer& planned = plan_.program.transfers[collective.recvs[0]->transfer];
+  collective.communicator->all_reduce(collective.shares, collective.dtype,
+                                      planned.bytes / size_of(collective.dtype),
+                                      planned.collective->combiner);
+  for (LiveTask* recv : std::span(collective.recvs)) await_copy(*recv, agenda);
+}
+
+void Executor::await_copy(LiveTask& recv, Agenda& agenda) {
   recv.stream->record(*recv.event);
   recv.current.store(recv.calls.data(), std::memory_order_relaxed);
   agenda.worker.pool().watch(recv);
@@ -196,10 +220,12 @@ void Executor::conclude_wait(LiveTask& task, Agenda& agenda) {
   if (const std::optional<DeviceFault> fault = runtime_.device(device).fault())
     fail(fault->origin, fault->error);
   task.current.store(nullptr, std::memory_order_relaxed);
+  task.watched.store(false, std::memory_order_relaxed);
   if (task.kind == TaskKind::recv && recorder_ != nullptr && !cancellation_.requested()) {
     const int worker = agenda.worker.index();
     const Row own{Row::Kind::worker, worker};
-    const Row copies{device == task.task.device ? Row::Kind::copies_in : Row::Kind::copies_out};
+    Row copies{device == task.task.device ? Row::Kind::copies_in : Row::Kind::copies_out};
+    if (task.collective != nullptr) copies.kind = Row::Kind::collectives;
     const Clock::time_point start = Clock::now();
     if (plan_.program.transfers[task.transfer].bytes > 0)
       recorder_->record(worker, task.sites[1], task.stream != nullptr ? copies : own, task.times[1]);
@@ -237,7 +263,8 @@ void Executor::record_streams(const LiveSegment& segment, Worker& worker) {
   for (const LiveTask& task : segment.tasks) {
     if (task.kind != TaskKind::enqueue || cancellation_.requested()) continue;
     for (size_t k = 0; k < task.calls.size(); ++k) {
-      recorder_->record(worker.index(), task.sites[k], {Row::Kind::stream, task.task.stream}, task.times[k]);
+      const int stream = task.batch ? task.task.slots[k].stream : task.task.stream;
+      recorder_->record(worker.index(), task.sites[k], {Row::Kind::stream, stream}, task.times[k]);
     }
   }
 }
@@ -252,7 +279,9 @@ void Executor::fail(OriginId origin, const std::exception_ptr& error) {
   } catch (const std::exception& other) {
     cause = other.what();
   }
-  runtime_.abort(Error(Fault::run_failed, cause).at(describe(plan_.program.origins[origin])));
+  // A GPU that has crashed does not say in which kernel.
+  const Error failure(Fault::run_failed, cause);
+  runtime_.abort(origin ? failure.at(describe(plan_.program.origins[origin])) : failure);
 }
 
 }  // namespace graphrun

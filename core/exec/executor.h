@@ -45,12 +45,15 @@ class Executor final : private Job {
  private:
   struct Call;
   struct LiveTask;
+  struct LiveCollective;
   struct LiveSegment;
   struct Agenda;
 
   // executor_setup.cpp
   void build(RegionId region);
   void prepare(LiveTask& live, const Task& task, RegionId region);
+  void prepare_batch(LiveTask& live, const Graph& graph);
+  void prepare_recv(LiveTask& live, const Recv& recv);
   LiveSegment& segment(RegionId region);
 
   // executor.cpp
@@ -65,6 +68,8 @@ class Executor final : private Job {
   void enqueue(LiveTask& task);
   void meet(LiveTask& task, Agenda& agenda);
   void transfer(LiveTask& recv, Agenda& agenda);
+  void combine(LiveCollective& collective, Agenda& agenda);
+  void await_copy(LiveTask& recv, Agenda& agenda);
   void copy_on_host(LiveTask& recv, Agenda& agenda);
   void conclude_wait(LiveTask& task, Agenda& agenda);
   void decide(LiveTask& task, Agenda& agenda);

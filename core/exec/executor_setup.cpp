@@ -64,24 +64,48 @@ void Executor::prepare(LiveTask& live, const Task& task, RegionId region) {
 
   const Node& node = graph.nodes[task.nodes[0]];
   if (const auto* send = node.as<Send>()) live.transfer = send->transfer;
-  if (const auto* recv = node.as<Recv>()) {
-    live.transfer = recv->transfer;
-    live.partner = &live.segment.tasks[task.sender.index()];
-    live.partner->partner = &live;
-    const DeviceId copier = copier_of(plan_, live.transfer);
-    if (plan_.devices[copier].asynchronous) {
-      live.stream =
-          &runtime_.stream(copier, copier == task.device ? Runtime::copies_in : Runtime::copies_out);
-      live.own_event = runtime_.device(copier).make_event();
-      live.event = live.own_event.get();
-    }
-  }
+  if (const auto* recv = node.as<Recv>()) prepare_recv(live, *recv);
+  if (!task.slots.empty()) prepare_batch(live, graph);
   const std::vector<RegionId> regions = regions_of(node);
   if (regions.empty()) return;
   live.condition = loaded_.variable(node.is<If>() ? node.as<If>()->condition : node.as<Loop>()->condition);
   live.if_true = &segment(regions[0]);
   if (node.is<If>()) live.if_false = &segment(regions[1]);
   for (const RegionId inner : regions) segment(inner).owner = &live;
+}
+
+void Executor::prepare_batch(LiveTask& live, const Graph& graph) {
+  const Task& task = live.task;
+  std::vector<Launch> launches;
+  for (size_t k = 0; k < task.nodes.size(); ++k) {
+    launches.push_back({live.calls[k].kernel, live.calls[k].buffers, graph.nodes[task.nodes[k]].origin,
+                        &runtime_.stream(task.device, task.slots[k].stream), task.slots[k].after});
+  }
+  live.batch = runtime_.device(task.device).make_batch(launches);
+}
+
+void Executor::prepare_recv(LiveTask& live, const Recv& recv) {
+  live.transfer = recv.transfer;
+  live.partner = &live.segment.tasks[live.task.sender.index()];
+  live.partner->partner = &live;
+  const DeviceId copier = copier_of(plan_, live.transfer);
+  if (!plan_.devices[copier].asynchronous) return;
+  const std::optional<Collective>& planned = plan_.program.transfers[live.transfer].collective;
+  const int copies = copier == live.task.device ? Runtime::copies_in : Runtime::copies_out;
+  live.stream = &runtime_.stream(copier, planned ? Runtime::collectives : copies);
+  live.own_event = runtime_.device(copier).make_event();
+  live.event = live.own_event.get();
+  if (!planned) return;
+
+  std::vector<DeviceId> members;
+  for (int rank = 0; rank < planned->members; ++rank)
+    members.push_back(plan_.program.transfers[TransferId(planned->first.index() + rank)].from);
+  live.collective = &live.segment.collectives[planned->first];
+  live.collective->communicator = &runtime_.communicator(members);
+  live.collective->dtype = recv.type->dtype;
+  live.collective->shares.resize(members.size());
+  live.collective->recvs.resize(members.size());
+  live.collective->recvs[live.transfer.index() - planned->first.index()] = &live;
 }
 
 void Executor::record_to(Recorder* recorder) {
@@ -116,6 +140,13 @@ std::vector<std::string> Executor::describe_progress() const {
       if (call != nullptr && task.kind != TaskKind::recv) {
         note_running(plan_.graph(live->region).nodes[task.task.nodes[call - task.calls.data()]].origin,
                      task.task.device);
+      }
+      if (task.watched.load(std::memory_order_relaxed)) {
+        const Task& queued = live->tasks[task.task.predecessors[0].index()].task;
+        waiting.push_back(fmt::format(
+            "waiting for {} to finish {}, the last of {}", device(queued.device),
+            describe(program.origins[plan_.graph(live->region).nodes[queued.nodes.back()].origin]),
+            count_of(std::ssize(queued.nodes), "queued kernel")));
       }
       if (task.kind != TaskKind::recv) continue;
       if (call == nullptr && rendezvous_.waiting(task.transfer) != Rendezvous::Side::recv) continue;

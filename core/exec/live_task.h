@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <deque>
+#include <map>
 #include <vector>
 
 #include "core/exec/executor.h"
@@ -47,10 +48,13 @@ struct Executor::LiveTask final : Job, Watch {
   std::vector<Event*> waits;
   Event* event = nullptr;  ///< Its own; for a fence, its predecessor's.
   std::unique_ptr<Event> own_event;
+  std::unique_ptr<Batch> batch;
+  std::atomic<bool> watched = false;  ///< For a fence, for a time-out's report.
 
   // For a Send or a Recv.
   TransferId transfer;
   LiveTask* partner = nullptr;
+  LiveCollective* collective = nullptr;
 
   // For a loop or a branch.
   const std::byte* condition = nullptr;
@@ -64,9 +68,19 @@ struct Executor::LiveTask final : Job, Watch {
   std::vector<Interval> times;
 };
 
+/// The last of its transfers to be ready queues them all.
+struct Executor::LiveCollective {
+  Communicator* communicator = nullptr;
+  DType dtype = DType::float32;
+  std::vector<LiveTask*> recvs;
+  std::vector<Communicator::Share> shares;
+  std::atomic<size_t> arrived = 0;
+};
+
 struct Executor::LiveSegment {
   RegionId region;
   std::deque<LiveTask> tasks;
+  std::map<TransferId, LiveCollective> collectives;  ///< By their first transfers.
   std::vector<LiveTask*> roots;
   LiveTask* owner = nullptr;
   int sink_count = 0;  ///< Tasks that have no successor. The segment ends with the last of them.

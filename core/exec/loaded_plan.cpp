@@ -1,6 +1,7 @@
 #include "core/exec/loaded_plan.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/ir/rewriter.h"
 #include "core/plan/totals.h"
@@ -8,9 +9,31 @@
 namespace graphrun {
 namespace {
 
-Operand operand_of(const Graph& graph, ValueId id) {
+/// What a value's address is a multiple of, on a device that allocates all its operands itself.
+int64_t alignment_of(const Plan& plan, RegionId region, ValueId id) {
+  const Graph& graph = plan.graph(region);
+  const Value& value = graph.values[id];
+  const Value& base = graph.values[value.layout.base];
+  int64_t alignment = std::gcd(buffer_alignment, value.layout.offset * size_of(value.type.dtype));
+  if (base.layout.variable)
+    return std::gcd(alignment, base.layout.variable_offset * size_of(base.type.dtype));
+  const auto* parameter = graph.producer(value.layout.base).as<Input>();
+  if (parameter == nullptr || !region) return alignment;
+  for (const RegionId outer : plan.segment_ids()) {
+    for (const Node& node : plan.graph(outer).nodes) {
+      if (std::ranges::count(regions_of(node), region) > 0)
+        alignment = std::gcd(alignment, alignment_of(plan, outer, node.inputs[parameter->index]));
+    }
+  }
+  return alignment;
+}
+
+Operand operand_of(const Plan& plan, RegionId region, ValueId id) {
+  const Graph& graph = plan.graph(region);
   const Value& value = graph.values[id];
   Operand operand{value.type.dtype, value.type.shape(), value.layout.strides};
+  if (plan.devices[graph.producer(id).device].asynchronous)
+    operand.alignment = alignment_of(plan, region, id);
   if (const auto* constant = graph.producer(value.layout.base).as<Constant>()) {
     operand.constant = constant->value;
     operand.offset = value.layout.offset;
@@ -41,6 +64,7 @@ LoadedPlan::LoadedPlan(const Plan& plan, Runtime& runtime, const Progress& progr
     }
     upload_constants(plan, region, runtime);
   }
+  for (const DeviceId device : plan.devices.ids()) runtime.device(device).link(runtime.pool().first_worker());
   const IdVector<VariableId, bool> used = used_variables(program);
   variables_.resize(program.variables.size());
   for (const VariableId id : program.variables.ids()) {
@@ -60,11 +84,15 @@ std::unique_ptr<Kernel> LoadedPlan::compile(const Plan& plan, RegionId region, N
       node.is<Write>() ? std::optional<Primitive>(copy_primitive(graph.type(node.inputs[0]))) : std::nullopt;
   KernelRequest request{.primitive = copy ? *copy : node.primitive,
                         .threads = plan.segment(region).schedule.nodes[id].threads};
-  for (const ValueId input : node.inputs) request.inputs.push_back(operand_of(graph, input));
-  for (const ValueId output : node.outputs) request.outputs.push_back(operand_of(graph, output));
-  if (copy)
-    request.outputs.push_back(
-        {request.inputs[0].dtype, request.inputs[0].shape, row_major_strides(request.inputs[0].shape)});
+  for (const ValueId input : node.inputs) request.inputs.push_back(operand_of(plan, region, input));
+  for (const ValueId output : node.outputs) request.outputs.push_back(operand_of(plan, region, output));
+  if (copy) {
+    const Operand& from = request.inputs[0];
+    request.outputs.push_back({from.dtype, from.shape, row_major_strides(from.shape)});
+    if (plan.devices[node.device].asynchronous)
+      request.outputs[0].alignment =
+          std::gcd(buffer_alignment, node.as<Write>()->first * size_of(from.dtype));
+  }
 
   Device& device = runtime.device(node.device);
   std::unique_ptr<Kernel> kernel = device.compile(request, runtime.pool().first_worker());

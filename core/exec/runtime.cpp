@@ -12,6 +12,15 @@ Stream& Runtime::stream(DeviceId device, int index) {
   return *stream;
 }
 
+Communicator& Runtime::communicator(const std::vector<DeviceId>& members) {
+  std::shared_ptr<Communicator>& communicator = communicators_[members];
+  if (communicator) return *communicator;
+  std::vector<Device*> devices;
+  for (const DeviceId id : members) devices.push_back(&device(id));
+  communicator = devices[0]->communicator(devices);
+  return *communicator;
+}
+
 std::vector<std::pair<DeviceId, OriginId>> Runtime::running_on_streams() const {
   std::vector<std::pair<DeviceId, OriginId>> running;
   for (const auto& [key, stream] : streams_) {

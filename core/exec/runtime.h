@@ -22,6 +22,10 @@ class Runtime {
   Stream& stream(DeviceId device, int index);
   static constexpr int copies_in = -1;
   static constexpr int copies_out = -2;
+  static constexpr int collectives = -3;
+
+  /// Made on first use, while loading.
+  Communicator& communicator(const std::vector<DeviceId>& members);
 
   /// The origins of what the devices' streams are running. Any thread may ask, except while loading.
   std::vector<std::pair<DeviceId, OriginId>> running_on_streams() const;
@@ -58,6 +62,7 @@ class Runtime {
   std::optional<Error> error_;
   std::map<std::tuple<OriginId, bool, DeviceId>, Stored> variables_;  ///< By origin, `internal` and device.
   std::map<std::pair<DeviceId, int>, std::unique_ptr<Stream>> streams_;
+  std::map<std::vector<DeviceId>, std::shared_ptr<Communicator>> communicators_;
   ThreadPool pool_;
 };
 

@@ -1,5 +1,7 @@
 #include "core/exec/sites.h"
 
+#include <fmt/format.h>
+
 namespace graphrun {
 
 Site site_of(const Plan& plan, const LoadedPlan& loaded, RegionId region, NodeId id) {
@@ -50,6 +52,10 @@ Site copy_site_of(const Plan& plan, const Site& recv, TransferId transfer) {
   site.sender = {};
   const Transfer& made = plan.program.transfers[transfer];
   site.kernel = to_string(plan.devices[made.from].name) + " to " + to_string(plan.devices[made.to].name);
+  if (made.collective) {
+    site.op = "AllReduce";
+    site.kernel = fmt::format("NCCL among {} GPUs", made.collective->members);
+  }
   return site;
 }
 

@@ -15,8 +15,6 @@ using namespace std::chrono_literals;
 
 /// Longer than the gaps between a model's parallel kernels, and far shorter than a time slice.
 constexpr Clock::duration spin_time = 300us;
-/// About what the shortest sleep takes. Yielding instead would cost a whole time slice on a busy machine.
-constexpr Clock::duration poll_spin_time = 60us;
 constexpr Clock::duration longest_poll_pause = 200us;
 
 }  // namespace
@@ -245,7 +243,7 @@ void ThreadPool::stand_watch(Worker& worker) {
   const Clock::time_point start = Clock::now();
   while (watching_.load() > 0 && !poll(worker)) {
     const Clock::duration waited = Clock::now() - start;
-    if (waited < poll_spin_time && !worker.extra_) {
+    if (waited < options_.poll_spin_time && !worker.extra_) {
       if (has_work(worker)) return;
       relax();
       continue;

@@ -24,6 +24,9 @@ struct PoolOptions {
   int intra_op = 1;  ///< The most threads in one parallel-for.
   int teams = 1;     ///< Worker w is in team w mod teams, and takes only that team's work.
   bool flush_denormals = false;
+  /// How long a device is polled without a pause. By default, about what the shortest sleep takes; yielding
+  /// instead would cost a whole time slice on a busy machine.
+  std::chrono::microseconds poll_spin_time{60};
   std::function<void(int team)> bind_thread;  ///< If set, each worker calls it once.
 };
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
+#include <tuple>
 
 #include "core/passes/passes.h"
 
@@ -11,54 +13,131 @@ namespace {
 /// Below this many elements, a second round of transfers costs more than it saves.
 constexpr int64_t least_scattered = 4096;
 
-Graph expand(const Graph& graph, DecisionLog& log) {
-  std::map<std::vector<ValueId>, std::map<NodeId, const Node*>> groups;
-  for (const NodeId id : graph.nodes.ids()) {
-    if (graph.nodes[id].is<AllReduce>()) groups[graph.nodes[id].inputs][id] = &graph.nodes[id];
-  }
-  std::map<std::vector<ValueId>, std::vector<ValueId>> shards;
-  Rewriter rewriter(graph);
-  for (const NodeId id : graph.nodes.ids()) {
-    const Node& old = graph.nodes[id];
-    Node node = rewriter.translate(id);
-    const auto* how = old.as<AllReduce>();
-    if (how == nullptr) {
-      rewriter.replace(id, std::move(node));
-      continue;
-    }
-    const Type& type = graph.type(old.outputs[0]);
-    const auto& group = groups[old.inputs];
-    const auto is_alike = [&](const auto& peer) {
-      return peer.second->origin != old.origin || peer.first == id;
-    };
-    const bool scatters = node.inputs.size() > 2 && group.size() == node.inputs.size() &&
-                          !any_symbolic(type.dims) && type.count() >= least_scattered &&
-                          std::ranges::all_of(group, is_alike) &&
-                          std::ranges::all_of(group, [&](const auto& peer) {
-                            const AllReduce& other = *peer.second->template as<AllReduce>();
-                            return other.combiner == how->combiner && other.mean == how->mean;
-                          });
-    ValueId result;
-    if (scatters) {
-      std::vector<ValueId>& parts = shards[old.inputs];
-      for (auto peer = std::next(group.begin(), std::ssize(parts)); peer != group.end(); ++peer) {
-        parts.push_back(
-            emit_combined_shard(rewriter, *how, node.inputs, static_cast<int>(parts.size()), *peer->second));
-      }
-      result = emit_gathered(rewriter, parts, type.dims, old);
-      log.note(old.origin, "expanded", "reduce-scatter",
-               "each replica combines one part, and gathers the others");
-    } else {
-      result = emit_combination(rewriter, *how, node.inputs, old);
-      log.note(old.origin, "expanded", "all-to-all",
-               "each replica combines all the values, in the same order");
-    }
-    node.primitive = View{Reshape{type.dims}};
-    node.inputs = {result};
-    rewriter.replace(id, std::move(node));
-  }
-  return rewriter.finish();
+ValueId emit_mean(Rewriter& rewriter, ValueId total, size_t count, const Node& like) {
+  const Type type = rewriter.graph().type(total);
+  const ValueId divisor =
+      rewriter.emit(Constant{Tensor::filled(type.dtype, {}, static_cast<double>(count))}, {}, like);
+  return rewriter.emit(Map{Function::div, type.dtype},
+                       {total, rewriter.emit(View{Broadcast{type.dims}}, {divisor}, like)}, like);
 }
+
+class Expander {
+ public:
+  Expander(Program& program, const Graph& graph, const PassContext& context)
+      : program_(program), from_(graph), context_(context), rewriter_(graph) {
+    for (const Node& node : graph.nodes) {
+      if (node.is<AllReduce>()) group_of(node).members.push_back(&node);
+    }
+  }
+
+  Graph run() {
+    for (const NodeId id : from_.nodes.ids()) {
+      const Node& old = from_.nodes[id];
+      Node node = rewriter_.translate(id);
+      if (old.is<AllReduce>()) {
+        node.inputs = {expand(old, node.inputs)};
+        node.primitive = View{Reshape{from_.type(old.outputs[0]).dims}};
+      }
+      rewriter_.replace(id, std::move(node));
+    }
+    return rewriter_.finish();
+  }
+
+ private:
+  /// The nodes that combine the same values in the same way.
+  struct Group {
+    std::vector<const Node*> members;
+    std::vector<ValueId> made;  ///< What they share, once the first is expanded: one value for each replica.
+  };
+
+  Group& group_of(const Node& node) {
+    return groups_[{node.inputs, node.as<AllReduce>()->combiner, node.as<AllReduce>()->mean}];
+  }
+
+  /// Whether each replica has a device of its own, whose library can do this.
+  bool has_library(const Node& node, const Group& group) const {
+    const Type& type = from_.type(node.outputs[0]);
+    // Libraries do not promise that NaN wins.
+    if (node.as<AllReduce>()->combiner != Combiner::sum && is_float(type.dtype)) return false;
+    std::set<DeviceId> devices;
+    for (const ValueId input : node.inputs) {
+      const DeviceId device = from_.producer(input).device;
+      if (!context_.devices[device].collective_types.contains(type.dtype) || !devices.insert(device).second)
+        return false;
+    }
+    const auto is_there = [&](const Node* member) {
+      return devices.contains(member->device) && member->after.empty();
+    };
+    return devices.size() > 1 && type.count() > 0 && std::ranges::all_of(group.members, is_there);
+  }
+
+  ValueId expand(const Node& old, const std::vector<ValueId>& inputs) {
+    const AllReduce& how = *old.as<AllReduce>();
+    const Type& type = from_.type(old.outputs[0]);
+    Group& group = group_of(old);
+    if (has_library(old, group)) {
+      if (group.made.empty()) group.made = emit_collective(old, inputs);
+      context_.log.note(old.origin, "kept", "library", "the GPUs combine their values through NCCL");
+      const auto device_of = [&](ValueId value) { return rewriter_.graph().producer(value).device; };
+      const ValueId total = *std::ranges::find(group.made, old.device, device_of);
+      return how.mean ? emit_mean(rewriter_, total, inputs.size(), old) : total;
+    }
+    if (inputs.size() <= 2 || group.members.size() != inputs.size() || any_symbolic(type.dims) ||
+        type.count() < least_scattered) {
+      context_.log.note(old.origin, "expanded", "all-to-all",
+                        "each replica combines all the values, in the same order");
+      return emit_combination(rewriter_, how, inputs, old);
+    }
+    for (size_t part = group.made.size(); part < inputs.size(); ++part)
+      group.made.push_back(
+          emit_combined_shard(rewriter_, how, inputs, static_cast<int>(part), *group.members[part]));
+    context_.log.note(old.origin, "expanded", "reduce-scatter",
+                      "each replica combines one part, and gathers the others");
+    return emit_gathered(rewriter_, group.made, type.dims, old);
+  }
+
+  /// A Send and a Recv on each replica's device. Returns what the Recvs give.
+  std::vector<ValueId> emit_collective(const Node& old, const std::vector<ValueId>& inputs) {
+    Graph& graph = rewriter_.graph();
+    const Type& type = from_.type(old.outputs[0]);
+    const Collective collective{TransferId(program_.transfers.size()), static_cast<int>(inputs.size()),
+                                old.as<AllReduce>()->combiner};
+    const std::vector<const Node*>& members = group_of(old).members;
+    std::vector<NodeId> sends;
+    for (const ValueId input : inputs) {
+      const DeviceId device = graph.producer(input).device;
+      const auto member = std::ranges::find(members, device, &Node::device);
+      const OriginId origin = member != members.end() ? (*member)->origin : old.origin;
+      const TransferId id = program_.transfers.add({name_of(program_, graph, input),
+                                                    device,
+                                                    device,
+                                                    type.byte_size(),
+                                                    origin,
+                                                    {origin},
+                                                    "all-reduce",
+                                                    collective});
+      sends.push_back(
+          graph.add({.primitive = Send{id}, .inputs = {input}, .origin = origin, .device = device}));
+    }
+    std::vector<ValueId> results;
+    for (const NodeId id : sends) {
+      const Node& send = graph.nodes[id];
+      const NodeId recv = graph.add({.primitive = Recv{send.as<Send>()->transfer, type},
+                                     .after = sends,
+                                     .origin = send.origin,
+                                     .device = send.device});
+      graph.targets.push_back(recv);
+      results.push_back(graph.nodes[recv].outputs[0]);
+    }
+    return results;
+  }
+
+  Program& program_;
+  const Graph& from_;
+  const PassContext& context_;
+  Rewriter rewriter_;
+  std::map<std::tuple<std::vector<ValueId>, Combiner, bool>, Group> groups_;
+};
 
 }  // namespace
 
@@ -84,11 +163,7 @@ ValueId emit_combination(Rewriter& rewriter, const AllReduce& how, std::span<con
   for (const ValueId value : values.subspan(1)) {
     total = rewriter.emit(Map{function_of(how.combiner), type.dtype}, {total, value}, like);
   }
-  if (!how.mean) return total;
-  const ValueId count =
-      rewriter.emit(Constant{Tensor::filled(type.dtype, {}, static_cast<double>(values.size()))}, {}, like);
-  return rewriter.emit(Map{Function::div, type.dtype},
-                       {total, rewriter.emit(View{Broadcast{type.dims}}, {count}, like)}, like);
+  return how.mean ? emit_mean(rewriter, total, values.size(), like) : total;
 }
 
 ValueId emit_combined_shard(Rewriter& rewriter, const AllReduce& how, std::span<const ValueId> values,
@@ -106,7 +181,8 @@ ValueId emit_gathered(Rewriter& rewriter, std::vector<ValueId> shards, const Dim
 
 void expand_collectives(Program& program, const PassContext& context) {
   for_each_graph(program, [&](Graph& graph) {
-    if (std::ranges::any_of(graph.nodes, &Node::is<AllReduce>)) graph = expand(graph, context.log);
+    if (std::ranges::any_of(graph.nodes, &Node::is<AllReduce>))
+      graph = Expander(program, graph, context).run();
   });
 }
 

@@ -83,7 +83,8 @@ class LayoutChooser {
     if (const auto* fused = node.as<Fused>())
       return need_of_fused(graph_, node, *fused, input, image_need(node));
     if (node.is<Pool>()) return image_need(node);
-    if (node.is<Send>()) return Need::dense;
+    if (const auto* send = node.as<Send>())
+      return program_.transfers[send->transfer].collective ? Need::row_major : Need::dense;
     return node.is<View, Concat, Write, If, Loop>() ? Need::anything : Need::row_major;
   }
 

@@ -40,6 +40,8 @@ class Partitioner {
   Graph run() {
     for (const NodeId id : from_.nodes.ids()) {
       Node node = rewriter_.translate(id);
+      // A collective's Recv was after all the Sends only to keep the passes from making a cycle.
+      if (node.is<Recv>()) node.after.clear();
       const bool owns_regions = node.is<If, Loop>();
       for (size_t k = 0; k < node.inputs.size() && !owns_regions; ++k) {
         node.inputs[k] = bring(node.inputs[k], node.device, readers_of(node, k), "edge");

@@ -38,8 +38,11 @@ void place(Program& program, const PassContext& context);
 /// Keeps the optimiser's state sharded across the replicas for the whole of a training loop.
 void reformat(Program& program, const PassContext& context);
 
-/// Spells each AllReduce out as arithmetic on its replica's device.
+/// Hands each AllReduce to its devices' library, or else spells it out as arithmetic on its replica's device.
 void expand_collectives(Program& program, const PassContext& context);
+
+/// Lets a device that has `half_products` multiply 16-bit factors without widening them.
+void narrow_products(Program& program, const PassContext& context);
 
 /// Finds LayerNorm, RMSNorm, Softmax, GELU and SiLU in their spelled-out forms.
 void recognize(Program& program, const PassContext& context);

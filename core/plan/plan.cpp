@@ -1,5 +1,8 @@
 #include "core/plan/plan.h"
 
+#include <algorithm>
+
+#include "core/plan/batches.h"
 #include "core/plan/memory_plan.h"
 #include "core/plan/schedule.h"
 
@@ -30,6 +33,10 @@ void schedule_and_allocate(Plan& plan, const ScheduleOptions& options, const Cos
   }
   log.start_pass("memory");
   allocate(plan, {}, log);
+  if (std::ranges::none_of(plan.devices, &DeviceSpec::replays)) return;
+  log.start_pass("replay");
+  for (const RegionId id : plan.segment_ids())
+    (id ? plan.regions[id] : plan.main).schedule = form_batches(plan, id, log);
 }
 
 }  // namespace graphrun

@@ -122,6 +122,7 @@ int streams_used(const Plan& plan) {
   for (const RegionId region : plan.segment_ids()) {
     for (const Task& task : plan.segment(region).schedule.tasks) {
       if (task.kind == TaskKind::enqueue) streams = std::max(streams, task.stream + 1);
+      for (const BatchSlot& slot : task.slots) streams = std::max(streams, slot.stream + 1);
     }
   }
   return streams;

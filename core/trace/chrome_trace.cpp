@@ -29,6 +29,7 @@ std::string title_of(Row row, const DeviceSpec& device, const Site& site) {
     case Row::Kind::stream: return fmt::format("stream {}", row.index);
     case Row::Kind::copies_in: return "copies in";
     case Row::Kind::copies_out: return "copies out";
+    case Row::Kind::collectives: return "collectives";
     case Row::Kind::control:
       return site.replica < 0 ? site.name : fmt::format("{} (replica {})", site.name, site.replica);
   }

@@ -37,7 +37,7 @@ struct Site {
 
 /// A row of a device's timeline.
 struct Row {
-  enum class Kind : uint8_t { worker, stream, copies_in, copies_out, control };
+  enum class Kind : uint8_t { worker, stream, copies_in, copies_out, collectives, control };
 
   Kind kind = Kind::worker;
   int index = 0;

@@ -5,7 +5,6 @@
 
 #include <cstddef>
 #include <string>
-#include <string_view>
 
 #include "devices/cuda/shared_library.h"
 
@@ -62,9 +61,6 @@ struct Driver {
 
   /// "out of memory (CUDA_ERROR_OUT_OF_MEMORY)"
   std::string describe(CUresult result) const;
-
-  /// Fails unless it is a success, with "the GPU could not ACTION: cause".
-  void check(CUresult result, std::string_view action) const;
 };
 
 // The rest of graphrun holds a device's addresses as pointers, which it never follows.

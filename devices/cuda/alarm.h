@@ -1,0 +1,41 @@
+// How a kernel tells the host of bad data, and how the host tells a kernel to stop.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "devices/cuda/context.h"
+
+namespace graphrun::cuda {
+
+class Alarm {
+ public:
+  using Upload = FunctionRef<void(std::byte* to, const std::byte* from, int64_t bytes)>;
+
+  Alarm(Context& context, Upload upload);
+
+  /// The Status that kernels are given.
+  std::byte* status() const { return status_.get(); }
+
+  /// Numbers a kernel's checks, and returns the first number. They must last until they are withdrawn.
+  uint64_t enrol(std::span<const Check> checks);
+  void withdraw(uint64_t first) { checks_.erase(first); }
+
+  // Any thread may call these during a step.
+
+  /// What a kernel has reported, if one has.
+  std::optional<DeviceFault> read() const;
+
+  /// For good.
+  void stop_kernels() { std::atomic_ref(report().stop).store(1, std::memory_order_relaxed); }
+
+ private:
+  Report& report() const { return *reinterpret_cast<Report*>(report_.get()); }
+
+  Memory report_;
+  Memory status_;
+  std::map<uint64_t, std::span<const Check>> checks_;
+  uint64_t next_check_ = 1;
+};
+
+}  // namespace graphrun::cuda

@@ -1,0 +1,90 @@
+#include "devices/cuda/compiler.h"
+
+#include <fmt/format.h>
+#include <nvrtc.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "devices/cuda/cubin_cache.h"
+#include "devices/cuda/shared_library.h"
+
+namespace graphrun::cuda {
+
+struct Compiler::Nvrtc {
+  SharedLibrary library{"libnvrtc.so.13"};
+
+  GRAPHRUN_IMPORT(nvrtcVersion);
+  GRAPHRUN_IMPORT(nvrtcGetErrorString);
+  GRAPHRUN_IMPORT(nvrtcGetNumSupportedArchs);
+  GRAPHRUN_IMPORT(nvrtcGetSupportedArchs);
+  GRAPHRUN_IMPORT(nvrtcCreateProgram);
+  GRAPHRUN_IMPORT(nvrtcDestroyProgram);
+  GRAPHRUN_IMPORT(nvrtcCompileProgram);
+  GRAPHRUN_IMPORT(nvrtcGetProgramLogSize);
+  GRAPHRUN_IMPORT(nvrtcGetProgramLog);
+  GRAPHRUN_IMPORT(nvrtcGetCUBINSize);
+  GRAPHRUN_IMPORT(nvrtcGetCUBIN);
+
+  void check(nvrtcResult result) const {
+    if (result != NVRTC_SUCCESS) fail("NVRTC failed: {}", nvrtcGetErrorString(result));
+  }
+};
+
+Compiler::Compiler(Options options) : options_(std::move(options)), nvrtc_(std::make_unique<Nvrtc>()) {
+  int major = 0;
+  int minor = 0;
+  int count = 0;
+  nvrtc_->check(nvrtc_->nvrtcVersion(&major, &minor));
+  name_ = fmt::format("NVRTC {}.{}", major, minor);
+  nvrtc_->check(nvrtc_->nvrtcGetNumSupportedArchs(&count));
+  architectures_.resize(count);
+  nvrtc_->check(nvrtc_->nvrtcGetSupportedArchs(architectures_.data()));
+  // NVRTC opens this by name, and would miss it in a toolkit that the dynamic linker does not know.
+  const SharedLibrary builtins(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
+}
+
+Compiler::~Compiler() = default;
+
+bool Compiler::supports(int architecture) const {
+  return std::ranges::count(architectures_, architecture) > 0;
+}
+
+std::string Compiler::cubin(const std::string& text, int architecture) const {
+  // No implicit fused multiply-add, as on the CPU: a result must not depend on how nodes were fused.
+  const std::vector<std::string> flags = {fmt::format("--gpu-architecture=sm_{}", architecture),
+                                          "--std=c++17", "--fmad=false",
+                                          fmt::format("--ftz={}", options_.flush_denormals)};
+  std::string key = "// " + name_;
+  for (const std::string& flag : flags) key += " " + flag;
+  key += "\n" + text;
+  if (std::optional<std::string> kept = find_cubin(options_.cache_folder, key)) return std::move(*kept);
+  std::string made = compile(text, flags);
+  keep_cubin(options_.cache_folder, key, made);
+  return made;
+}
+
+std::string Compiler::compile(const std::string& text, const std::vector<std::string>& flags) const {
+  nvrtcProgram program = nullptr;
+  nvrtc_->check(nvrtc_->nvrtcCreateProgram(&program, text.c_str(), "kernel.cu", 0, nullptr, nullptr));
+  const std::unique_ptr<nvrtcProgram, decltype(nvrtc_->nvrtcDestroyProgram)> owner(
+      &program, nvrtc_->nvrtcDestroyProgram);
+  std::vector<const char*> words;
+  for (const std::string& flag : flags) words.push_back(flag.c_str());
+  const nvrtcResult result =
+      nvrtc_->nvrtcCompileProgram(program, static_cast<int>(words.size()), words.data());
+  size_t size = 0;
+  if (result == NVRTC_ERROR_COMPILATION) {
+    nvrtc_->check(nvrtc_->nvrtcGetProgramLogSize(program, &size));
+    std::string log(size, '\0');
+    nvrtc_->check(nvrtc_->nvrtcGetProgramLog(program, log.data()));
+    fail("NVRTC refused a generated kernel, which is a bug in graphrun:\n{}", log.c_str());
+  }
+  nvrtc_->check(result);
+  nvrtc_->check(nvrtc_->nvrtcGetCUBINSize(program, &size));
+  std::string image(size, '\0');
+  nvrtc_->check(nvrtc_->nvrtcGetCUBIN(program, image.data()));
+  return image;
+}
+
+}  // namespace graphrun::cuda

@@ -1,0 +1,17 @@
+// Compiled kernels on disk, by content. Processes may share a folder, and anything in it may be deleted.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace graphrun::cuda {
+
+/// Nothing if it is missing or damaged, or if `folder` is empty.
+std::optional<std::string> find_cubin(const std::filesystem::path& folder, std::string_view key);
+
+/// A folder that cannot be written only costs time, so that is no error.
+void keep_cubin(const std::filesystem::path& folder, std::string_view key, std::string_view cubin);
+
+}  // namespace graphrun::cuda

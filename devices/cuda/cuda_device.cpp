@@ -1,0 +1,111 @@
+#include "devices/cuda/cuda_device.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include "devices/cuda/batch.h"
+#include "devices/cuda/generated.h"
+#include "devices/cuda/products/products.h"
+#include "devices/cuda/stream.h"
+
+namespace graphrun::cuda {
+namespace {
+
+/// A library's kernel, which must be destroyed in its GPU's context.
+class BoundKernel final : public GpuKernel {
+ public:
+  BoundKernel(Context& context, std::unique_ptr<GpuKernel> kernel)
+      : context_(context), kernel_(std::move(kernel)) {}
+  BoundKernel(const BoundKernel&) = delete;
+  BoundKernel& operator=(const BoundKernel&) = delete;
+  ~BoundKernel() override { context_.bind_quietly(); }
+
+  void enqueue(std::byte* const* buffers, const Queue& queue) override { kernel_->enqueue(buffers, queue); }
+  std::string name() const override { return kernel_->name(); }
+  int64_t scratch_bytes() const override { return kernel_->scratch_bytes(); }
+  int64_t packed_bytes(size_t input) const override { return kernel_->packed_bytes(input); }
+
+ private:
+  Context& context_;
+  std::unique_ptr<GpuKernel> kernel_;
+};
+
+class CudaDevice final : public Device {
+ public:
+  CudaDevice(std::shared_ptr<const Platform> platform, DeviceSpec spec)
+      : platform_(std::move(platform)),
+        spec_(std::move(spec)),
+        gpu_(platform_->driver, spec_.name.index, platform_->options),
+        generated_(gpu_, platform_->compiler, platform_->architectures[spec_.name.index]),
+        products_({platform_->options,
+                   [this](const KernelRequest& request) { return generated_.make(request); },
+                   [this](std::span<const std::byte> bytes) {
+                     Memory memory = allocate(std::ssize(bytes));
+                     upload(memory.get(), bytes.data(), std::ssize(bytes));
+                     return memory;
+                   }}) {}
+
+  CudaDevice(const CudaDevice&) = delete;
+  CudaDevice& operator=(const CudaDevice&) = delete;
+  ~CudaDevice() override { gpu_.context().bind_quietly(); }
+
+  Gpu& gpu() { return gpu_; }
+
+  const DeviceSpec& spec() const override { return spec_; }
+  Memory allocate(int64_t bytes) override { return gpu_.context().allocate(bytes); }
+  void upload(std::byte* to, const std::byte* from, int64_t bytes) override { gpu_.upload(to, from, bytes); }
+  void download(std::byte* to, const std::byte* from, int64_t bytes) override {
+    gpu_.download(to, from, bytes);
+  }
+
+  std::unique_ptr<Kernel> compile(const KernelRequest& request, Parallel& /*parallel*/) override {
+    const auto* fused = std::get_if<Fused>(&request.primitive);
+    std::unique_ptr<Kernel> kernel;
+    if (fused != nullptr && !std::holds_alternative<std::monostate>(fused->head)) {
+      gpu_.context().bind();
+      kernel = std::make_unique<BoundKernel>(gpu_.context(), products_.compile(request));
+    } else {
+      kernel = generated_.make(request);
+    }
+    gpu_.scratch_bytes = std::max(gpu_.scratch_bytes, kernel->scratch_bytes());
+    return kernel;
+  }
+
+  void link(Parallel& parallel) override {
+    generated_.link(parallel, static_cast<int>(std::max(1U, std::thread::hardware_concurrency())));
+  }
+
+  std::unique_ptr<Stream> make_stream(const Cancellation& cancellation) override {
+    return std::make_unique<GpuStream>(gpu_, cancellation);
+  }
+
+  std::unique_ptr<Event> make_event() override { return cuda::make_event(gpu_); }
+  std::optional<DeviceFault> fault() override { return gpu_.fault(); }
+  std::unique_ptr<Batch> make_batch(std::span<const Launch> launches) override {
+    return cuda::make_batch(gpu_, launches);
+  }
+
+  std::shared_ptr<Communicator> communicator(std::span<Device* const> members) override {
+    std::vector<Gpu*> gpus;
+    for (Device* member : members) gpus.push_back(&gpu_of(*member));
+    return platform_->nccl->connect(std::move(gpus));
+  }
+
+ private:
+  std::shared_ptr<const Platform> platform_;
+  DeviceSpec spec_;
+  Gpu gpu_;
+  GeneratedKernels generated_;
+  Products products_;
+};
+
+}  // namespace
+
+Gpu& gpu_of(Device& device) { return static_cast<CudaDevice&>(device).gpu(); }
+
+std::unique_ptr<Device> make_device(std::shared_ptr<const Platform> platform, DeviceSpec spec) {
+  return std::make_unique<CudaDevice>(std::move(platform), std::move(spec));
+}
+
+}  // namespace graphrun::cuda

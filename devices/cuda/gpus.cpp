@@ -1,0 +1,128 @@
+#include "devices/cuda/gpus.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <utility>
+
+#include "devices/cuda/cuda_device.h"
+#include "devices/cuda/products/products.h"
+
+namespace graphrun::cuda {
+namespace {
+
+/// The calls that a driver of any age has.
+struct FirstCalls {
+  SharedLibrary library{"libcuda.so.1"};
+
+  GRAPHRUN_IMPORT(cuInit);
+  GRAPHRUN_IMPORT(cuDriverGetVersion);
+};
+
+std::string version_text(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
+
+void check(const Driver& driver, CUresult result) {
+  if (result != CUDA_SUCCESS) fail("NVIDIA's driver failed: {}", driver.describe(result));
+}
+
+/// Why no GPU can be used without anything being wrong, or else the driver's version.
+std::variant<std::string, int> start_driver() {
+  std::optional<FirstCalls> calls;
+  try {
+    calls.emplace();
+  } catch (const Error&) {
+    return "NVIDIA's driver is not installed (there is no libcuda.so.1)";
+  }
+  const CUresult started = calls->cuInit(0);
+  if (started == CUDA_ERROR_STUB_LIBRARY) return "libcuda.so.1 is the toolkit's stub, not NVIDIA's driver";
+  if (started == CUDA_ERROR_NO_DEVICE)
+    return "NVIDIA's driver sees no GPU, or CUDA_VISIBLE_DEVICES hides them";
+  int version = 0;
+  constexpr int oldest = CUDA_VERSION / 1000 * 1000;
+  const CUresult told = calls->cuDriverGetVersion(&version);
+  if (told == CUDA_SUCCESS && version < oldest) {
+    fail("NVIDIA's driver is too old: it is for CUDA {}, and graphrun needs one for {}",
+         version_text(version), version_text(oldest));
+  }
+  check({}, started != CUDA_SUCCESS ? started : told);
+  return version;
+}
+
+DeviceSpec describe_gpu(Platform& platform, int ordinal) {
+  const Driver& driver = *platform.driver;
+  CUdevice device = 0;
+  std::array<char, 256> name{};
+  size_t memory = 0;
+  check(driver, driver.cuDeviceGet(&device, ordinal));
+  check(driver, driver.cuDeviceGetName(name.data(), name.size() - 1, device));
+  check(driver, driver.cuDeviceTotalMem(&memory, device));
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(driver, driver.cuDeviceGetAttribute(&value, which, device));
+    return value;
+  };
+  const int major = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
+  const int minor = attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
+  const int architecture = platform.architectures.emplace_back(major * 10 + minor);
+  if (!platform.compiler.supports(architecture)) {
+    fail(
+        "{} cannot compile for gpu:{} ({}), whose compute capability is {}.{}; CUDA_VISIBLE_DEVICES can hide "
+        "it",
+        platform.compiler.name(), ordinal, name.data(), major, minor);
+  }
+  // The driver gives clock rates in kHz.
+  const double float_lanes = architecture <= 80 ? 64 : 128;
+  const double peak = 2 * float_lanes * attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT) *
+                      attribute(CU_DEVICE_ATTRIBUTE_CLOCK_RATE) / 1e3;
+  const double bandwidth = 2.0 * attribute(CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE) / 1e3 *
+                           attribute(CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8;
+  DeviceSpec spec = nominal_spec(ordinal, platform.options);
+  spec.model = name.data();
+  spec.memory_bytes = static_cast<int64_t>(memory);
+  spec.capability = fmt::format("{}.{}", major, minor);
+  spec.peak_flops_per_us = peak;
+  if (peak > 0) spec.rates.simple_ops_per_us = spec.rates.product_flops_per_us = peak / 2;
+  if (bandwidth > 0) spec.rates.bytes_per_us = bandwidth;
+  // NCCL's order of additions depends on how the GPUs are wired.
+  if (platform.nccl && !platform.options.deterministic) spec.collective_types = platform.nccl->types;
+  return spec;
+}
+
+Gpus open_gpus(const Options& options, int driver_version) {
+  const auto platform = std::shared_ptr<Platform>(new Platform{options, std::make_shared<const Driver>()});
+  int count = 0;
+  check(*platform->driver, platform->driver->cuDeviceGetCount(&count));
+  if (count == 0) return {.absence = "NVIDIA's driver sees no GPU"};
+  std::vector<std::string> libraries = {"driver for CUDA " + version_text(driver_version),
+                                        platform->compiler.name()};
+  if (count > 1) {
+    try {
+      libraries.push_back(platform->nccl.emplace(open_nccl()).name);
+    } catch (const Error&) {
+      libraries.emplace_back("no NCCL, so AllReduce is made of copies");
+    }
+  }
+  Gpus gpus;
+  for (int ordinal = 0; ordinal < count; ++ordinal) gpus.specs.push_back(describe_gpu(*platform, ordinal));
+  gpus.libraries = [libraries] {
+    std::vector<std::string> all = libraries;
+    std::ranges::move(describe_product_libraries(), std::back_inserter(all));
+    return all;
+  };
+  gpus.open = [platform](const DeviceSpec& spec) { return make_device(platform, spec); };
+  return gpus;
+}
+
+}  // namespace
+
+Gpus find_gpus(const Options& options) {
+  try {
+    const std::variant<std::string, int> started = start_driver();
+    if (const auto* absence = std::get_if<std::string>(&started)) return {.absence = *absence};
+    return open_gpus(options, std::get<int>(started));
+  } catch (const Error& error) {
+    return {.absence = error.what(), .broken = true};
+  }
+}
+
+}  // namespace graphrun::cuda
