@@ -51,6 +51,27 @@ std::optional<Shape> Attributes::integers(std::string_view name) const {
   return Shape(values.begin(), values.end());
 }
 
+std::vector<double> Attributes::reals(std::string_view name) const {
+  const Tensor value = numbers(name, DType::float64, "a list of numbers", false);
+  if (!value) return {};
+  return {value.values<double>().begin(), value.values<double>().end()};
+}
+
+std::string_view Attributes::text(std::string_view name) const {
+  if (!has(name)) return {};
+  const auto* given = std::get_if<std::string>(node_.attribute(name));
+  if (given == nullptr) refuse_kind(name, "a string");
+  return *given;
+}
+
+std::optional<Strings> Attributes::texts(std::string_view name) const {
+  if (!has(name)) return std::nullopt;
+  if (const auto* one = std::get_if<std::string>(node_.attribute(name))) return Strings{*one};
+  const auto* given = std::get_if<Strings>(node_.attribute(name));
+  if (given == nullptr) refuse_kind(name, "a list of strings");
+  return *given;
+}
+
 std::string_view Attributes::choice(std::string_view name,
                                     std::initializer_list<std::string_view> choices) const {
   if (!has(name)) return *choices.begin();
@@ -67,6 +88,12 @@ DType Attributes::dtype(std::string_view name, DType fallback) const {
   }
   const Tensor number = numbers(name, DType::int64, "a type's name, or ONNX's number for it", true);
   return within(place_of(name), [&] { return dtype_from_onnx(number.integer_at(0)); });
+}
+
+std::optional<DType> Attributes::optional_dtype(std::string_view name) const {
+  if (!has(name) || (std::holds_alternative<Literal>(*node_.attribute(name)) && integer(name) == 0))
+    return std::nullopt;
+  return dtype(name);
 }
 
 Tensor Attributes::tensor(std::string_view name, std::optional<DType> literal_type) const {

@@ -23,11 +23,19 @@ class Attributes {
   /// One number counts as a list of one.
   std::optional<Shape> integers(std::string_view name) const;
 
+  std::vector<double> reals(std::string_view name) const;  ///< None if it is absent.
+
+  std::string_view text(std::string_view name) const;  ///< Empty if it is absent.
+  std::optional<Strings> texts(std::string_view name) const;
+
   /// One of `choices`; the first, if it is absent.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
 
   /// Given by name, or by ONNX's number.
   DType dtype(std::string_view name, DType fallback = DType::float32) const;
+
+  /// The same for an attribute whose number 0 means that it is absent.
+  std::optional<DType> optional_dtype(std::string_view name) const;
 
   /// No tensor if it is absent. A literal takes `literal_type`, or else the type of its spelling.
   Tensor tensor(std::string_view name, std::optional<DType> literal_type = {}) const;

@@ -57,7 +57,17 @@ Term as_scalar(Term x, std::string_view what) {
   return reshape(x, {});
 }
 
+Dim divide_evenly(Dim size, Dim parts, std::string_view what) {
+  if (parts.size < 1 || size.size % parts.size != 0)
+    refuse("the {}, {}, is not a multiple of {}", what, size.size, parts.size);
+  return size / parts;
+}
+
 Term reshape(Term x, Dims dims) { return {x.builder(), x.builder().reshape(x.id(), std::move(dims))}; }
+
+Term unsqueeze(Term x, int axis) {
+  return reshape(x, join(join(x.dims(0, axis), {1}), x.dims(axis, x.rank())));
+}
 
 Term squeeze(Term x, const Axes& axes) {
   Dims dims;
@@ -75,6 +85,10 @@ Term merge_axes(Term x, int first, int end) {
   return reshape(x, join(join(x.dims(0, first), {product(x.dims(first, end))}), x.dims(end, x.rank())));
 }
 
+Term split_axis(Term x, int axis, const Dims& parts) {
+  return reshape(x, join(join(x.dims(0, axis), parts), x.dims(axis + 1, x.rank())));
+}
+
 Term align(Term x, int axis, int rank) { return reshape(x, join(x.dims(), Dims(rank - axis - x.rank(), 1))); }
 
 Term transpose(Term x, Axes permutation) {
@@ -84,6 +98,13 @@ Term transpose(Term x, Axes permutation) {
 Term swap_axes(Term x, int a, int b) {
   Axes permutation = axis_range(0, x.rank());
   std::swap(permutation[a], permutation[b]);
+  return transpose(x, std::move(permutation));
+}
+
+Term move_axis(Term x, int from, int to) {
+  Axes permutation = axis_range(0, x.rank());
+  permutation.erase(permutation.begin() + from);
+  permutation.insert(permutation.begin() + to, from);
   return transpose(x, std::move(permutation));
 }
 
@@ -102,7 +123,57 @@ Term slice_axis(Term x, int axis, Dim start, Dim count) {
   return slice(x, std::move(how));
 }
 
+Term flip(Term x, int axis) {
+  if (x.dim(axis) == 1 || x.dim(axis).size == 0) return x;
+  Slice how = whole(x);
+  how.starts[axis] = x.dim(axis) - 1;
+  how.steps[axis] = -1;
+  return slice(x, std::move(how));
+}
+
+Term pick(Term x, int axis, Dim index) { return squeeze(slice_axis(x, axis, index, 1), {axis}); }
+
+Term take(Term x, int axis, Term indices) { return emit(Gather{axis}, {x, indices}); }
+
+Term concat(const Terms& parts, int axis) { return parts.size() == 1 ? parts[0] : emit(Concat{axis}, parts); }
+
+Term crop(Term x, Pad& amounts) {
+  const auto cut = [](Dim& amount) { return amount.size < 0 ? Dim(0) - std::exchange(amount, 0) : Dim(0); };
+  Slice how = whole(x);
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    how.starts[axis] = cut(amounts.before[axis]);
+    how.dims[axis] = x.dim(axis) - how.starts[axis] - cut(amounts.after[axis]);
+    if (how.dims[axis].size < 0)
+      refuse("the pads remove more than axis {} of {} has", axis, to_string(x.shape()));
+  }
+  return slice(x, how);
+}
+
+Term surround(Term x, Pad amounts, Term fill) {
+  const Term kept = crop(x, amounts);
+  const Dims none(x.rank(), 0);
+  return amounts.before == none && amounts.after == none ? kept : emit(std::move(amounts), {kept, fill});
+}
+
+Term fit_axis(Term x, int axis, Dim size, double fill) {
+  if (size.size <= x.dim(axis).size) return slice_axis(x, axis, 0, size);
+  Pad amounts{Dims(x.rank(), 0), Dims(x.rank(), 0)};
+  amounts.after[axis] = size - x.dim(axis);
+  const Term padded = surround(x, std::move(amounts), filled(x.builder(), x.dtype(), {}, fill));
+  return split_axis(padded, axis, {size});
+}
+
 Term iota(Builder& builder, Dim count) { return {builder, builder.emit(Iota{{count}}, {})}; }
+
+Term positions_along(Builder& builder, const Dims& dims, int axis) {
+  return align(iota(builder, dims[axis]), axis, static_cast<int>(dims.size()));
+}
+
+Term checked_index(Term index, Dim size) {
+  return map(Function::wrap_index, {cast(index, DType::int64), size});
+}
+
+Term is_inside(Term index, Dim size) { return less_equal(0, index) & less(index, size); }
 
 Term reduce(Combiner combiner, Term x, Axes axes) {
   std::ranges::sort(axes);
@@ -120,6 +191,14 @@ Term mean(Term x, const Axes& axes) {
   Dim count = 1;
   for (const int axis : axes) count = count * x.dim(axis);
   return count == 1 ? x : reduce(Combiner::sum, x, axes) / count;
+}
+
+Term matrix_product(Term a, Term b) {
+  // One matrix on the right serves a whole batch without being broadcast.
+  if (b.rank() == 2) return emit(MatMul{}, {a, b});
+  const Dims batch = common_dims(a.dims(0, a.rank() - 2), b.dims(0, b.rank() - 2));
+  const auto batched = [&](Term x) { return broadcast(x, join(batch, x.dims(x.rank() - 2, x.rank()))); };
+  return emit(MatMul{}, {batched(a), batched(b)});
 }
 
 }  // namespace graphrun::ops

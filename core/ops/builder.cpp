@@ -29,9 +29,12 @@ void Builder::start_node(OriginId origin, std::vector<NodeId> after) {
   after_ = std::move(after);
 }
 
-NodeId Builder::emit_node(Primitive primitive, std::vector<ValueId> inputs) {
-  return graph_.add(
-      {.primitive = std::move(primitive), .inputs = std::move(inputs), .after = after_, .origin = origin_});
+NodeId Builder::emit_node(Primitive primitive, std::vector<ValueId> inputs, std::vector<NodeId> after) {
+  after.insert(after.end(), after_.begin(), after_.end());
+  return graph_.add({.primitive = std::move(primitive),
+                     .inputs = std::move(inputs),
+                     .after = std::move(after),
+                     .origin = origin_});
 }
 
 ValueId Builder::emit(Primitive primitive, std::vector<ValueId> inputs) {
@@ -43,30 +46,49 @@ const Constant& Builder::elements(ValueId value) {
   return known_.at(value);
 }
 
-/// The nodes to fold, in order, before `value` is known. Looks up the parameters that it meets, so that
+/// The nodes to fold, in order, before `value` is known. Looks up the parameters among them, so that
 /// nothing is computed for a value that turns out to be unknown.
 std::vector<NodeId> Builder::unfolded_ancestors(ValueId value) {
   std::unordered_set<NodeId> found;
   for (std::vector<ValueId> pending = {value}; !pending.empty();) {
     const ValueId next = pending.back();
     pending.pop_back();
-    if (known_.contains(next)) continue;
+    if (known_.contains(next) || !found.insert(graph_.values[next].producer).second) continue;
     const Node& node = graph_.producer(next);
-    if (const auto* input = node.as<Input>()) {
-      Tensor given = parameters_ ? parameters_(input->index) : Tensor();
-      if (!given) throw ValueUnknown{value};
-      known_.emplace(next, as_symbols(std::move(given), input->index));
-    } else if (const auto* literal = node.as<Constant>()) {
-      known_.emplace(next, *literal);
-    } else if (!is_pure(node.primitive)) {
-      throw ValueUnknown{value};
-    } else if (found.insert(graph_.values[next].producer).second) {
-      pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
-    }
+    if (!node.is<Input, Constant>() && !is_pure(node.primitive)) throw ValueUnknown{value};
+    pending.insert(pending.end(), node.inputs.begin(), node.inputs.end());
   }
   std::vector<NodeId> order(found.begin(), found.end());
   std::ranges::sort(order);
+  if (takes_real_work(order)) throw ValueUnknown{value};
+  for (const NodeId id : order) {
+    const auto* input = graph_.nodes[id].as<Input>();
+    if (input == nullptr) continue;
+    Tensor given = parameters_ ? parameters_(input->index) : Tensor();
+    if (!given) throw ValueUnknown{value};
+    known_.emplace(graph_.nodes[id].outputs[0], as_symbols(std::move(given), input->index));
+  }
+  std::erase_if(order, [&](NodeId id) { return graph_.nodes[id].is<Input>(); });
   return order;
+}
+
+/// Whether one of these nodes, which are in order, handles a large value that comes from a parameter. The
+/// current origin's own nodes do not count, since no earlier stage could run them.
+bool Builder::takes_real_work(std::span<const NodeId> nodes) const {
+  constexpr int64_t most_elements = 4096;
+  std::unordered_set<ValueId> data;
+  const auto is_data = [&](ValueId value) {
+    return data.contains(value) || graph_.producer(value).is<Input>();
+  };
+  const auto is_large = [&](ValueId value) { return graph_.type(value).count() > most_elements; };
+  for (const NodeId id : nodes) {
+    const Node& node = graph_.nodes[id];
+    if (std::ranges::none_of(node.inputs, is_data)) continue;
+    if (node.origin != origin_ && (std::ranges::any_of(node.inputs, is_large) || is_large(node.outputs[0])))
+      return true;
+    data.insert(node.outputs.begin(), node.outputs.end());
+  }
+  return false;
 }
 
 void Builder::fold_node(const Node& node) {
@@ -89,6 +111,18 @@ ValueId Builder::next_draw() {
   const ValueId one = constant(Tensor::filled(DType::uint64, {}, 1));
   emit_node(Write{counter}, {emit(Map{Function::add, DType::uint64}, {draw, one})});
   return draw;
+}
+
+Builder Builder::nested(Graph& region) const {
+  Builder inner(program_, region, {});
+  inner.start_node(origin_, {});
+  return inner;
+}
+
+RegionId Builder::add_region(Graph region) { return program_.regions.add(std::move(region)); }
+
+VariableId Builder::temporary(const Type& type) {
+  return program_.variables.add({.origin = origin_, .internal = true, .bytes = type.byte_size()});
 }
 
 }  // namespace graphrun

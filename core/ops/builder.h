@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <unordered_map>
 #include <vector>
 
@@ -28,11 +29,13 @@ class Builder {
   const Graph& graph() const { return graph_; }
   Type type(ValueId value) const { return graph_.type(value); }
 
-  NodeId emit_node(Primitive primitive, std::vector<ValueId> inputs);
+  /// It waits for the nodes `after` too.
+  NodeId emit_node(Primitive primitive, std::vector<ValueId> inputs, std::vector<NodeId> after = {});
   ValueId emit(Primitive primitive, std::vector<ValueId> inputs);  ///< Its first result.
 
   /// The elements of a value that depends only on constants, shapes and known parameters. Those of a
-  /// parameter count as symbolic. Throws ValueUnknown for any other value.
+  /// parameter count as symbolic. Throws ValueUnknown for any other value, and for one that earlier nodes
+  /// compute from much data: that is work for a device.
   const Constant& elements(ValueId value);
 
   ValueId constant(Tensor value);
@@ -41,8 +44,16 @@ class Builder {
   /// A uint64 scalar that counts this node's earlier runs, kept in an internal variable.
   ValueId next_draw();
 
+  // For an operator that is a loop.
+
+  /// Emits into `region` for the same user node.
+  Builder nested(Graph& region) const;
+  RegionId add_region(Graph region);
+  VariableId temporary(const Type& type);
+
  private:
   std::vector<NodeId> unfolded_ancestors(ValueId value);
+  bool takes_real_work(std::span<const NodeId> nodes) const;
   void fold_node(const Node& node);
 
   Program& program_;

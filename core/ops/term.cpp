@@ -1,6 +1,7 @@
 #include "core/ops/term.h"
 
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "core/base/overloaded.h"
@@ -64,6 +65,11 @@ Dims numbers_of(Term x) {
   return numbers;
 }
 
+std::vector<double> reals_of(Term x) {
+  const Tensor value = x.builder().elements(x.id()).value.cast(DType::float64);
+  return {value.values<double>().begin(), value.values<double>().end()};
+}
+
 std::optional<double> static_number(Term x) {
   const Constant* source = constant_behind(x.builder().graph(), x.id());
   if (source == nullptr || source->formulas || source->value.count() != 1) return std::nullopt;
@@ -110,6 +116,16 @@ Term map(Function function, std::initializer_list<Operand> operands) {
 Term cast(Term x, DType dtype) { return x.dtype() == dtype ? x : emit(Map{Function::cast, dtype}, {x}); }
 
 Term widen(Term x) { return is_half(x.dtype()) ? cast(x, DType::float32) : x; }
+
+Term saturate(Term x, DType dtype) {
+  if (!is_float(x.dtype()) || !is_integer(dtype)) return cast(x, dtype);
+  const bool is_signed = signed_types.contains(dtype);
+  const double end = std::ldexp(is_signed ? 0.5 : 1.0, static_cast<int>(8 * size_of(dtype)));
+  const Term whole = round(size_of(dtype) < 4 ? widen(x) : cast(x, DType::float64));
+  return cast(clamp(whole, is_signed ? -end : 0, std::floor(std::nextafter(end, 0))), dtype);
+}
+
+Term copy_of(Term x) { return emit(Map{Function::cast, x.dtype()}, {x}); }
 
 Term affine(Term x, double scale, double shift) {
   const Term scaled = scale == 1 ? x : x * scale;

@@ -51,6 +51,9 @@ Term filled(Builder& builder, DType dtype, const Dims& dims, double value);
 /// Builder::elements() as whole numbers.
 Dims numbers_of(Term x);
 
+/// Builder::elements() as floats.
+std::vector<double> reals_of(Term x);
+
 /// The one number that `x` repeats, if it is a constant that no symbolic dimension went into.
 std::optional<double> static_number(Term x);
 
@@ -76,6 +79,13 @@ Term cast(Term x, DType dtype);
 /// float32 in place of a 16-bit float, which most primitives do not take.
 Term widen(Term x);
 
+/// Like cast(), but a float becomes the nearest integer that `dtype` holds, ties going to the even one.
+Term saturate(Term x, DType dtype);
+
+/// The same elements in memory of their own. Views of a constant are rearranged once, while planning, only
+/// if they end in this.
+Term copy_of(Term x);
+
 /// x * scale + shift, without the steps that change nothing.
 Term affine(Term x, double scale, double shift = 0);
 
@@ -83,10 +93,22 @@ inline Term operator+(Term a, const Operand& b) { return map(Function::add, {a, 
 inline Term operator-(Term a, const Operand& b) { return map(Function::sub, {a, b}); }
 inline Term operator*(Term a, const Operand& b) { return map(Function::mul, {a, b}); }
 inline Term operator/(Term a, const Operand& b) { return map(Function::div, {a, b}); }
+inline Term operator-(double a, Term b) { return map(Function::sub, {a, b}); }
+inline Term operator/(double a, Term b) { return map(Function::div, {a, b}); }
+inline Term operator-(Term x) { return map(Function::neg, {x}); }
+inline Term operator&(Term a, Term b) { return map(Function::bit_and, {a, b}); }
+inline Term operator|(Term a, Term b) { return map(Function::bit_or, {a, b}); }
 inline Term max(Term a, const Operand& b) { return map(Function::max, {a, b}); }
 inline Term min(Term a, const Operand& b) { return map(Function::min, {a, b}); }
 inline Term abs(Term x) { return map(Function::abs, {x}); }
 inline Term sqrt(Term x) { return map(Function::sqrt, {x}); }
+inline Term floor(Term x) { return map(Function::floor, {x}); }
+inline Term ceil(Term x) { return map(Function::ceil, {x}); }
+inline Term round(Term x) { return map(Function::round, {x}); }  ///< Ties go to the even number.
+inline Term exp(Term x) { return map(Function::exp, {x}); }
+inline Term log(Term x) { return map(Function::log, {x}); }
+inline Term tanh(Term x) { return map(Function::tanh, {x}); }
+inline Term mod(Term a, const Operand& b) { return map(Function::mod, {a, b}); }
 inline Term equal(Term a, const Operand& b) { return map(Function::equal, {a, b}); }
 inline Term less(const Operand& a, const Operand& b) { return map(Function::less, {a, b}); }
 inline Term less_equal(const Operand& a, const Operand& b) { return map(Function::less_equal, {a, b}); }

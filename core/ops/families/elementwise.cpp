@@ -35,6 +35,11 @@ Term average(const Call& call) {
 
 Term reciprocal(const Call& call) { return map(Function::div, {1, call.input(0)}); }
 
+Term error_function(const Call& call) {
+  const Term x = call.input(0);
+  return cast(map(Function::erf, {is_float(x.dtype()) ? x : cast(x, DType::float64)}), x.dtype());
+}
+
 /// -1 is true as a bool, and all ones as any integer.
 Term invert(const Call& call) {
   return map(Function::bit_xor, {call.input(0), filled(call.builder(), call.main_type(), {}, -1)});
@@ -96,20 +101,6 @@ Term clip(const Call& call) {
 Term cast_to(const Call& call) { return cast(call.input(0), call.dtype("to")); }
 Term cast_like(const Call& call) { return cast(call.input(0), call.input(1).dtype()); }
 
-double known_scalar(const Call& call, size_t position, std::string_view what, double fallback) {
-  const std::optional<Term> given = call.optional_input(position);
-  return given ? call.builder().elements(as_scalar(*given, what).id()).value.double_at(0) : fallback;
-}
-
-Terms dropout(const Call& call) {
-  if (known_scalar(call, 2, "training_mode", 0) != 0 && known_scalar(call, 1, "ratio", 0.5) != 0) {
-    refuse("training mode is not supported");
-  }
-  const Term x = call.input(0);
-  if (call.results_wanted() < 2) return {x};
-  return {x, filled(call.builder(), call.opset() < 10 ? x.dtype() : DType::boolean, x.dims(), 1)};
-}
-
 template <Function function>
 Operator unary_row(std::string_view name, int opset) {
   return {name, opset, info(function).types, {"X"}, {}, unary<function>};
@@ -139,7 +130,6 @@ Operators elementwise_operators() {
       unary_row<F::sqrt>("Sqrt", 6),
       unary_row<F::exp>("Exp", 6),
       unary_row<F::log>("Log", 6),
-      unary_row<F::erf>("Erf", 9),
       unary_row<F::sin>("Sin", 7),
       unary_row<F::cos>("Cos", 7),
       unary_row<F::tan>("Tan", 7),
@@ -174,6 +164,7 @@ Operators elementwise_operators() {
       {"Not", 1, DType::boolean, {"X"}, {}, invert},
       {"BitwiseNot", 18, integer_types, {"X"}, {}, invert},
       {"BitShift", 11, unsigned_types, {"X", "Y"}, {required("direction")}, bit_shift},
+      {"Erf", 9, number_types, {"X"}, {}, error_function},
       {"Reciprocal", 6, float_types, {"X"}, {}, reciprocal},
       {"Mod", 10, number_types, {"A", "B"}, {"fmod"}, modulo},
       {"Pow", 7, float_types, {"X", "Y"}, {}, power, Work::widened},
@@ -190,9 +181,6 @@ Operators elementwise_operators() {
       {"Cast", 6, all_types, {"input"}, {required("to"), saturate, round_mode}, cast_to},
       {"CastLike", 15, all_types, {"input", typed("target_type", all_types)}, {saturate, round_mode},
        cast_like},
-      {"Dropout", 7, float_types,
-       {"data", typed("ratio", float_types).optional().attribute_before(12),
-        typed("training_mode", DType::boolean).optional().since(12)}, {since(12, "seed")}, dropout},
   };
   // clang-format on
 }

@@ -1,4 +1,4 @@
-// Operators that make a tensor from a few numbers: constants, ranges and random values.
+// Operators that make a tensor from a few numbers, or by chance: constants, ranges and random values.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -64,16 +64,19 @@ Term range(const Call& call) {
   return static_number(start) == 0 ? result : result + start;
 }
 
+/// float32 numbers, new on every run.
+Term draw_units(const Call& call, Distribution distribution, const Dims& dims) {
+  // ONNX stores the seed as a float32, so the same graph in JSON must round it likewise.
+  const auto seed = std::bit_cast<uint32_t>(static_cast<float>(call.real("seed")));
+  const uint64_t key = call.has("seed") ? hash_mix(0, seed) : call.random_key();
+  return emit(Random{distribution, key, dims}, {{call.builder(), call.builder().next_draw()}});
+}
+
 Term draw(const Call& call, Distribution distribution, const Dims& dims, DType default_type) {
   const DType dtype = call.dtype("dtype", default_type);
   if (!is_float(dtype))
     refuse("random values are floats, not {}; set the attribute \"dtype\"", name_of(dtype));
-  // ONNX stores the seed as a float32, so the same graph in JSON must round it likewise.
-  const auto seed = std::bit_cast<uint32_t>(static_cast<float>(call.real("seed")));
-  const uint64_t key = call.has("seed") ? hash_mix(0, seed) : call.random_key();
-  const Term count(call.builder(), call.builder().next_draw());
-  const Term unit =
-      cast(emit(Random{distribution, key, dims}, {count}), is_half(dtype) ? DType::float32 : dtype);
+  const Term unit = cast(draw_units(call, distribution, dims), is_half(dtype) ? DType::float32 : dtype);
   if (distribution == Distribution::normal) {
     return cast(affine(unit, call.real("scale", 1), call.real("mean")), dtype);
   }
@@ -88,6 +91,48 @@ Term random_of_shape(const Call& call) {
 template <Distribution distribution>
 Term random_like(const Call& call) {
   return draw(call, distribution, call.input(0).dims(), call.main_type());
+}
+
+/// True with the probability `chance`, for each of `dims`.
+Term draw_flags(const Call& call, Term chance, const Dims& dims) {
+  return less(cast(draw_units(call, Distribution::uniform, dims), chance.dtype()), chance);
+}
+
+Term bernoulli(const Call& call) {
+  const Term chance = call.input(0);
+  return cast(draw_flags(call, widen(chance), chance.dims()), call.dtype("dtype", chance.dtype()));
+}
+
+/// A sample is the number of classes whose cumulative probability a uniform number reaches.
+Term multinomial(const Call& call) {
+  const Term logits = call.input(0);
+  require_rank(logits, 2, "the input");
+  const DType dtype = call.dtype("dtype", DType::int32);
+  if (!index_types.contains(dtype)) refuse("dtype must be int32 or int64, not {}", name_of(dtype));
+  const int64_t samples = call.integer("sample_size", 1);
+  if (samples < 0 || logits.dim(1).size == 0)
+    refuse("cannot draw {} samples from {} classes", samples, logits.dim(1).size);
+  const Term cumulative = unsqueeze(emit(Prefix{Combiner::sum, 1}, {emit(Softmax{}, {logits})}), 1);
+  const Dim last = logits.dim(1) - 1;
+  const Term units =
+      cast(draw_units(call, Distribution::uniform, {logits.dim(0), samples, 1}), logits.dtype());
+  const Term reached = units * slice_axis(cumulative, 2, last, 1);
+  const Term passed = less_equal(slice_axis(cumulative, 2, 0, last), reached);
+  return squeeze(reduce(Combiner::sum, cast(passed, dtype), {2}), {2});
+}
+
+Terms dropout(const Call& call) {
+  const Term x = call.input(0);
+  const std::optional<Term> training = call.optional_input(2);
+  if (!training || reals_of(as_scalar(*training, "training_mode"))[0] == 0) {
+    if (call.results_wanted() < 2) return {x};
+    return {x, filled(call.builder(), call.opset() < 10 ? x.dtype() : DType::boolean, x.dims(), 1)};
+  }
+  const Term wide = widen(x);
+  const Term ratio = call.optional_input(1).value_or(filled(call.builder(), wide.dtype(), {}, 0.5));
+  const Term chance = 1 - cast(as_scalar(ratio, "ratio"), wide.dtype());
+  const Term kept = draw_flags(call, chance, x.dims());
+  return {cast(where(kept, wide / chance, 0), x.dtype()), kept};
 }
 
 }  // namespace
@@ -109,6 +154,11 @@ Operators generator_operators() {
        random_of_shape<uniform>},
       {"RandomNormalLike", 1, all_types, {"input"}, {"dtype", "seed", "mean", "scale"}, random_like<normal>},
       {"RandomUniformLike", 1, all_types, {"input"}, {"dtype", "seed", "low", "high"}, random_like<uniform>},
+      {"Bernoulli", 15, float_types, {"input"}, {"dtype", "seed"}, bernoulli},
+      {"Multinomial", 7, float_types, {"input"}, {"dtype", "seed", "sample_size"}, multinomial, Work::widened},
+      {"Dropout", 7, float_types,
+       {"data", typed("ratio", float_types).optional().attribute_before(12),
+        typed("training_mode", DType::boolean).optional().since(12)}, {since(12, "seed")}, dropout},
   };
   // clang-format on
 }

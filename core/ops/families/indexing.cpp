@@ -5,16 +5,6 @@
 namespace graphrun::ops {
 namespace {
 
-/// The position of each element along `axis`, ready to broadcast against a tensor of these dims.
-Term positions_along(Builder& builder, const Dims& dims, int axis) {
-  return align(iota(builder, dims[axis]), axis, static_cast<int>(dims.size()));
-}
-
-/// An index that may count from the end, as an int64 in [0, size). The run fails if it is out of range.
-Term checked_index(Term index, Dim size) {
-  return map(Function::wrap_index, {cast(index, DType::int64), size});
-}
-
 /// The row-major position of `coordinates` among the leading axes of `data`.
 Term flat_index(Term data, const Terms& coordinates) {
   Term index = coordinates[0];
@@ -114,6 +104,51 @@ Term scatter_tuples(const Call& call) {
   return scatter_rows(call, tuple_rows(call.input(0), call.input(1), 0));
 }
 
+/// Writes each sequence of the update into a cache, from that sequence's own position on.
+Term scatter_into_cache(const Call& call) {
+  const Term cache = call.input(0);
+  const Term update = call.input(1);
+  const int axis = call.axis(cache.rank(), -2);
+  if (axis == 0) refuse("axis 0 is the batch, so it cannot be the sequence");
+  require_rank(update, cache.rank(), "the update");
+  const Dims outer = cache.dims(0, axis);
+  const Dims rows = join(outer, {update.dim(axis)});
+  const Dims row = cache.dims(axis + 1, cache.rank());
+  require_shape(update, join(rows, row), "the update");
+  const Dim capacity = cache.dim(axis);
+  if (update.dim(axis).size > capacity.size)
+    refuse("the update {} is longer than the cache {}", to_string(update.shape()), to_string(cache.shape()));
+
+  Term position = positions_along(call.builder(), rows, axis);
+  if (const std::optional<Term> starts = call.optional_input(2)) {
+    require_shape(*starts, {cache.dim(0)}, "write_indices");
+    position = position + align(cast(*starts, DType::int64), 0, axis + 1);
+  }
+  const bool circular = call.choice("mode", {"linear", "circular"}) == "circular";
+  position = circular ? mod(position, capacity) : checked_index(position, capacity);
+  const Term index = reshape(iota(call.builder(), product(outer)), join(outer, {1})) * capacity + position;
+  return reshape(
+      emit(Scatter{}, {reshape(cache, {product(outer) * capacity, product(row)}),
+                       reshape(index, {product(rows)}), reshape(update, {product(rows), product(row)})}),
+      cache.dims());
+}
+
+/// Reverses the start of each sequence, and leaves its padding.
+Term reverse_sequences(const Call& call) {
+  const Term x = call.input(0);
+  require_least_rank(x, 2, "the input");
+  const int time_axis = resolve_axis(call.integer("time_axis", 0), 2);
+  const int batch_axis = resolve_axis(call.integer("batch_axis", 1), 2);
+  if (time_axis == batch_axis) refuse("time_axis and batch_axis are both {}", time_axis);
+  require_shape(call.input(1), {x.dim(batch_axis)}, "sequence_lens");
+  const Term lengths = align(checked_index(call.input(1), x.dim(time_axis) + 1), batch_axis, 2);
+  Terms coordinates = {positions_along(call.builder(), x.dims(0, 2), 0),
+                       positions_along(call.builder(), x.dims(0, 2), 1)};
+  Term& time = coordinates[time_axis];
+  time = where(less(time, lengths), lengths - 1 - time, time);
+  return take(merge_axes(x, 0, 2), 0, flat_index(x, coordinates));
+}
+
 /// Column minus row, for each element of the matrices in `x`.
 Term diagonal_numbers(Term x) {
   const Dims matrix = x.dims(x.rank() - 2, x.rank());
@@ -162,6 +197,11 @@ Operators indexing_operators() {
       {"ScatterElements", 11, all_types, {"data", index, "updates"}, {"axis", since(16, "reduction")},
        scatter_elements},
       {"ScatterND", 11, all_types, {"data", index, "updates"}, {since(16, "reduction")}, scatter_tuples},
+      {"Scatter", 9, all_types, {"data", index, "updates"}, {"axis"}, scatter_elements},
+      {"TensorScatter", 24, all_types, {"past_cache", "update", indices("write_indices").optional()},
+       {"axis", "mode"}, scatter_into_cache},
+      {"ReverseSequence", 10, all_types, {"input", indices("sequence_lens")}, {"time_axis", "batch_axis"},
+       reverse_sequences},
       {"Trilu", 14, all_types, {"input", indices("k").optional()}, {"upper"}, triangle},
       {"EyeLike", 9, all_types, {"input"}, {"dtype", "k"}, eye_like},
       {"OneHot", 9, all_types, {typed("indices", number_types), typed("depth", number_types), "values"},

@@ -20,6 +20,32 @@ Term softmax(const Call& call) {
   return swap_axes(emit(Softmax{logarithm}, {swap_axes(x, axis, last)}), axis, last);
 }
 
+/// 1 for the first of the largest elements along the axis, and 0 for the rest.
+Term hardmax(const Call& call) {
+  const Term given = call.input(0);
+  const int axis = call.axis(given.rank(), call.opset() < 13 ? 1 : -1);
+  const Term x = call.opset() < 13 ? merge_axes(given, axis, given.rank()) : given;
+  if (x.dim(axis).size == 0) return given;
+  const Term winners = emit(ArgReduce{Combiner::max, axis}, {x});
+  return reshape(cast(equal(winners, positions_along(call.builder(), x.dims(), axis)), x.dtype()),
+                 given.dims());
+}
+
+Term lp_normalization(const Call& call) {
+  const Term x = call.input(0);
+  const int64_t p = call.integer("p", 2);
+  if (p != 1 && p != 2) refuse("p must be 1 or 2, not {}", p);
+  const Term total = reduce(Combiner::sum, p == 1 ? abs(x) : x * x, {call.axis(x.rank(), -1)});
+  return x / where(equal(total, 0), 1, p == 1 ? total : sqrt(total));
+}
+
+Term mean_variance_normalization(const Call& call) {
+  const Term x = call.input(0);
+  const Axes axes = resolve_axes(call.list("axes").value_or(Dims{0, 2, 3}), x.rank());
+  const Term deviation = x - mean(x, axes);
+  return deviation / (sqrt(mean(deviation * deviation, axes)) + 1e-9);
+}
+
 double epsilon(const Call& call) { return call.real("epsilon", 1e-5F); }
 
 /// The input in the type that its statistics are taken in: stash_type, but never a narrower one.
@@ -99,23 +125,44 @@ Term group_normalization(const Call& call) {
   return cast(y, call.main_type());
 }
 
-/// One multiplication and one addition of the data; the rest is arithmetic on the parameters.
-Term batch_normalization(const Call& call) {
-  if (call.flag("training_mode") || call.results_wanted() > 1) refuse("training mode is not supported");
-  const Term x = call.input(0);
+/// One multiplication and one addition of the data; the rest is arithmetic on the parameters. In training,
+/// the batch's own statistics are used, and the running ones are further results.
+Terms batch_normalization(const Call& call) {
+  const Term x = widen(call.input(0));
   require_least_rank(x, 1, "the input");
-  const Dims channels = x.rank() == 1 ? Dims{1} : x.dims(1, call.flag("spatial", true) ? 2 : x.rank());
+  const int end = x.rank() == 1 ? 1 : call.flag("spatial", true) ? 2 : x.rank();
+  const Dims channels = x.rank() == 1 ? Dims{1} : x.dims(1, end);
   const auto parameter = [&](size_t position, std::string_view what) {
     require_shape(call.input(position), channels, what);
     return cast(call.input(position), x.dtype());
   };
-  const Term deviation = sqrt(parameter(4, "the variance") + epsilon(call));
-  const Term factor = parameter(1, "the scale") / deviation;
-  const Term scaled_mean = parameter(3, "the mean") * factor;
-  const Term offset = parameter(2, "the bias") - scaled_mean;
-  const int axis = x.rank() == 1 ? 0 : 1;
-  const Term scaled = x * align(factor, axis, x.rank());
-  return scaled + align(offset, axis, x.rank());
+  const auto aligned = [&](Term statistic) { return align(statistic, x.rank() == 1 ? 0 : 1, x.rank()); };
+  const auto normalized = [&](Term average, Term variance) {
+    const Term deviation = sqrt(variance + epsilon(call));
+    const Term factor = parameter(1, "the scale") / deviation;
+    const Term scaled_mean = average * factor;
+    const Term offset = parameter(2, "the bias") - scaled_mean;
+    const Term scaled = x * aligned(factor);
+    return cast(scaled + aligned(offset), call.main_type());
+  };
+  const Term running_mean = parameter(3, "the mean");
+  const Term running_variance = parameter(4, "the variance");
+  if (call.opset() < 14 ? call.results_wanted() == 1 && call.results_named() <= 1
+                        : !call.flag("training_mode"))
+    return {normalized(running_mean, running_variance)};
+
+  Axes axes = axis_range(end, x.rank());
+  axes.push_back(0);
+  const Term average = reshape(mean(x, axes), channels);
+  const Term deviation = x - aligned(average);
+  const Term variance = reshape(mean(deviation * deviation, axes), channels);
+  const double momentum = call.real("momentum", 0.9F);
+  const auto like_running = [&](Term statistic) { return cast(statistic, call.input(3).dtype()); };
+  Terms results = {normalized(average, variance),
+                   like_running(running_mean * momentum + average * (1 - momentum)),
+                   like_running(running_variance * momentum + variance * (1 - momentum))};
+  if (call.opset() < 14) results.insert(results.end(), {like_running(average), like_running(variance)});
+  return results;
 }
 
 }  // namespace
@@ -128,6 +175,7 @@ Operators normalization_operators() {
       {"Softmax", 13, float_types, {"input"}, {"axis"}, softmax<false>, Work::widened},
       {"LogSoftmax", 1, float_types, {"input"}, {"axis"}, softmax_of_rest<true>, Work::widened},
       {"LogSoftmax", 13, float_types, {"input"}, {"axis"}, softmax<true>, Work::widened},
+      {"Hardmax", 1, float_types, {"input"}, {"axis"}, hardmax, Work::widened},
       {"LayerNormalization", 17, float_types, {"X", "Scale", matching("B").optional()},
        {"axis", "epsilon", "stash_type"}, layer_normalization},
       {"RMSNormalization", 23, float_types, {"X", any_float("scale")}, {"axis", "epsilon", "stash_type"},
@@ -138,8 +186,9 @@ Operators normalization_operators() {
        {required("num_groups"), "epsilon", since(21, "stash_type")}, group_normalization},
       {"BatchNormalization", 7, float_types,
        {"X", any_float("scale"), any_float("B"), any_float("mean"), any_float("var")},
-       {"epsilon", "momentum", until(8, "spatial"), since(14, "training_mode")}, batch_normalization,
-       Work::widened},
+       {"epsilon", "momentum", until(8, "spatial"), since(14, "training_mode")}, batch_normalization},
+      {"LpNormalization", 1, float_types, {"input"}, {"axis", "p"}, lp_normalization, Work::widened},
+      {"MeanVarianceNormalization", 9, float_types, {"X"}, {"axes"}, mean_variance_normalization, Work::widened},
   };
   // clang-format on
 }

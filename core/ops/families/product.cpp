@@ -1,16 +1,9 @@
-// Matrix products.
+// Matrix products and determinants.
 #include "core/ops/call.h"
+#include "core/ops/repeat.h"
 
 namespace graphrun::ops {
 namespace {
-
-/// Both have at least two axes. One matrix on the right serves a whole batch without being broadcast.
-Term batched_product(Term a, Term b) {
-  if (b.rank() == 2) return emit(MatMul{}, {a, b});
-  const Dims batch = common_dims(a.dims(0, a.rank() - 2), b.dims(0, b.rank() - 2));
-  const auto batched = [&](Term x) { return broadcast(x, join(batch, x.dims(x.rank() - 2, x.rank()))); };
-  return emit(MatMul{}, {batched(a), batched(b)});
-}
 
 /// A vector is a row on the left and a column on the right, and the result loses that axis again.
 Term matmul(const Call& call) {
@@ -19,7 +12,7 @@ Term matmul(const Call& call) {
   require_least_rank(a, 1, "A");
   require_least_rank(b, 1, "B");
   const Term left = a.rank() == 1 ? reshape(a, {1, a.dim(0)}) : a;
-  const Term result = batched_product(left, b.rank() == 1 ? reshape(b, {b.dim(0), 1}) : b);
+  const Term result = matrix_product(left, b.rank() == 1 ? reshape(b, {b.dim(0), 1}) : b);
   Axes added;
   if (a.rank() == 1) added.push_back(result.rank() - 2);
   if (b.rank() == 1) added.push_back(result.rank() - 1);
@@ -38,6 +31,36 @@ Term gemm(const Call& call) {
   return c && beta != 0 ? scaled + broadcast(affine(*c, beta), result.dims()) : scaled;
 }
 
+/// Gaussian elimination with partial pivoting, a column on each trip. Rows that are done are never read
+/// again.
+Term determinant(const Call& call) {
+  const Term x = call.input(0);
+  require_least_rank(x, 2, "the input");
+  const Dims batch = x.dims(0, x.rank() - 2);
+  const Dim n = x.dim(x.rank() - 1);
+  require_shape(x, join(batch, {n, n}), "the input, which holds square matrices,");
+  if (n.size == 0) return filled(call.builder(), x.dtype(), batch, 1);
+
+  const Terms first = {merge_axes(x, 0, x.rank() - 2),
+                       filled(call.builder(), x.dtype(), {product(batch), 1}, 1)};
+  const Terms last = repeat(constant(call.builder(), {n}, {}), first, [&](LoopBody& body) -> Terms {
+    const Term k = body.trip();
+    const Term matrices = body.carried()[0];
+    const Term row = iota(k.builder(), n);
+    const Term candidates = abs(take(matrices, 2, k));
+    const Term chosen = emit(ArgReduce{Combiner::max, 1}, {where(less(row, k), -1, candidates)});
+    const Term first_rows = align(iota(k.builder(), product(batch)) * n, 0, 2);
+    const Term pivot_row = take(merge_axes(matrices, 0, 2), 0, first_rows + chosen);
+    const Term pivot = take(pivot_row, 2, k);
+    const Term swapped =
+        where(unsqueeze(equal(row, chosen), 2), take(matrices, 1, reshape(k, {1})), matrices);
+    const Term multiples = take(swapped, 2, k) / where(equal(pivot, 0), 1, pivot);
+    return {swapped - unsqueeze(multiples, 2) * pivot_row,
+            body.carried()[1] * where(equal(chosen, k), pivot, -pivot)};
+  });
+  return reshape(last[1], batch);
+}
+
 }  // namespace
 
 Operators product_operators() {
@@ -47,6 +70,7 @@ Operators product_operators() {
       {"MatMul", 1, types, {"A", "B"}, {}, matmul, Work::product},
       {"Gemm", 7, types, {"A", "B", matching("C").optional()}, {"alpha", "beta", "transA", "transB"}, gemm,
        Work::product},
+      {"Det", 11, float_types, {"X"}, {}, determinant, Work::widened},
   };
   // clang-format on
 }

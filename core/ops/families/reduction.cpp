@@ -52,10 +52,11 @@ Term arg_reduce(const Call& call) {
   return call.flag("keepdims", true) ? positions : squeeze(positions, {axis});
 }
 
-Term cumulative_sum(const Call& call) {
+template <Combiner combiner>
+Term accumulate(const Call& call) {
   const Term x = call.input(0);
   const int axis = resolve_axis(call.single("axis").size, x.rank());
-  return emit(Prefix{Combiner::sum, axis, call.flag("exclusive"), call.flag("reverse")}, {x});
+  return emit(Prefix{combiner, axis, call.flag("exclusive"), call.flag("reverse")}, {x});
 }
 
 Terms top_k(const Call& call) {
@@ -119,8 +120,10 @@ Operators reduction_operators() {
       reduce_row<in_floats<log_sum_exp>>("ReduceLogSumExp", wide_types),
       {"ArgMax", 1, number_types, {"data"}, of_arg, arg_reduce<Combiner::max>, Work::widened},
       {"ArgMin", 1, number_types, {"data"}, of_arg, arg_reduce<Combiner::min>, Work::widened},
-      {"CumSum", 11, number_types, {"x", indices("axis")}, {"exclusive", "reverse"}, cumulative_sum,
-       Work::widened},
+      {"CumSum", 11, number_types, {"x", indices("axis")}, {"exclusive", "reverse"},
+       accumulate<Combiner::sum>, Work::widened},
+      {"CumProd", 26, number_types, {"x", indices("axis")}, {"exclusive", "reverse"},
+       accumulate<Combiner::product>, Work::widened},
       {"TopK", 1, number_types, {"X", indices("k").attribute_before(10)},
        {"axis", since(11, "largest"), since(11, "sorted")}, top_k, Work::widened},
       {"GlobalAveragePool", 1, float_types, {"X"}, {}, global_pool<mean>, Work::widened},

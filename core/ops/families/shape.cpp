@@ -124,12 +124,6 @@ Blocks blocks_of(const Call& call) {
   return {x.dim(0), x.dim(1), x.dim(2), x.dim(3), side};
 }
 
-Dim divide_evenly(Dim size, Dim divisor, std::string_view what) {
-  if (size.size % divisor.size != 0)
-    refuse("the {}, {}, is not a multiple of {}", what, size.size, divisor.size);
-  return size / divisor;
-}
-
 Term depth_to_space(const Call& call) {
   const Term x = call.input(0);
   const auto [n, c, h, w, side] = blocks_of(call);

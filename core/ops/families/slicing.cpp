@@ -101,8 +101,7 @@ Terms split(const Call& call) {
 
 Term concatenate(const Call& call) {
   const Terms parts = call.inputs();
-  const int axis = call.axis(parts[0].rank());
-  return parts.size() == 1 ? parts[0] : emit(Concat{axis}, parts);
+  return concat(parts, call.axis(parts[0].rank()));
 }
 
 /// One amount for each side of each axis, perhaps negative.
@@ -119,19 +118,6 @@ Pad pad_amounts(const Call& call, int rank) {
     amounts.after[axes[k]] = pads[k + axes.size()];
   }
   return amounts;
-}
-
-/// Cuts off what the negative amounts ask for, and leaves them 0.
-Term crop(Term x, Pad& amounts) {
-  const auto take = [](Dim& amount) { return amount.size < 0 ? Dim(0) - std::exchange(amount, 0) : Dim(0); };
-  Slice how = whole(x);
-  for (int axis = 0; axis < x.rank(); ++axis) {
-    how.starts[axis] = take(amounts.before[axis]);
-    how.dims[axis] = x.dim(axis) - how.starts[axis] - take(amounts.after[axis]);
-    if (how.dims[axis].size < 0)
-      refuse("the pads remove more than axis {} of {} has", axis, to_string(x.shape()));
-  }
-  return slice(x, how);
 }
 
 /// Brings positions outside [0, size) back inside.
@@ -158,12 +144,30 @@ Term pad_from_inside(Term x, const Pad& amounts, std::string_view mode) {
 Term pad(const Call& call) {
   const std::string_view mode = call.choice("mode", {"constant", "reflect", "edge", "wrap"});
   Pad amounts = pad_amounts(call, call.input(0).rank());
-  const Term x = crop(call.input(0), amounts);
-  if (mode != "constant") return pad_from_inside(x, amounts, mode);
-  if (const Dims none(x.rank(), 0); amounts.before == none && amounts.after == none) return x;
+  const Term x = call.input(0);
+  if (mode != "constant") return pad_from_inside(crop(x, amounts), amounts, mode);
   const std::optional<Term> given = call.optional_input(2);
-  return emit(amounts, {x, given ? as_scalar(*given, "constant_value")
-                                 : filled(call.builder(), x.dtype(), {}, call.real("value"))});
+  return surround(x, amounts,
+                  given ? as_scalar(*given, "constant_value")
+                        : filled(call.builder(), x.dtype(), {}, call.real("value")));
+}
+
+/// Where the difference in size is odd, the extra element is cut from the end, or added there.
+Term center_crop_or_pad(const Call& call) {
+  const Term x = call.input(0);
+  const Dims wanted = call.required_list("shape");
+  const std::optional<Dims> named = call.list("axes");
+  const Axes axes = named ? resolve_axes(*named, x.rank()) : axis_range(0, x.rank());
+  if (wanted.size() != axes.size() || std::ranges::any_of(wanted, [](Dim dim) { return dim.size < 0; }))
+    refuse("shape must be {} sizes of 0 or more, not {}", axes.size(), to_string(sizes(wanted)));
+  Pad amounts{Dims(x.rank(), 0), Dims(x.rank(), 0)};
+  Dims dims = x.dims();
+  for (size_t k = 0; k < axes.size(); ++k) {
+    const Dim growth = wanted[k] - std::exchange(dims[axes[k]], wanted[k]);
+    amounts.before[axes[k]] = growth / 2;
+    amounts.after[axes[k]] = growth - growth / 2;
+  }
+  return reshape(surround(x, amounts, filled(call.builder(), x.dtype(), {}, 0)), dims);
 }
 
 }  // namespace
@@ -181,6 +185,7 @@ Operators slicing_operators() {
       {"Pad", 2, all_types,
        {"data", indices("pads").attribute_before(11), matching("constant_value").optional().since(11),
         indices("axes").optional().since(18)}, {"mode", until(10, "value")}, pad},
+      {"CenterCropPad", 18, all_types, {"input_data", indices("shape")}, {"axes"}, center_crop_or_pad},
   };
   // clang-format on
 }

@@ -2,84 +2,122 @@
 #include <algorithm>
 
 #include "core/base/checked.h"
-#include "core/base/text.h"
-#include "core/ops/call.h"
+#include "core/ops/windows.h"
 
 namespace graphrun::ops {
 namespace {
 
-/// An attribute of `count` numbers, none below `least`, which is also what they are by default.
-Shape per_axis(const Call& call, std::string_view name, size_t count, int64_t least) {
-  Shape values = call.integers(name).value_or(Shape(count, least));
-  if (values.size() != count || std::ranges::any_of(values, [&](int64_t value) { return value < least; })) {
-    refuse("for the input {}, {} must be {} of at least {}, not {}", to_string(call.input(0).shape()),
-           quote(name), count_of(static_cast<int64_t>(count), "number"), least, to_string(values));
-  }
-  return values;
-}
-
-std::string_view auto_pad(const Call& call) {
-  return call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
-}
-
-/// The padding that gives one window for each stride that starts inside the axis.
-int64_t same_padding(int64_t size, int64_t kernel, int64_t stride, int64_t dilation) {
-  const int64_t last_start = (ceil_div(size, stride) - 1) * stride;
-  return std::max<int64_t>(checked_add(checked_mul(kernel - 1, dilation), last_start - size + 1), 0);
-}
-
-Window window_of(const Call& call, const Shape& kernel) {
-  const auto axes = std::ssize(kernel);
-  const Shape pads = per_axis(call, "pads", 2 * axes, 0);
-  Window window{.strides = per_axis(call, "strides", axes, 1),
-                .dilations = per_axis(call, "dilations", axes, 1),
-                .pads_before = {pads.begin(), pads.begin() + axes},
-                .pads_after = {pads.begin() + axes, pads.end()}};
-  const std::string_view mode = auto_pad(call);
-  if (mode == "NOTSET") return window;
-
-  for (int k = 0; k < axes; ++k) {
-    const int64_t size = call.input(0).dim(2 + k).size;
-    const int64_t total =
-        mode == "VALID" ? 0 : same_padding(size, kernel[k], window.strides[k], window.dilations[k]);
-    window.pads_before[k] = mode == "SAME_LOWER" ? total - (total / 2) : total / 2;
-    window.pads_after[k] = total - window.pads_before[k];
-  }
-  return window;
-}
-
 Term convolution(const Call& call) {
+  const Term weights = call.input(1);
+  const Conv how{window_of(call, kernel_of(call, weights)), call.integer("group", 1)};
+  return add_bias(emit(how, {call.input(0), weights}), call.optional_input(2));
+}
+
+/// Each channel is filtered by itself, and the state is the end of what came before.
+Terms causal_convolution(const Call& call) {
   const Term x = call.input(0);
   const Term weights = call.input(1);
-  require_least_rank(x, 3, "the input");
-  require_rank(weights, x.rank(), "the weights");
-  const Shape kernel = sizes(weights.dims(2, x.rank()));
-  if (const Shape stated = call.integers("kernel_shape").value_or(kernel); stated != kernel) {
-    refuse("kernel_shape is {}, but the weights are {}", to_string(stated), to_string(weights.shape()));
-  }
-  const Term result = emit(Conv{window_of(call, kernel), call.integer("group", 1)}, {x, weights});
-  const std::optional<Term> bias = call.optional_input(2);
-  if (!bias) return result;
-  require_shape(*bias, {weights.dim(0)}, "the bias");
-  return result + align(*bias, 1, x.rank());
+  require_rank(x, 3, "the input");
+  const int64_t kernel = kernel_of(call, weights)[0];
+  require_shape(weights, {x.dim(1), 1, kernel}, "the weights");
+  const Dims state = {x.dim(0), x.dim(1), kernel - 1};
+  const Term past = call.optional_input(3).value_or(filled(call.builder(), x.dtype(), state, 0));
+  require_shape(past, state, "past_state");
+
+  const Term all = concat({past, x}, 2);
+  const Conv how{{.strides = {1}, .dilations = {1}, .pads_before = {0}, .pads_after = {0}}, x.dim(1).size};
+  const Term y = add_bias(emit(how, {all, weights}), call.optional_input(2));
+  const bool plain = call.choice("activation", {"none", "silu", "swish"}) == "none";
+  return {plain ? y : map(Function::silu, {y}), slice_axis(all, 2, x.dim(2), kernel - 1)};
 }
 
-Term pool(const Call& call, Pool::Kind kind) {
+Pool pool_of(const Call& call, Pool::Kind kind) {
   const Term x = call.input(0);
   require_least_rank(x, 3, "the input");
   const Shape kernel = per_axis(call, "kernel_shape", x.rank() - 2, 1);
   // auto_pad fixes the result's size, whichever way it is rounded.
   const bool round_up = call.flag("ceil_mode") && auto_pad(call) == "NOTSET";
-  return emit(Pool{kind, kernel, window_of(call, kernel), round_up}, {x});
+  return {kind, kernel, window_of(call, kernel), round_up};
 }
 
-Term max_pool(const Call& call) {
-  if (call.results_wanted() > 1) refuse("the second result, the indices, is not supported");
-  return pool(call, Pool::Kind::max);
+/// A row-major position in `image` as a column-major one.
+Term column_major(Term position, const Dims& image) {
+  Term result = mod(position, image.back());
+  for (size_t k = image.size() - 1; k-- > 0;) {
+    position = position / image[k + 1];
+    result = result * image[k] + mod(position, image[k]);
+  }
+  return result;
+}
+
+/// Where in the flattened input each maximum first occurs in its window.
+Term positions_of_maxima(const Call& call, const Pool& pool, Term maxima) {
+  const Term x = call.input(0);
+  Builder& builder = call.builder();
+  const Dims image = x.dims(2, x.rank());
+  const Dim area = product(image);
+  if (area.size == 0) refuse("the input {} is empty, so it has no indices", to_string(x.shape()));
+  const Term taps = tap_positions(builder, pool.window, pool.size, maxima.dims(2, x.rank()), image);
+  const Term values = take(merge_axes(x, 2, x.rank()), 2, min(taps, area - 1));
+  Term wins = equal(values, unsqueeze(merge_axes(maxima, 2, x.rank()), 3));
+  if (is_float(x.dtype())) wins = wins | map(Function::is_nan, {values});
+  const Term first = reduce(Combiner::min, where(wins, taps, area), {3});
+  const Term plane = reshape(iota(builder, x.dim(0) * x.dim(1)), {x.dim(0), x.dim(1), 1, 1});
+  return reshape(plane * area + (call.flag("storage_order") ? column_major(first, image) : first),
+                 maxima.dims());
+}
+
+Terms max_pool(const Call& call) {
+  const Pool pool = pool_of(call, Pool::Kind::max);
+  const Term maxima = emit(pool, {call.input(0)});
+  if (call.results_wanted() < 2) return {maxima};
+  return {maxima, positions_of_maxima(call, pool, maxima)};
 }
 
 Term average_pool(const Call& call) {
-  return pool(call, call.flag("count_include_pad") ? Pool::Kind::average_with_pads : Pool::Kind::average);
+  using enum Pool::Kind;
+  return emit(pool_of(call, call.flag("count_include_pad") ? average_with_pads : average), {call.input(0)});
+}
+
+Term lp_pool(const Call& call) {
+  const int64_t p = call.integer("p", 2);
+  if (p < 1) refuse("p must be at least 1, not {}", p);
+  const Term x = call.input(0);
+  Pool pool = pool_of(call, Pool::Kind::average_with_pads);
+  if (pool.round_up) {
+    // With the overhang as padding, every average is of a whole window.
+    const Shape shape = emit(pool, {x}).shape();
+    for (int k = 0; k < x.rank() - 2; ++k) {
+      const Dim end = Dim(shape[k + 2] - 1) * pool.window.strides[k] + extent_of(pool.window, pool.size, k);
+      const int64_t needed = end.size - pool.window.pads_before[k] - x.dim(k + 2).size;
+      pool.window.pads_after[k] = std::max(pool.window.pads_after[k], needed);
+    }
+  }
+  const Term powers = p == 1 ? abs(x) : p == 2 ? x * x : map(Function::pow, {abs(x), p});
+  const Term total = emit(pool, {powers}) * element_count(pool.size);
+  return p == 1 ? total : p == 2 ? sqrt(total) : map(Function::pow, {total, 1 / static_cast<double>(p)});
+}
+
+/// A window over the channels, which is a pool of the transposed input.
+Term local_response_normalization(const Call& call) {
+  const Term x = call.input(0);
+  require_least_rank(x, 2, "the input");
+  const int64_t size = call.integer("size");
+  if (size < 1) refuse("size must be at least 1, not {}", size);
+  if (x.type().count() == 0) return x;
+  const Pool pool{
+      Pool::Kind::average_with_pads,
+      {size},
+      {.strides = {1}, .dilations = {1}, .pads_before = {(size - 1) / 2}, .pads_after = {size / 2}}};
+  const Term squares = swap_axes(merge_axes(x * x, 2, x.rank()), 1, 2);
+  const Term mean_square = reshape(swap_axes(emit(pool, {squares}), 1, 2), x.dims());
+
+  const double alpha = call.real("alpha", 1e-4F);
+  const double beta = call.real("beta", 0.75);
+  const double bias = call.real("bias", 1);
+  const Term base = affine(mean_square, alpha, bias);
+  // exp and log have vector forms and pow has none, but they need a positive base.
+  return x * (bias > 0 && alpha >= 0 ? exp(log(base) * -beta) : map(Function::pow, {base, -beta}));
 }
 
 }  // namespace
@@ -91,12 +129,20 @@ Operators window_operators() {
   return {
       {"Conv", 1, float_types, {"X", "W", matching("B").optional()},
        {"kernel_shape", "strides", "pads", "auto_pad", "dilations", "group"}, convolution, Work::product},
+      {"CausalConvWithState", 27, float_types,
+       {"input", "weight", matching("bias").optional(), matching("past_state").optional()}, {"activation"},
+       causal_convolution, Work::product},
       {"MaxPool", 1, float_types | DType::int8 | DType::uint8, {"X"},
        {kernel, "strides", "pads", "auto_pad", since(10, "dilations"), ceil_mode, since(8, "storage_order")},
        max_pool, Work::widened},
       {"AveragePool", 7, float_types, {"X"},
        {kernel, "strides", "pads", "auto_pad", since(19, "dilations"), ceil_mode, "count_include_pad"},
        average_pool, Work::widened},
+      {"LpPool", 2, float_types, {"X"},
+       {kernel, "strides", "pads", "auto_pad", since(18, "dilations"), since(18, "ceil_mode"), "p"}, lp_pool,
+       Work::widened},
+      {"LRN", 1, float_types, {"X"}, {required("size"), "alpha", "beta", "bias"}, local_response_normalization,
+       Work::widened},
   };
   // clang-format on
 }

@@ -1,0 +1,217 @@
+// Attention in its forms. Query heads that share a key head become more rows of one product, so keys and
+// values are never repeated.
+#include <cmath>
+#include <limits>
+
+#include "core/ops/call.h"
+#include "core/ops/repeat.h"
+
+namespace graphrun::ops {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+/// [batch, length, heads * size] as [batch, length, heads, size]. The attribute `count` says how many heads.
+Term split_heads(const Call& call, Term x, std::string_view count) {
+  const int64_t heads = call.integer(count);
+  if (heads < 1)
+    refuse("the shape {} needs the attribute \"{}\", of at least 1", to_string(x.shape()), count);
+  return split_axis(x, 2, {heads, divide_evenly(x.dim(2), heads, "hidden size")});
+}
+
+/// [batch, heads, length, size], from that or from [batch, length, heads * size].
+Term by_heads(const Call& call, Term x, std::string_view count, std::string_view what) {
+  require_rank(x, call.input(0).rank() == 3 ? 3 : 4, what);
+  return x.rank() == 4 ? x : swap_axes(split_heads(call, x, count), 1, 2);
+}
+
+Term after_past(const std::optional<Term>& past, Term x, std::string_view what) {
+  if (!past) return x;
+  require_rank(*past, 4, what);
+  require_shape(*past, {x.dim(0), x.dim(1), past->dim(2), x.dim(3)}, what);
+  return concat({*past, x}, 2);
+}
+
+/// What the masks add to the scores, [batch, heads, queries, keys] or less; nothing if there are none.
+std::optional<Term> attention_bias(const Call& call, Term scores) {
+  Builder& builder = call.builder();
+  const Dims dims = scores.dims();
+  std::optional<Term> bias;
+  const auto allow_only = [&](Term allowed) {
+    bias = where(allowed, bias ? *bias : filled(builder, scores.dtype(), {}, 0), -infinity);
+  };
+  if (const std::optional<Term> mask = call.optional_input(3)) {
+    require_least_rank(*mask, 1, "attn_mask");
+    const int last = mask->rank() - 1;
+    if (mask->dim(last).size > dims[3].size)
+      refuse("attn_mask {} is longer than the {} keys", to_string(mask->shape()), dims[3].size);
+    if (mask->dtype() == DType::boolean) {
+      allow_only(fit_axis(*mask, last, dims[3], 0));
+    } else {
+      bias = fit_axis(cast(*mask, scores.dtype()), last, dims[3], -infinity);
+    }
+  }
+  if (call.flag("is_causal")) {
+    const Dim past = call.optional_input(4) ? call.input(4).dim(2) : 0;
+    const Term query = positions_along(builder, dims, 2) + past;
+    allow_only(less_equal(positions_along(builder, dims, 3), query));
+  }
+  if (const std::optional<Term> lengths = call.optional_input(6)) {
+    require_shape(*lengths, {dims[0]}, "nonpad_kv_seqlen");
+    const Term ends = align(cast(*lengths, DType::int64), 0, 4);
+    allow_only(less(positions_along(builder, dims, 3), ends));
+  }
+  return bias;
+}
+
+Terms attention(const Call& call) {
+  if (call.optional_input(4).has_value() != call.optional_input(5).has_value())
+    refuse("past_key and past_value must be given together");
+  const Term q = widen(by_heads(call, call.input(0), "q_num_heads", "Q"));
+  const Term k =
+      after_past(call.optional_input(4), by_heads(call, call.input(1), "kv_num_heads", "K"), "past_key");
+  const Term v =
+      after_past(call.optional_input(5), by_heads(call, call.input(2), "kv_num_heads", "V"), "past_value");
+  require_shape(k, {q.dim(0), k.dim(1), k.dim(2), q.dim(3)}, "the keys, by heads,");
+  require_shape(v, {q.dim(0), k.dim(1), k.dim(2), v.dim(3)}, "the values, by heads,");
+  const Dim rows = divide_evenly(q.dim(1), k.dim(1), "number of query heads") * q.dim(2);
+  const auto multiply = [&](Term per_query, Term per_key) {
+    const Term grouped = reshape(per_query, {q.dim(0), k.dim(1), rows, per_query.dim(3)});
+    return reshape(matrix_product(grouped, cast(per_key, q.dtype())), join(q.dims(0, 3), {per_key.dim(3)}));
+  };
+
+  const Term scaled = affine(q, call.real("scale", 1 / std::sqrt(static_cast<double>(q.dim(3).size))));
+  const Term scores = multiply(scaled, swap_axes(k, 2, 3));
+  const double cap = call.real("softcap");
+  const Term capped = cap > 0 ? tanh(scores / cap) * cap : scores;
+  const std::optional<Term> bias = attention_bias(call, scores);
+  const Term biased = bias ? capped + broadcast(*bias, scores.dims()) : capped;
+  const bool in_doubles = call.optional_dtype("softmax_precision") == DType::float64;
+  const Term weights = cast(emit(Softmax{}, {in_doubles ? cast(biased, DType::float64) : biased}), q.dtype());
+
+  // A query that may see no key gives zeros. NaN would reach the other queries in the next layer.
+  const auto unless_blind = [&](Term x) {
+    if (!bias || (!call.optional_input(3) && !call.optional_input(6))) return x;
+    return where(equal(reduce(Combiner::max, *bias, {bias->rank() - 1}), -infinity), 0, x);
+  };
+  Term y = cast(unless_blind(multiply(weights, v)), call.main_type());
+  if (call.input(0).rank() == 3) y = merge_axes(swap_axes(y, 1, 2), 2, 4);
+  if (call.results_wanted() < 4) return {y, k, v};
+
+  const Terms stages = {scores, capped, biased, unless_blind(weights)};
+  const int64_t stage = call.integer("qk_matmul_output_mode");
+  if (stage < 0 || stage >= std::ssize(stages))
+    refuse("qk_matmul_output_mode must be from 0 to 3, not {}", stage);
+  return {y, k, v, cast(stages[stage], call.main_type())};
+}
+
+/// Turns pairs of the leading features of each head by the angles of its position.
+Term rotary_embedding(const Call& call) {
+  const Term given = call.input(0);
+  const bool packed = given.rank() == 3;
+  require_rank(given, packed ? 3 : 4, "X");
+  const Term x = packed ? split_heads(call, given, "num_heads") : given;
+  const int head_axis = packed ? 2 : 1;
+  const Dims tokens = {x.dim(0), x.dim(3 - head_axis)};
+  const int64_t stated = call.integer("rotary_embedding_dim");
+  const Dim turned = stated == 0 ? x.dim(3) : stated;
+  if (stated < 0 || stated > x.dim(3).size)
+    refuse("rotary_embedding_dim must be from 0 to the head's size, {}, not {}", x.dim(3).size, stated);
+  const Dim half = divide_evenly(turned, 2, "number of features to turn");
+
+  const std::optional<Term> positions = call.optional_input(3);
+  const auto table = [&](Term cache, std::string_view what) {
+    require_rank(cache, positions ? 2 : 3, what);
+    require_shape(cache, join(cache.dims(0, cache.rank() - 1), {half}), what);
+    const Term rows = widen(positions ? take(cache, 0, *positions) : cache);
+    return unsqueeze(broadcast(rows, join(tokens, {half})), head_axis);
+  };
+  const Term cos = table(call.input(1), "cos_cache");
+  const Term sin = table(call.input(2), "sin_cache");
+
+  const bool interleaved = call.flag("interleaved");
+  const int pair_axis = interleaved ? 4 : 3;
+  const Term pairs = split_axis(slice_axis(x, 3, 0, turned), 3, interleaved ? Dims{half, 2} : Dims{2, half});
+  const Term first = widen(pick(pairs, pair_axis, 0));
+  const Term second = widen(pick(pairs, pair_axis, 1));
+  const auto member = [&](Term value) { return unsqueeze(cast(value, x.dtype()), pair_axis); };
+  const Term y = merge_axes(
+      concat({member(cos * first - sin * second), member(sin * first + cos * second)}, pair_axis), 3, 5);
+  return reshape(turned == x.dim(3) ? y : concat({y, slice_axis(x, 3, turned, x.dim(3) - turned)}, 3),
+                 given.dims());
+}
+
+/// The optional input at `position`, if the update rule takes it, as [batch, length, heads or 1, rest, 1].
+std::optional<Term> rule_input(const Call& call, size_t position, bool taken, std::string_view what) {
+  const std::optional<Term> given = call.optional_input(position);
+  if (given.has_value() != taken)
+    refuse("this update_rule {} the input \"{}\"", taken ? "needs" : "does not take", what);
+  if (!given) return given;
+  require_rank(*given, 3, what);
+  const Term x = widen(*given);
+  return unsqueeze(x.dim(2).size == 1 ? unsqueeze(x, 3) : split_heads(call, x, "kv_num_heads"), 4);
+}
+
+/// Each key head keeps a matrix from keys to values, which every token updates and then reads.
+Terms linear_attention(const Call& call) {
+  for (size_t k = 0; k < 3; ++k) require_rank(call.input(k), 3, "each of the query, the key and the value");
+  const Term q = split_heads(call, widen(call.input(0)), "q_num_heads");
+  const Term k = split_heads(call, widen(call.input(1)), "kv_num_heads");
+  const Term v = split_heads(call, widen(call.input(2)), "kv_num_heads");
+  const Dims heads = join(q.dims(0, 2), {k.dim(2)});
+  require_shape(k, join(heads, {q.dim(3)}), "the key, by heads,");
+  require_shape(v, join(heads, {v.dim(3)}), "the value, by heads,");
+  const Term queries =
+      split_axis(q, 2, {k.dim(2), divide_evenly(q.dim(2), k.dim(2), "number of query heads")});
+
+  const std::string_view rule = call.choice("update_rule", {"gated_delta", "gated", "delta", "linear"});
+  std::optional<Term> decay = rule_input(call, 4, rule.starts_with("gated"), "decay");
+  std::optional<Term> beta = rule_input(call, 5, rule.ends_with("delta"), "beta");
+  if (decay) decay = exp(broadcast(cast(*decay, q.dtype()), join(k.dims(), {1})));
+  if (beta) beta = broadcast(*beta, join(heads, {1, 1}));
+  const Dims memory = {q.dim(0), k.dim(2), k.dim(3), v.dim(3)};
+  const std::optional<Term> past = call.optional_input(3);
+  if (past) require_shape(*past, memory, "past_state");
+
+  Builder& builder = call.builder();
+  const Dims row = {q.dim(0), q.dim(2) * v.dim(3)};
+  const Terms first = {past ? cast(*past, q.dtype()) : filled(builder, q.dtype(), memory, 0),
+                       filled(builder, q.dtype(), {q.dim(1), product(row)}, 0)};
+  const Terms last = repeat(constant(builder, {q.dim(1)}, {}), first, [&](LoopBody& body) -> Terms {
+    const auto now = [&](Term x) { return take(body.bring(x), 1, body.trip()); };
+    const Term key = now(k);
+    Term state = decay ? body.carried()[0] * now(*decay) : body.carried()[0];
+    Term value = unsqueeze(now(v), 2);
+    if (beta) value = (value - matrix_product(unsqueeze(key, 2), state)) * now(*beta);
+    state = state + unsqueeze(key, 3) * value;
+    return {state, with_row(body.carried()[1], body.trip(), matrix_product(now(queries), state))};
+  });
+  const double scale =
+      call.real("scale") != 0 ? call.real("scale") : 1 / std::sqrt(static_cast<double>(q.dim(3).size));
+  const Term y = affine(swap_axes(split_axis(last[1], 1, row), 0, 1), scale);
+  return {cast(y, call.main_type()), cast(last[0], past ? past->dtype() : call.main_type())};
+}
+
+}  // namespace
+
+Operators attention_operators() {
+  const auto any_float = [](const char* name) { return typed(name, float_types); };
+  // clang-format off
+  return {
+      {"Attention", 23, float_types,
+       {"Q", "K", any_float("V"), typed("attn_mask", all_types).optional(), matching("past_key").optional(),
+        any_float("past_value").optional(), indices("nonpad_kv_seqlen").optional().since(24)},
+       {"is_causal", "q_num_heads", "kv_num_heads", "scale", "softcap", "softmax_precision",
+        "qk_matmul_output_mode"}, attention},
+      {"RotaryEmbedding", 23, float_types, {"X", "cos_cache", "sin_cache", indices("position_ids").optional()},
+       {"interleaved", "num_heads", "rotary_embedding_dim"}, rotary_embedding},
+      {"LinearAttention", 27, float_types,
+       {"query", "key", "value", any_float("past_state").optional(), matching("decay").optional(),
+        matching("beta").optional()},
+       {required("q_num_heads"), required("kv_num_heads"), "update_rule", "scale", "chunk_size"},
+       linear_attention},
+  };
+  // clang-format on
+}
+
+}  // namespace graphrun::ops

@@ -1,0 +1,61 @@
+// Losses of scores [N, classes, ...] against a class for each of [N, ...].
+#include "core/ops/call.h"
+
+namespace graphrun::ops {
+namespace {
+
+/// `logs` are log-probabilities, with the classes last.
+Term negative_log_likelihood(const Call& call, Term logs) {
+  const int last = logs.rank() - 1;
+  const Dims samples = logs.dims(0, last);
+  const Dim classes = logs.dim(last);
+  require_shape(call.input(1), samples, "the targets");
+  Term target = cast(call.input(1), DType::int64);
+  std::optional<Term> ignored;
+  if (call.has("ignore_index")) ignored = equal(target, call.integer("ignore_index"));
+  const auto unless_ignored = [&](Term x) { return ignored ? where(*ignored, 0, x) : x; };
+  target = checked_index(unless_ignored(target), classes);
+
+  const Term rows = reshape(iota(call.builder(), product(samples)), samples);
+  Term losses = -take(merge_axes(logs, 0, logs.rank()), 0, rows * classes + target);
+  Term weights = filled(call.builder(), logs.dtype(), samples, 1);
+  if (const std::optional<Term> per_class = call.optional_input(2)) {
+    require_shape(*per_class, {classes}, "the weights");
+    weights = take(*per_class, 0, target);
+    losses = losses * weights;
+  }
+  const auto total = [&](Term x) {
+    return reshape(reduce(Combiner::sum, unless_ignored(x), axis_range(0, last)), {});
+  };
+  const std::string_view reduction = call.choice("reduction", {"mean", "sum", "none"});
+  if (reduction == "none") return unless_ignored(losses);
+  const Term sum = total(losses);
+  return reduction == "sum" ? sum : sum / total(weights);
+}
+
+Term classes_last(Term scores) {
+  require_least_rank(scores, 2, "the scores");
+  return move_axis(scores, 1, scores.rank() - 1);
+}
+
+Term likelihood_loss(const Call& call) { return negative_log_likelihood(call, classes_last(call.input(0))); }
+
+Terms cross_entropy_loss(const Call& call) {
+  const Term logs = emit(Softmax{.logarithm = true}, {classes_last(call.input(0))});
+  return {negative_log_likelihood(call, logs), move_axis(logs, logs.rank() - 1, 1)};
+}
+
+}  // namespace
+
+Operators loss_operators() {
+  // clang-format off
+  return {
+      {"NegativeLogLikelihoodLoss", 12, float_types, {"input", indices("target"), matching("weight").optional()},
+       {"reduction", "ignore_index"}, likelihood_loss, Work::widened},
+      {"SoftmaxCrossEntropyLoss", 12, float_types, {"scores", indices("labels"), matching("weights").optional()},
+       {"reduction", "ignore_index"}, cross_entropy_loss, Work::widened},
+  };
+  // clang-format on
+}
+
+}  // namespace graphrun::ops

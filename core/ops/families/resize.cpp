@@ -1,0 +1,255 @@
+// Resize and Upsample. The filters are separable, so the axes are resampled one after another, each from a
+// small table of positions and weights.
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cmath>
+
+#include "core/ops/call.h"
+#include "core/ops/interpolation.h"
+
+namespace graphrun::ops {
+namespace {
+
+/// What happens to one axis.
+struct Stretch {
+  int axis;
+  Dim from;
+  Dim to;
+  Dim scale_bits;  ///< The scale is a float32, as ONNX's `scales` are, so that a tie rounds as it does there.
+
+  float scale() const { return std::bit_cast<float>(static_cast<int32_t>(scale_bits.size)); }
+};
+
+Dim bits_of(float scale, std::span<const Dim> made_from) {
+  return Dim::derived(std::bit_cast<int32_t>(scale), "scale", made_from);
+}
+
+Dim scaled_size(Dim size, float scale, Dim scale_bits, float rounding = 0) {
+  const float scaled = std::floor((scale * static_cast<float>(size.size)) + rounding);
+  if (!(scaled < 0x1p62F)) refuse("a size of {} scaled by {} is too large", size.size, scale);
+  if (scale == std::floor(scale) && scale < 0x1p62F && !scale_bits.symbolic())
+    return size * static_cast<int64_t>(scale);
+  return Dim::derived(static_cast<int64_t>(scaled), "resize", std::array{size, scale_bits});
+}
+
+std::vector<Stretch> stretches_by_scales(Term x, const Axes& axes, Term scales) {
+  require_shape(scales, {std::ssize(axes)}, "scales");
+  const std::vector<double> factors = reals_of(scales);
+  const Dims origins = numbers_of(scales);
+  std::vector<Stretch> stretches;
+  for (size_t k = 0; k < axes.size(); ++k) {
+    const auto scale = static_cast<float>(factors[k]);
+    if (!(scale > 0)) refuse("the scale of axis {} must be above 0, not {}", axes[k], scale);
+    const Dim bits = scale == 1 ? bits_of(1, {}) : bits_of(scale, std::array{origins[k]});
+    stretches.push_back({axes[k], x.dim(axes[k]), scaled_size(x.dim(axes[k]), scale, bits), bits});
+  }
+  return stretches;
+}
+
+std::vector<Stretch> stretches_by_sizes(const Call& call, const Axes& axes) {
+  const Term x = call.input(0);
+  require_shape(call.input(3), {std::ssize(axes)}, "sizes");
+  const Dims wanted = call.required_list("sizes");
+  std::vector<Stretch> stretches;
+  for (size_t k = 0; k < axes.size(); ++k) {
+    const Dim from = x.dim(axes[k]);
+    if (wanted[k].size < 0 || (from.size == 0 && wanted[k].size > 0))
+      refuse("cannot resize axis {} of {} to {}", axes[k], to_string(x.shape()), wanted[k].size);
+    // Exporters often spell out the batch and the channels, which then stay as they are.
+    const Dim to = axes[k] < 2 && wanted[k].size == from.size ? from : wanted[k];
+    const float scale = from.size == 0 ? 1 : static_cast<float>(to.size) / static_cast<float>(from.size);
+    stretches.push_back(
+        {axes[k], from, to, to == from ? bits_of(1, {}) : bits_of(scale, std::array{from, to})});
+  }
+  const std::string_view policy =
+      call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  if (policy == "stretch" || stretches.empty()) return stretches;
+
+  const auto [least, most] = std::ranges::minmax(stretches, {}, &Stretch::scale);
+  const float scale = (policy == "not_larger" ? least : most).scale();
+  Dims origins = wanted;
+  for (const Stretch& stretch : stretches) origins.push_back(stretch.from);
+  for (Stretch& stretch : stretches) {
+    stretch.scale_bits = bits_of(scale, origins);
+    stretch.to = scaled_size(stretch.from, scale, stretch.scale_bits, 0.5F);
+  }
+  return stretches;
+}
+
+class Resampler {
+ public:
+  /// `mapping` is a coordinate_transformation_mode. `roi` has the starts of `axes`, and then their ends.
+  Resampler(const Call& call, Axes axes, std::string_view mapping, std::optional<Term> roi = {})
+      : call_(call),
+        axes_(std::move(axes)),
+        mode_(call.opset() < 11 ? call.choice("mode", {"nearest", "linear", "bilinear"})
+                                : call.choice("mode", {"nearest", "linear", "cubic"})),
+        mapping_(mapping),
+        roi_(roi),
+        real_(call.main_type() == DType::float64 && mode_ != "nearest" ? DType::float64 : DType::float32) {}
+
+  Term resize(std::vector<Stretch> stretches) const {
+    Term x = call_.input(0);
+    Dims dims = x.dims();
+    for (const Stretch& stretch : stretches) dims[stretch.axis] = stretch.to;
+    if (product(dims).size == 0) return filled(call_.builder(), x.dtype(), dims, 0);
+    if (!roi_) std::erase_if(stretches, [](const Stretch& s) { return s.to == s.from && s.scale() == 1; });
+    if (stretches.empty()) return x;
+
+    // An inner axis costs the most for each element, so it is resampled while the image is smallest.
+    std::ranges::sort(stretches, {}, [](const Stretch& s) {
+      return !s.scale_bits.symbolic() && s.scale() < 1 ? s.axis - (2 * max_rank) : -s.axis;
+    });
+    if (mode_ != "nearest") x = as_real(x);
+    std::optional<Term> inside;
+    for (const Stretch& stretch : stretches) {
+      const Term source = sources(stretch);
+      x = mode_ == "nearest" ? take(x, stretch.axis, nearest(stretch, source)) : filter(x, stretch, source);
+      if (!roi_) continue;
+      const Term within =
+          align(less_equal(0, source) & less_equal(source, stretch.from - 1), stretch.axis, x.rank());
+      inside = inside ? *inside & within : within;
+    }
+    x = saturate(x, call_.main_type());
+    if (!inside) return x;
+    return where(*inside, x, filled(call_.builder(), x.dtype(), {}, call_.real("extrapolation_value")));
+  }
+
+ private:
+  Term real(Dim number) const { return constant(call_.builder(), {number}, {}, real_); }
+
+  Term scale_of(const Stretch& stretch) const {
+    Constant scale{Tensor::filled(real_, {}, stretch.scale())};
+    if (stretch.scale_bits.symbolic())
+      scale.formulas = Tensor::of<uint64_t>({}, {stretch.scale_bits.formula});
+    return {call_.builder(), call_.builder().emit(std::move(scale), {})};
+  }
+
+  /// The coordinate in the input of each position in the result.
+  Term sources(const Stretch& stretch) const {
+    const Term x = cast(iota(call_.builder(), stretch.to), real_);
+    const Term scale = scale_of(stretch);
+    const Term last = real(stretch.from - 1);
+    const Term several = less(1, real(stretch.to));
+    // The length before it was rounded to a whole number.
+    const Term length = call_.optional_input(3) && call_.input(3).type().count() > 0 ? real(stretch.to)
+                                                                                     : scale * stretch.from;
+    if (mapping_ == "asymmetric") return x / scale;
+    if (mapping_ == "align_corners") return where(several, x * last / (length - 1), 0);
+    if (mapping_ == "tf_half_pixel_for_nn") return (x + 0.5) / scale;
+    if (roi_) {
+      const auto k = std::ranges::find(axes_, stretch.axis) - axes_.begin();
+      const Term start = cast(pick(*roi_, 0, k), real_);
+      const Term end = cast(pick(*roi_, 0, k + std::ssize(axes_)), real_);
+      const Term spread = start * last + x * (end - start) * last / (stretch.to - 1);
+      return where(several, spread, (start + end) * 0.5 * last);
+    }
+    if (mapping_ == "half_pixel_symmetric") return (x - real(stretch.to - 1) * 0.5) / scale + last * 0.5;
+    const Term centered = (x + 0.5) / scale - 0.5;
+    return mapping_ == "half_pixel" ? centered : where(several, centered, 0);
+  }
+
+  Term nearest(const Stretch& stretch, Term source) const {
+    const std::string_view how =
+        call_.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+    const Term position = [&] {
+      if (call_.opset() < 11) return where(less(scale_of(stretch), 1), ceil(source), floor(source));
+      if (how == "floor") return floor(source);
+      if (how == "ceil") return ceil(source);
+      return how == "round_prefer_floor" ? ceil(source - 0.5) : floor(source + 0.5);
+    }();
+    return clamp(cast(position, DType::int64), 0, stretch.from - 1);
+  }
+
+  /// Antialiasing widens the filter by as much as the axis shrinks.
+  Term filter(Term x, const Stretch& stretch, Term source) const {
+    const bool antialias = call_.flag("antialias");
+    Dim radius = mode_ == "cubic" ? 2 : 1;
+    if (antialias) {
+      const double widened = std::ceil(static_cast<double>(radius.size) / std::min(stretch.scale(), 1.0F));
+      radius = Dim::derived(static_cast<int64_t>(widened), "antialias", std::array{stretch.scale_bits});
+    }
+    // [taps, positions]
+    const Term offsets = align(iota(call_.builder(), radius * 2) - (radius - 1), 0, 2);
+    const Term pixels = cast(floor(source), DType::int64) + offsets;
+    Term distance = abs(cast(pixels, real_) - source);
+    if (antialias) distance = distance * min(scale_of(stretch), 1);
+    Term weights = mode_ == "cubic" ? cubic_weight(distance, call_.real("cubic_coeff_a", -0.75))
+                                    : linear_weight(distance);
+    if (call_.flag("exclude_outside")) weights = where(is_inside(pixels, stretch.from), weights, 0);
+    if (antialias || call_.flag("exclude_outside")) weights = weights / reduce(Combiner::sum, weights, {0});
+    weights = cast(weights, x.dtype());
+    const Term clamped = clamp(pixels, 0, stretch.from - 1);
+
+    const int axis = stretch.axis;
+    if (antialias) {
+      const Term weighted = take(x, axis, clamped) * align(weights, axis, x.rank() + 1);
+      return squeeze(reduce(Combiner::sum, weighted, {axis}), {axis});
+    }
+    const auto tap = [&](int64_t k) {
+      const Term values = take(x, axis, pick(clamped, 0, k));
+      return values * align(pick(weights, 0, k), axis, x.rank());
+    };
+    Term total = tap(0);
+    for (int64_t k = 1; k < 2 * radius.size; ++k) total = total + tap(k);
+    return total;
+  }
+
+  const Call& call_;
+  Axes axes_;
+  std::string_view mode_;
+  std::string_view mapping_;
+  std::optional<Term> roi_;
+  DType real_;  ///< Of the coordinates.
+};
+
+/// Upsample, and Resize at opset 10.
+Term upsample(const Call& call) {
+  const Term x = call.input(0);
+  const Axes axes = axis_range(0, x.rank());
+  const Term scales =
+      call.has("scales") ? constant(call.builder(), call.tensor("scales", DType::float32)) : call.input(1);
+  return Resampler(call, axes, "asymmetric").resize(stretches_by_scales(x, axes, scales));
+}
+
+Term resize(const Call& call) {
+  const Term x = call.input(0);
+  const std::optional<Dims> named = call.list("axes");
+  const Axes axes = named ? resolve_axes(*named, x.rank()) : axis_range(0, x.rank());
+  // Opset 11 has no way to omit an input but an empty tensor.
+  const auto given = [&](size_t k) { return call.optional_input(k) && call.input(k).type().count() > 0; };
+  if (given(2) == given(3)) refuse("give either \"scales\" or \"sizes\", and not both");
+
+  const std::string_view mapping =
+      call.choice("coordinate_transformation_mode",
+                  {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric",
+                   "tf_half_pixel_for_nn", "tf_crop_and_resize"});
+  std::optional<Term> roi;
+  if (mapping == "tf_crop_and_resize") {
+    if (!given(1)) refuse("tf_crop_and_resize needs the input \"roi\"");
+    roi = call.input(1);
+    require_shape(*roi, {2 * std::ssize(axes)}, "roi");
+  }
+  return Resampler(call, axes, mapping, roi)
+      .resize(given(2) ? stretches_by_scales(x, axes, call.input(2)) : stretches_by_sizes(call, axes));
+}
+
+}  // namespace
+
+Operators resize_operators() {
+  const InputRule scales = typed("scales", float_types);
+  // clang-format off
+  return {
+      {"Upsample", 7, all_types, {"X", scales.attribute_before(9)}, {"mode"}, upsample},
+      {"Resize", 10, all_types, {"X", scales}, {"mode"}, upsample},
+      {"Resize", 11, all_types,
+       {"X", typed("roi", float_types).optional(), scales.optional(), indices("sizes").optional()},
+       {"mode", "coordinate_transformation_mode", "nearest_mode", "cubic_coeff_a", "exclude_outside",
+        "extrapolation_value", since(18, "antialias"), since(18, "axes"), since(18, "keep_aspect_ratio_policy")},
+       resize},
+  };
+  // clang-format on
+}
+
+}  // namespace graphrun::ops
