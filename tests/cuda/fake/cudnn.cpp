@@ -371,7 +371,8 @@ struct Query {
 
   template <typename T>
   void give(Type wanted, const std::vector<T>& values) const {
-    std::copy_n(values.begin(), begin(wanted, values.size()), static_cast<T*>(elements));
+    const size_t given = begin(wanted, values.size());
+    for (size_t i = 0; i < given; ++i) static_cast<T*>(elements)[i] = values.at(i);
   }
 
   /// Fills descriptors that the caller has created.
