@@ -117,9 +117,9 @@ TEST_CASE_METHOD(FakeRig, "the threads of one kernel can race too", "[fake]") {
 }
 
 TEST_CASE_METHOD(FakeRig, "a kernel's fault is reported, and loses the context", "[fake]") {
-  const auto faults = [&](const char* kernel, Shape shape, std::vector<uint64_t> arguments,
+  const auto faults = [&](const char* kernel, Shape shape, const std::vector<uint64_t>& arguments,
                           const char* finding) {
-    REQUIRE_OK(launch(a, kernel, shape, std::move(arguments)));
+    REQUIRE_OK(launch(a, kernel, shape, arguments));
     const CUresult result = cuStreamSynchronize(a);
     CHECK_THAT(violations(), ContainsSubstring(finding));
     CHECK(result != CUDA_SUCCESS);

@@ -171,13 +171,13 @@ void Rig::order(CUstream leader, CUstream waiter) {
 }
 
 void Rig::hold(CUstream stream) {
-  std::atomic_ref(*gate_) = 0;
+  std::atomic_ref<uint32_t>(*gate_).store(0);
   CUdeviceptr gate = 0;
   REQUIRE_OK(cuMemHostGetDevicePointer(&gate, gate_, 0));
   REQUIRE_OK(launch(stream, "hold", {}, {gate}));
 }
 
-void Rig::let_go() { std::atomic_ref(*gate_) = 1; }
+void Rig::let_go() { std::atomic_ref<uint32_t>(*gate_).store(1); }
 
 uint32_t Rig::fetch(CUstream stream, CUdeviceptr from) {
   REQUIRE_OK(cuMemcpyDtoHAsync(host, from, bytes, stream));

@@ -119,7 +119,8 @@ void violation(const std::string& what) {
 
 void count_handle(const char* kind, int change) {
   with_ledger([&](Ledger& ledger) {
-    if ((ledger.leaks[kind] += change) == 0) ledger.leaks.erase(kind);
+    ledger.leaks[kind] += change;
+    if (ledger.leaks[kind] == 0) ledger.leaks.erase(kind);
   });
 }
 

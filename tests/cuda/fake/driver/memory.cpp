@@ -46,8 +46,9 @@ std::shared_ptr<Allocation> Memory::allocate(int device, size_t bytes, bool pinn
 
 void Memory::release(Allocation& allocation) {
   // The pages go back to the system. The addresses stay taken, and fault.
-  mmap(to_pointer(allocation.begin - gap), allocation.bytes + 2 * gap, PROT_NONE, anonymous | MAP_FIXED, -1,
-       0);
+  void* mapping = to_pointer(allocation.begin - gap);
+  if (mmap(mapping, allocation.bytes + 2 * gap, PROT_NONE, anonymous | MAP_FIXED, -1, 0) == MAP_FAILED)
+    fail(CUDA_ERROR_OPERATING_SYSTEM);
   if (!allocation.pinned) used_[allocation.device] -= allocation.bytes;
   allocation.alive = false;
   live_.erase(live_.find(allocation.begin));

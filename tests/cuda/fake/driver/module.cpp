@@ -21,6 +21,8 @@
 namespace fake {
 namespace {
 
+constexpr const char* prelude = FAKE_SOURCE_DIR "/prelude.cuh";
+
 /// The source and then the shared library follow it.
 struct Header {
   std::array<char, 16> magic = {"fake cubin"};
@@ -77,9 +79,8 @@ std::string compiler_flags() {
 
 /// Images are cached on disk by the back end, and may be older than the prelude.
 uint64_t recipe() {
-  static const uint64_t hash =
-      std::hash<std::string>()(compiler_flags() + read_file(FAKE_SOURCE_DIR "/prelude.cuh") +
-                               read_file(FAKE_SOURCE_DIR "/kernel_abi.h"));
+  static const uint64_t hash = std::hash<std::string>()(compiler_flags() + read_file(prelude) +
+                                                        read_file(FAKE_SOURCE_DIR "/kernel_abi.h"));
   return hash;
 }
 
@@ -129,8 +130,7 @@ std::string compile(const std::string& source) {
   const TemporaryFile log;
   Dl_info driver{};
   dladdr(reinterpret_cast<void*>(&compile), &driver);
-  std::vector<std::string> words = {FAKE_COMPILER, "-include", FAKE_SOURCE_DIR "/prelude.cuh", "-o",
-                                    output.path()};
+  std::vector<std::string> words = {FAKE_COMPILER, "-include", prelude, "-o", output.path()};
   std::istringstream flags(compiler_flags());
   for (std::string flag; flags >> flag;) words.push_back(flag);
   words.insert(words.end(), {"-xc++", input.path(), "-xnone", driver.dli_fname});
