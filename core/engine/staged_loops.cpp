@@ -1,4 +1,5 @@
-// Loops whose shapes change from trip to trip. The host runs them, with a plan for each set of shapes.
+// Loops whose shapes change from trip to trip, or that hold containers. The host runs them, with a plan for
+// each set of shapes.
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -10,7 +11,14 @@
 namespace graphrun {
 namespace {
 
-bool is_true(const Tensor& flag, std::string_view what) {
+const Tensor& as_tensor(const Datum& datum, std::string_view what) {
+  const auto* tensor = std::get_if<Tensor>(&datum);
+  if (tensor == nullptr) refuse("{} must be a tensor", what);
+  return *tensor;
+}
+
+bool is_true(const Datum& datum, std::string_view what) {
+  const Tensor& flag = as_tensor(datum, what);
   if (flag.dtype() != DType::boolean || flag.count() != 1)
     refuse("{} must be one bool, not {}", what, describe(flag));
   return flag.integer_at(0) != 0;
@@ -24,7 +32,9 @@ std::pair<Shape, int> stacked_shape(const ModelNode& node, size_t index, Shape r
   return {row, axis};
 }
 
-Tensor stack(const ModelNode& node, size_t index, std::vector<Tensor> rows) {
+Tensor stack(const ModelNode& node, size_t index, const std::vector<Datum>& trips) {
+  std::vector<Tensor> rows;
+  for (const Datum& row : trips) rows.push_back(as_tensor(row, "a scan output"));
   if (scan_setting(node, "scan_output_directions", index) != 0) std::ranges::reverse(rows);
   const Shape first = rows[0].shape();
   const auto [shape, axis] = stacked_shape(node, index, first, 1);
@@ -50,8 +60,7 @@ Tensor slice(const ModelNode& node, size_t index, const Tensor& sequence, int64_
 
 }  // namespace
 
-Stages::Values Stages::Values::for_region(const Region& region, const std::vector<Tensor>& arguments,
-                                          const Values& outer) {
+Stages::Values Stages::Values::for_region(const Region& region, const Data& arguments, const Values& outer) {
   Values values{.outer = &outer};
   for (size_t k = 0; k < arguments.size(); ++k) values.own[{region.parameters[k]}] = arguments[k];
   return values;
@@ -62,13 +71,12 @@ StageRequest Stages::request_for(const Region& region) const {
   return {workload_.outline, workload_.origins, region, none, region.results, {}, {}, {}, workload_.seed};
 }
 
-std::vector<Tensor> Stages::run_region(const Region& region, const std::vector<Tensor>& arguments,
-                                       const Values& outer) {
+Stages::Data Stages::run_region(const Region& region, const Data& arguments, const Values& outer) {
   Values values = Values::for_region(region, arguments, outer);
   const StageRequest request = request_for(region);
   run_from(&find_or_plan(regions_[&region], request, values), request, values);
-  std::vector<Tensor> results;
-  for (const Use use : region.results) results.push_back(find(values, use));
+  Data results;
+  for (const Use use : region.results) results.push_back(find_datum(values, use));
   return results;
 }
 
@@ -88,38 +96,33 @@ Type Stages::planned_type(const Region& body, Use result, const Values& values) 
 }
 
 /// `rows` are those of the body's last results. `arguments` are what a further trip would take.
-std::vector<Tensor> Stages::stack_all(OriginId id, std::vector<std::vector<Tensor>> rows,
-                                      const std::vector<Tensor>& arguments, const Values& outer) {
+Stages::Data Stages::stack_all(OriginId id, const std::vector<Data>& rows, const Data& arguments,
+                               const Values& outer) {
   const Item& loop = workload_.outline.items[id];
   const Region& body = loop.regions[0];
-  std::vector<Tensor> stacks;
+  Data stacks;
   within(place_of(workload_.outline, id), [&] {
     for (size_t k = 0; k < rows.size(); ++k) {
       if (!rows[k].empty()) {
-        stacks.push_back(stack(*loop.node, k, std::move(rows[k])));
+        stacks.emplace_back(stack(*loop.node, k, rows[k]));
         continue;
       }
       const Use result = body.results[body.results.size() - rows.size() + k];
       const Type type = planned_type(body, result, Values::for_region(body, arguments, outer));
-      stacks.emplace_back(type.dtype, stacked_shape(*loop.node, k, type.shape(), 0).first);
+      stacks.emplace_back(Tensor(type.dtype, stacked_shape(*loop.node, k, type.shape(), 0).first));
     }
   });
   return stacks;
 }
 
-void Stages::run_loop(OriginId id, Values& values) {
-  const Item& loop = workload_.outline.items[id];
-  std::vector<Tensor> inputs(std::max<size_t>(loop.sources.size(), loop.op == "Loop" ? 2 : 0));
-  for (size_t k = 0; k < inputs.size(); ++k) {
-    if (values.own.contains(loop_input(id, k))) inputs[k] = find(values, loop_input(id, k));
-  }
-  const auto run = loop.op == "While" ? &Stages::run_while
-                                      : (loop.op == "Loop" ? &Stages::run_counted_loop : &Stages::run_scan);
-  const std::vector<Tensor> results = (this->*run)(id, std::move(inputs), values);
-  for (int k = 0; k < std::ssize(results); ++k) values.own[{id, k}] = results[k];
+Stages::Data Stages::run_loop(OriginId id, Data inputs, const Values& outer) {
+  const std::string_view op = workload_.outline.items[id].op;
+  if (op == "While") return run_while(id, std::move(inputs), outer);
+  if (op == "Loop") return run_counted_loop(id, std::move(inputs), outer);
+  return op == "Scan" ? run_scan(id, std::move(inputs), outer) : run_sequence_map(id, inputs, outer);
 }
 
-std::vector<Tensor> Stages::run_while(OriginId id, std::vector<Tensor> current, const Values& outer) {
+Stages::Data Stages::run_while(OriginId id, Data current, const Values& outer) {
   const Item& loop = workload_.outline.items[id];
   const std::string what = place_of(workload_.outline, id) + ": the output of cond";
   while (is_true(run_region(loop.regions[1], current, outer)[0], what))
@@ -127,43 +130,70 @@ std::vector<Tensor> Stages::run_while(OriginId id, std::vector<Tensor> current, 
   return current;
 }
 
-std::vector<Tensor> Stages::run_counted_loop(OriginId id, std::vector<Tensor> current, const Values& outer) {
+Stages::Data Stages::run_counted_loop(OriginId id, Data current, const Values& outer) {
   const Region& body = workload_.outline.items[id].regions[0];
   const std::string what = place_of(workload_.outline, id) + ": the first output of body";
-  const Tensor limit = std::exchange(current[0], Tensor::of<int64_t>({}, {0}));
-  const bool conditional = current[1] || !limit;
-  if (!current[1]) current[1] = Tensor::of<bool>({}, {true});
+  const Datum given_limit = std::exchange(current[0], Tensor::of<int64_t>({}, {0}));
+  const auto* limit = std::get_if<Tensor>(&given_limit);
+  const bool has_condition = std::holds_alternative<Tensor>(current[1]);
+  const bool conditional = has_condition || limit == nullptr;
+  if (!has_condition) current[1] = Tensor::of<bool>({}, {true});
   const size_t carried = current.size() - 1;  // With the condition.
-  std::vector<std::vector<Tensor>> rows(body.results.size() - carried);
-  for (int64_t trip = 0; !limit || trip < limit.integer_at(0); ++trip) {
+  std::vector<Data> rows(body.results.size() - carried);
+  for (int64_t trip = 0; limit == nullptr || trip < limit->integer_at(0); ++trip) {
     if (!is_true(current[1], what) && conditional) break;
     current[0] = Tensor::of<int64_t>({}, {trip});
-    const std::vector<Tensor> results = run_region(body, current, outer);
+    const Data results = run_region(body, current, outer);
     std::copy_n(results.begin(), carried, current.begin() + 1);
     for (size_t k = 0; k < rows.size(); ++k) rows[k].push_back(results[carried + k]);
   }
-  std::vector<Tensor> results(current.begin() + 2, current.end());
-  std::ranges::move(stack_all(id, std::move(rows), current, outer), std::back_inserter(results));
+  Data results(current.begin() + 2, current.end());
+  std::ranges::move(stack_all(id, rows, current, outer), std::back_inserter(results));
   return results;
 }
 
-std::vector<Tensor> Stages::run_scan(OriginId id, std::vector<Tensor> current, const Values& outer) {
+Stages::Data Stages::run_scan(OriginId id, Data current, const Values& outer) {
   const ModelNode& node = *workload_.outline.items[id].node;
   const Region& body = workload_.outline.items[id].regions[0];
   const auto states = std::ssize(current) - scan_setting(node, "num_scan_inputs", 0);
-  const std::vector<Tensor> sequences(current.begin() + states, current.end());
+  std::vector<Tensor> sequences;
+  for (const Datum& input : std::span(current).subspan(states)) sequences.push_back(std::get<Tensor>(input));
   const int64_t trips = sequences[0].shape()[scan_axis(node, "scan_input_axes", 0, sequences[0].rank())];
-  std::vector<std::vector<Tensor>> rows(body.results.size() - states);
+  std::vector<Data> rows(body.results.size() - states);
   for (int64_t trip = 0;; ++trip) {
     for (size_t k = 0; k < sequences.size(); ++k) current[states + k] = slice(node, k, sequences[k], trip);
     if (trip == trips) break;
-    const std::vector<Tensor> results = run_region(body, current, outer);
+    const Data results = run_region(body, current, outer);
     std::copy_n(results.begin(), states, current.begin());
     for (size_t k = 0; k < rows.size(); ++k) rows[k].push_back(results[states + k]);
   }
-  std::vector<Tensor> results(current.begin(), current.begin() + states);
-  std::ranges::move(stack_all(id, std::move(rows), current, outer), std::back_inserter(results));
+  Data results(current.begin(), current.begin() + states);
+  std::ranges::move(stack_all(id, rows, current, outer), std::back_inserter(results));
   return results;
+}
+
+/// Each trip takes one element of each input that is a sequence, and the other inputs whole.
+Stages::Data Stages::run_sequence_map(OriginId id, const Data& inputs, const Values& outer) {
+  const Region& body = workload_.outline.items[id].regions[0];
+  const std::string place = place_of(workload_.outline, id);
+  const std::string what = place + ": each output of body";
+  const int64_t trips = std::get<Sequence<Tensor>>(inputs[0]).size();
+  for (const Datum& input : inputs) {
+    const auto* sequence = std::get_if<Sequence<Tensor>>(&input);
+    if (sequence != nullptr && sequence->size() != trips)
+      refuse("{}: its sequences differ in length: {} and {}", place, trips, sequence->size());
+  }
+  std::vector<Sequence<Tensor>> mapped(body.results.size());
+  for (int64_t trip = 0; trip < trips; ++trip) {
+    Data arguments;
+    for (const Datum& input : inputs) {
+      const auto* sequence = std::get_if<Sequence<Tensor>>(&input);
+      arguments.push_back(sequence != nullptr ? sequence->at(trip) : input);
+    }
+    const Data results = run_region(body, arguments, outer);
+    for (size_t k = 0; k < mapped.size(); ++k) mapped[k] = mapped[k].with(as_tensor(results[k], what), trip);
+  }
+  return {mapped.begin(), mapped.end()};
 }
 
 }  // namespace graphrun

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/base/overloaded.h"
 #include "core/base/text.h"
 #include "core/engine/pipeline.h"
 
@@ -89,7 +90,9 @@ void Stages::set_running(const Executor* executor) {
   running_ = executor;
 }
 
-Tensor Stages::find(const Values& values, Use use) {
+Datum Stages::find_datum(const Values& values, Use use) {
+  if (use.element >= 0)
+    return std::get<Sequence<Tensor>>(find_datum(values, {use.item, use.result})).at(use.element);
   for (const Values* scope = &values; scope != nullptr; scope = scope->outer) {
     if (const auto found = scope->own.find(use); found != scope->own.end()) return found->second;
   }
@@ -99,6 +102,21 @@ Tensor Stages::find(const Values& values, Use use) {
   return workload_.inputs.value(item.index);
 }
 
+Tensor Stages::find(const Values& values, Use use) {
+  Datum datum = find_datum(values, use);
+  if (auto* tensor = std::get_if<Tensor>(&datum)) return std::move(*tensor);
+  refuse_as_output(workload_.outline, use,
+                   std::holds_alternative<Nothing>(datum) ? "an empty optional" : "a sequence");
+}
+
+Form Stages::form_of(const Values& values, Use use) {
+  if (workload_.outline.items[use.item].role == Role::input) return {};
+  return match(
+      find_datum(values, use), [](const Tensor&) { return Form(); },
+      [](const Sequence<Tensor>& sequence) { return Form{Form::Kind::sequence, sequence.size()}; },
+      [](Nothing) { return Form{Form::Kind::nothing}; });
+}
+
 Type Stages::type_of(const Values& values, Use use) {
   const Item& item = workload_.outline.items[use.item];
   if (item.role == Role::input) return workload_.inputs.all()[item.index].type;
@@ -106,18 +124,32 @@ Type Stages::type_of(const Values& values, Use use) {
   return {tensor.dtype(), static_dims(tensor.shape())};
 }
 
-ReadyStage& Stages::find_or_plan(std::list<ReadyStage>& cache, StageRequest request, const Values& values) {
-  request.type_of = [&](Use use) { return type_of(values, use); };
-  request.elements_of = [&](Use use) { return find(values, use); };
-  const auto fits = [&](const ReadyStage& ready) {
-    const auto folded_value = [&](int index) { return find(values, ready.stage.parameters[index]); };
-    return std::ranges::equal(ready.parameter_types, ready.stage.parameters, {}, {}, request.type_of) &&
-           std::ranges::equal(ready.folded, ready.stage.folded, identical, {}, folded_value);
+bool Stages::fits(const ReadyStage& ready, const Values& values) {
+  const Stage& stage = ready.stage;
+  const auto has_form = [&](const auto& entry) { return entry.second.admits(form_of(values, entry.first)); };
+  const auto has_type = [&](Use use, const Type& type) {
+    if (workload_.outline.items[use.item].role == Role::input) return true;
+    const Datum datum = find_datum(values, use);
+    const auto* tensor = std::get_if<Tensor>(&datum);
+    return tensor != nullptr && tensor->dtype() == type.dtype &&
+           std::ranges::equal(tensor->shape(), type.dims, {}, {}, &Dim::size);
   };
-  if (const auto found = std::ranges::find_if(cache, fits); found != cache.end()) {
+  const auto folded_value = [&](int index) { return find(values, stage.parameters[index]); };
+  return std::ranges::all_of(stage.forms, has_form) &&
+         std::ranges::equal(stage.parameters, ready.parameter_types, has_type) &&
+         std::ranges::equal(ready.folded, stage.folded, identical, {}, folded_value);
+}
+
+ReadyStage& Stages::find_or_plan(std::list<ReadyStage>& cache, StageRequest request, const Values& values) {
+  const auto found =
+      std::ranges::find_if(cache, [&](const ReadyStage& ready) { return fits(ready, values); });
+  if (found != cache.end()) {
     cache.splice(cache.begin(), cache, found);
     return cache.front();
   }
+  request.type_of = [&](Use use) { return type_of(values, use); };
+  request.elements_of = [&](Use use) { return find(values, use); };
+  request.form_of = [&](Use use) { return form_of(values, use); };
   if (cache.size() == most_cached_plans) cache.pop_back();
   std::list<ReadyStage> fresh(1);
   ReadyStage& ready = fresh.front();
@@ -144,9 +176,8 @@ void Stages::run_from(ReadyStage* ready, const StageRequest& first, Values& valu
     set_running(nullptr);
     peak_overlap_ = std::max(peak_overlap_, executor.take_peak_overlap());
     traffic_.add(ready->plan, [&](RegionId region) { return executor.runs_of(region); });
-    for (size_t k = 0; k < stage.results.size(); ++k)
-      values.own[stage.results[k]] = executor.addresses().result(k).clone();
-    for (const OriginId loop : stage.loops) run_loop(loop, values);
+    keep_results(*ready, values);
+    for (const HostStep& step : stage.host_steps) run_on_host(step, values);
     if (stage.last) return;
     ready = &find_or_plan(ready->next,
                           {first.outline,
@@ -160,6 +191,56 @@ void Stages::run_from(ReadyStage* ready, const StageRequest& first, Values& valu
                            first.seed},
                           values);
   }
+}
+
+void Stages::keep_results(const ReadyStage& ready, Values& values) {
+  for (const auto& [key, source] : ready.stage.containers) {
+    values.own[key] = match(
+        source, [](Assembled) { return Datum(Sequence<Tensor>()); },
+        [&](Stored stored) { return find_datum(values, stored.use); },
+        [](Nothing none) { return Datum(none); });
+  }
+  for (size_t k = 0; k < ready.stage.results.size(); ++k) {
+    const Use use = ready.stage.results[k];
+    Tensor tensor = ready.executor->addresses().result(k).clone();
+    Datum& place = values.own[{use.item, use.result}];
+    if (use.element < 0) {
+      place = std::move(tensor);
+    } else {
+      place = std::get<Sequence<Tensor>>(place).with(std::move(tensor), use.element);
+    }
+  }
+}
+
+void Stages::run_on_host(const HostStep& step, Values& values) {
+  Data inputs;
+  for (size_t k = 0; k < step.inputs; ++k)
+    inputs.push_back(std::move(values.own.extract(host_input(step.item, k)).mapped()));
+  Data results = step.work ? do_work(step, inputs) : run_loop(step.item, std::move(inputs), values);
+  for (int k = 0; k < std::ssize(results); ++k) values.own[{step.item, k}] = std::move(results[k]);
+}
+
+Stages::Data Stages::do_work(const HostStep& step, const Data& inputs) {
+  const Clock::time_point start = Clock::now();
+  Data results;
+  try {
+    results = step.work(inputs);
+  } catch (const Error& error) {
+    throw error.at(place_of(workload_.outline, step.item));
+  }
+  if (recorder_ == nullptr) return results;
+  SiteId& site = host_sites_[step.item];
+  if (!site) {
+    const Origin& origin = workload_.origins[step.item];
+    site = recorder_->add_site({.name = origin.name,
+                                .op = origin.op,
+                                .device = DeviceId(0),
+                                .replica = origin.replica,
+                                .nodes = {origin.name},
+                                .kernel = "host"});
+  }
+  recorder_->record(0, site, {}, {start, Clock::now()});
+  return results;
 }
 
 Tensor Stages::result(Use use) {
@@ -177,7 +258,7 @@ Traffic Stages::traffic() const {
 }
 
 void Stages::record_to(Recorder* recorder) {
-  recorder_ = recorder;
+  if (std::exchange(recorder_, recorder) != recorder) host_sites_.clear();
   first_.executor->record_to(recorder);
 }
 

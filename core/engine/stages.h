@@ -54,11 +54,13 @@ class Stages {
   std::vector<std::string> describe_progress() const;
 
  private:
+  using Data = std::vector<Datum>;
+
   /// The values that one run of a region has so far.
   struct Values {
-    static Values for_region(const Region& region, const std::vector<Tensor>& arguments, const Values& outer);
+    static Values for_region(const Region& region, const Data& arguments, const Values& outer);
 
-    std::unordered_map<Use, Tensor> own;
+    std::unordered_map<Use, Datum> own;
     const Values* outer = nullptr;
   };
 
@@ -66,22 +68,27 @@ class Stages {
                const LoadedPlan::Progress& progress);
   void start_executor(ReadyStage& ready);
   void set_running(const Executor* executor);
+  Datum find_datum(const Values& values, Use use);
   Tensor find(const Values& values, Use use);
+  Form form_of(const Values& values, Use use);
   Type type_of(const Values& values, Use use);
+  bool fits(const ReadyStage& ready, const Values& values);
   ReadyStage& find_or_plan(std::list<ReadyStage>& cache, StageRequest request, const Values& values);
   void run_from(ReadyStage* ready, const StageRequest& first, Values& values);
+  void keep_results(const ReadyStage& ready, Values& values);
+  void run_on_host(const HostStep& step, Values& values);
+  Data do_work(const HostStep& step, const Data& inputs);
 
   // staged_loops.cpp
   StageRequest request_for(const Region& region) const;
-  std::vector<Tensor> run_region(const Region& region, const std::vector<Tensor>& arguments,
-                                 const Values& outer);
+  Data run_region(const Region& region, const Data& arguments, const Values& outer);
   Type planned_type(const Region& body, Use result, const Values& values);
-  std::vector<Tensor> stack_all(OriginId id, std::vector<std::vector<Tensor>> rows,
-                                const std::vector<Tensor>& arguments, const Values& outer);
-  void run_loop(OriginId id, Values& values);
-  std::vector<Tensor> run_while(OriginId id, std::vector<Tensor> current, const Values& outer);
-  std::vector<Tensor> run_counted_loop(OriginId id, std::vector<Tensor> current, const Values& outer);
-  std::vector<Tensor> run_scan(OriginId id, std::vector<Tensor> current, const Values& outer);
+  Data stack_all(OriginId id, const std::vector<Data>& rows, const Data& arguments, const Values& outer);
+  Data run_loop(OriginId id, Data inputs, const Values& outer);
+  Data run_while(OriginId id, Data current, const Values& outer);
+  Data run_counted_loop(OriginId id, Data current, const Values& outer);
+  Data run_scan(OriginId id, Data current, const Values& outer);
+  Data run_sequence_map(OriginId id, const Data& inputs, const Values& outer);
 
   Workload& workload_;
   const Machine& machine_;
@@ -94,6 +101,7 @@ class Stages {
   Values values_;
   Traffic traffic_;
   Recorder* recorder_ = nullptr;
+  std::unordered_map<OriginId, SiteId> host_sites_;
   int peak_overlap_ = 0;
   mutable std::mutex running_mutex_;
   const Executor* running_ = nullptr;

@@ -1,9 +1,13 @@
 #include "core/engine/workload.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <utility>
 
 #include "core/base/text.h"
+#include "core/engine/guess_dims.h"
+#include "core/model/batched_scan.h"
 
 namespace graphrun {
 namespace {
@@ -49,16 +53,48 @@ std::vector<NamedUse> find_values(const Outline& outline, const Strings& names) 
   return found;
 }
 
+/// Replaces the assumed sizes, other than a batch's, if the graph cannot be lowered with them.
+void settle_dims(Workload& workload, const WorkloadOptions& options) {
+  Strings open;
+  for (const AssumedDim& dim : workload.inputs.assumed()) {
+    if (!dim.leading) open.push_back(dim.name);
+  }
+  if (open.empty()) return;
+  const auto assume = [&](const DimSizes& guesses) {
+    DecisionLog repeated;
+    workload.inputs = Inputs(workload.model, options.inputs, options.dims, options.seed, repeated, guesses);
+  };
+  assume(guess_dims(workload.model, open, [&](const DimSizes& guesses) -> Trial {
+    Trial trial;
+    try {
+      assume(guesses);
+      Strings problems;
+      trial.primitives = std::ssize(workload.lower_first(&problems).program.graph.nodes);
+      if (!problems.empty()) workload.lower_first();  // They may all be in what is not needed.
+      return {true};
+    } catch (const Error&) {
+      return trial;
+    }
+  }));
+}
+
 }  // namespace
 
 Workload::Workload(Model source, WorkloadOptions options, DecisionLog& log,
                    std::vector<std::string>* problems)
-    : model(std::move(source)),
+    : model(without_batched_scans(std::move(source))),
       outline(make_outline(model, operator_catalog(), problems)),
       origins(origins_of(outline)),
       inputs(model, options.inputs, options.dims, options.seed, log),
       pins(std::move(options.pins)),
       seed(options.seed) {
+  if (model.opset > newest_opset) {
+    log.warn(
+        "opset-unknown",
+        fmt::format(
+            "{}: opset {} is newer than this graphrun knows, so its operators mean what they do at opset {}",
+            model.file, model.opset, newest_opset));
+  }
   if (problems != nullptr && !problems->empty()) return;
   selection = select(outline, options.fetches, options.targets);
   also_fetched = find_values(outline, options.also_fetch);
@@ -70,6 +106,7 @@ Workload::Workload(Model source, WorkloadOptions options, DecisionLog& log,
     }
   }
   for (PinRule& rule : pins) apply(rule, outline, origins);
+  settle_dims(*this, options);
 }
 
 StageRequest Workload::first_request(const Progress& progress) {
@@ -93,8 +130,8 @@ LoweredStage Workload::lower_first(std::vector<std::string>* problems) {
   StageRequest request = first_request(none);
   request.problems = problems;
   LoweredStage lowered = lower(request);
-  for (const auto& [parameter, bound] : index_bounds(lowered.program, lowered.program.graph)) {
-    inputs.bound_index(outline.items[lowered.stage.parameters[parameter].item].index, bound);
+  for (const auto& [parameter, range] : index_ranges(lowered.program, lowered.program.graph)) {
+    inputs.set_range(outline.items[lowered.stage.parameters[parameter].item].index, range);
   }
   return lowered;
 }

@@ -12,6 +12,7 @@
 #include "core/formats/numpy.h"
 #include "core/formats/onnx_tensor.h"
 #include "core/formats/safetensors.h"
+#include "core/model/census.h"
 
 namespace graphrun {
 namespace {
@@ -33,6 +34,18 @@ Model read_model_with(const fs::path& path, const ReadOptions& options, Strings*
   model.file = printable(path.string());
   if (model.name.empty()) model.name = path.stem().string();
   return model;
+}
+
+/// Whoever brings a model that cannot run should learn at once all that stands in the way.
+void refuse_several(const Model& model, const Problems& problems, const OperatorCatalog* catalog) {
+  Census census;
+  for (const LineError& problem : problems) {
+    const std::string_view message = problem.what();
+    census.add(message.substr(problem.cause_start),
+               message.substr(0, message.rfind(':', problem.cause_start - 1)));
+  }
+  if (catalog != nullptr) census.add_nodes(model, *catalog);
+  census.refuse_several();
 }
 
 NamedValues to_values(NamedTensors tensors) {
@@ -121,7 +134,11 @@ Model read_model(const fs::path& path, const ReadOptions& options, Strings* prob
   return read_model_with(path, options, problems, [&](WeightFiles& weights, Problems& found) {
     switch (detect_format(bytes.text)) {
       case Format::json: return read_json_model(bytes.text, weights, found);
-      case Format::protobuf: return read_onnx_model(bytes, weights, found);
+      case Format::protobuf: {
+        Model model = read_onnx_model(bytes, weights, found);
+        if (problems == nullptr && !found.empty()) refuse_several(model, found, options.catalog);
+        return model;
+      }
       case Format::zip: refuse("it is a zip archive, such as .npz or a PyTorch checkpoint, not JSON or ONNX");
       case Format::npy:
       case Format::safetensors: refuse("it holds only tensors, not a graph in JSON or ONNX");

@@ -12,9 +12,13 @@
 
 namespace graphrun {
 
+struct OperatorCatalog;
+
 struct ReadOptions {
   /// Where a model may name weight files, besides its own folder.
   std::vector<std::filesystem::path> allowed_folders;
+  /// With it, the refusal of an ONNX model also counts the operators that are not supported.
+  const OperatorCatalog* catalog = nullptr;
 };
 
 /// Reads a JSON graph or an ONNX model. With `problems`, whatever the reader can step over is listed

@@ -1,19 +1,26 @@
 // ONNX models. Each message is parsed without its nodes, subgraphs and tensors, so weights stay in the file.
 #include <fmt/format.h>
+#include <onnx/defs/printer.h>
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
+#include <unordered_map>
 #include <unordered_set>
 #include <utility>
 
+#include "core/base/text.h"
+#include "core/formats/json.h"
 #include "core/formats/model_readers.h"
+#include "core/formats/onnx_metadata.h"
 #include "core/formats/onnx_tensor.h"
 #include "core/formats/wire.h"
+#include "core/model/functions.h"
 
 namespace graphrun {
 namespace {
 
 using onnx::AttributeProto;
+using onnx::FunctionProto;
 using onnx::GraphProto;
 using onnx::NodeProto;
 
@@ -22,9 +29,15 @@ constexpr int max_subgraph_depth = 64;
 struct Scope {
   std::string prefix;  ///< "loop/", in messages.
   int depth = 0;
+  bool in_function = false;
 };
 
 bool is_default_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
+
+/// "OP", "DOMAIN.OP", or for one of several functions of a name "DOMAIN.OP:OVERLOAD".
+std::string operator_name(const std::string& domain, const std::string& name, const std::string& overload) {
+  return (is_default_domain(domain) ? name : domain + '.' + name) + (overload.empty() ? "" : ':' + overload);
+}
 
 int opset_of(const onnx::ModelProto& proto) {
   for (const onnx::OperatorSetIdProto& opset : proto.opset_import()) {
@@ -54,6 +67,43 @@ ModelInput read_input(const onnx::ValueInfoProto& proto) {
     dims.push_back(input_dim(text, input.name, dims.size()));
   }
   return input;
+}
+
+/// Those of the outputs that are tensors of our types. No run needs them, so a faulty one is no error.
+std::vector<ModelInput> output_types(const GraphProto& graph) {
+  std::vector<ModelInput> types;
+  Problems ignored;
+  for (const onnx::ValueInfoProto& output : graph.output()) {
+    if (output.type().tensor_type().has_shape())
+      attempt(ignored, {}, [&] { types.push_back(read_input(output)); });
+  }
+  return types;
+}
+
+bool has_default(const onnx::ValueInfoProto& input) {
+  const auto is_mark = [](const auto& entry) { return entry.key() == onnx_metadata::has_default; };
+  return std::ranges::any_of(input.metadata_props(), is_mark);
+}
+
+/// Moves to each input the initializer of its name, which has_default() kept from hiding it.
+void take_defaults(Model& model) {
+  NamedTensors& constants = model.graph.constants;
+  for (ModelInput& input : model.inputs) {
+    const auto found = std::ranges::find(constants, input.name, &NamedTensor::name);
+    if (found == constants.end()) continue;
+    input.default_value = found->tensor;
+    constants.erase(found);
+  }
+}
+
+void read_metadata(const NodeProto& proto, ModelNode& node) {
+  for (const onnx::StringStringEntryProto& entry : proto.metadata_props()) {
+    within(fmt::format("node {}: metadata {}", quote(node.name), quote(entry.key())), [&] {
+      if (entry.key() == onnx_metadata::device) node.device = entry.value();
+      if (entry.key() == onnx_metadata::after) node.after = list_of(as_name)(parse_json(entry.value()));
+      if (entry.key() == onnx_metadata::expensive) node.expensive = as_bool(parse_json(entry.value()));
+    });
+  }
 }
 
 template <typename Numbers>
@@ -93,9 +143,10 @@ struct NodeOutline {
 NodeOutline read_outline(const FileBytes& bytes) {
   NodeProto proto;
   const HeldFields held(proto, bytes, {NodeProto::kAttributeFieldNumber});
-  ModelNode node{.name = proto.name(), .op = proto.op_type()};
-  if (!is_default_domain(proto.domain())) node.op = proto.domain() + '.' + node.op;
+  ModelNode node{.name = proto.name(),
+                 .op = operator_name(proto.domain(), proto.op_type(), proto.overload())};
   node.outputs.assign(proto.output().begin(), proto.output().end());
+  read_metadata(proto, node);
   node.inputs.reserve(proto.input().size());
   for (const std::string& name : proto.input()) node.inputs.push_back(name.empty() ? ModelOperand() : name);
   return {std::move(node), held.all(NodeProto::kAttributeFieldNumber)};
@@ -124,7 +175,9 @@ class OnnxReader {
   Model read(const FileBytes& bytes) {
     onnx::ModelProto proto;
     const HeldFields held(proto, bytes,
-                          {onnx::ModelProto::kGraphFieldNumber, onnx::ModelProto::kTrainingInfoFieldNumber});
+                          {onnx::ModelProto::kGraphFieldNumber, onnx::ModelProto::kTrainingInfoFieldNumber,
+                           onnx::ModelProto::kFunctionsFieldNumber});
+    for (const FileBytes& function : held.all(onnx::ModelProto::kFunctionsFieldNumber)) declare(function);
     const std::optional<FileBytes> graph_bytes = held.single(onnx::ModelProto::kGraphFieldNumber);
     if (!graph_bytes) refuse("it is not an ONNX model: it holds no graph");
     Model model{.opset = opset_of(proto)};
@@ -136,10 +189,59 @@ class OnnxReader {
         continue;
       model.graph.nodes.push_back(faulty_node(input.name(), {input.name()}));
     }
+    take_defaults(model);
+    model.output_types = output_types(outline);
     return model;
   }
 
+  /// Only the functions that are called are read.
+  void inline_calls(Model& model) {
+    if (functions_.empty()) return;
+    inline_functions(model, [&](const std::string& op) -> const ModelFunction* {
+      const auto found = functions_.find(op);
+      if (found == functions_.end()) return nullptr;
+      auto& [bytes, definition] = found->second;
+      if (!definition) definition = inside({"function", op}, [&] { return function(bytes, op); });
+      return &*definition;
+    });
+  }
+
  private:
+  struct DeclaredFunction {
+    FileBytes bytes;
+    std::optional<ModelFunction> definition;
+  };
+
+  static HeldFields parse_function(FunctionProto& proto, const FileBytes& bytes) {
+    return {proto, bytes, {FunctionProto::kNodeFieldNumber, FunctionProto::kAttributeProtoFieldNumber}};
+  }
+
+  void declare(const FileBytes& bytes) {
+    FunctionProto proto;
+    parse_function(proto, bytes);
+    const std::string op = operator_name(proto.domain(), proto.name(), proto.overload());
+    if (!functions_.emplace(op, DeclaredFunction{bytes}).second)
+      refuse("it defines the function {} twice", quote(op));
+  }
+
+  ModelFunction function(const FileBytes& bytes, const std::string& op) {
+    FunctionProto proto;
+    const HeldFields held = parse_function(proto, bytes);
+    ModelFunction result;
+    result.body.parameters.assign(proto.input().begin(), proto.input().end());
+    result.body.outputs.assign(proto.output().begin(), proto.output().end());
+    read_nodes(held.all(FunctionProto::kNodeFieldNumber), {.prefix = op + '/', .in_function = true},
+               result.body);
+    ModelNode defaults;
+    for (const FileBytes& entry : held.all(FunctionProto::kAttributeProtoFieldNumber))
+      add_attribute(entry, {op + '/'}, defaults);
+    result.defaults = std::move(defaults.attributes);
+    for (const onnx::OperatorSetIdProto& opset : proto.opset_import()) {
+      if (is_default_domain(opset.domain())) result.opset = checked_opset(opset.version());
+    }
+    return result;
+  }
+
   /// Leaves in `outline` the graph's name and its true inputs: those that no initializer gives a value.
   ModelGraph graph(const FileBytes& bytes, const Scope& scope, GraphProto& outline) {
     const HeldFields held(outline, bytes,
@@ -149,18 +251,22 @@ class OnnxReader {
     const std::unordered_set<std::string> initialised = read_initializers(held, scope, result);
     auto& inputs = *outline.mutable_input();
     const auto is_constant = [&](const onnx::ValueInfoProto& input) {
-      return initialised.contains(input.name());
+      return initialised.contains(input.name()) && !has_default(input);
     };
     inputs.erase(std::remove_if(inputs.begin(), inputs.end(), is_constant), inputs.end());
 
-    std::vector<NodeOutline> nodes;
-    for (const FileBytes& node_bytes : held.all(GraphProto::kNodeFieldNumber))
-      nodes.push_back(read_outline(node_bytes));
-    name_nodes(nodes);
-    result.nodes.reserve(nodes.size());
-    for (NodeOutline& entry : nodes) result.nodes.push_back(complete(entry, scope));
+    read_nodes(held.all(GraphProto::kNodeFieldNumber), scope, result);
     for (const onnx::ValueInfoProto& output : outline.output()) result.outputs.push_back(output.name());
     return result;
+  }
+
+  void read_nodes(const std::vector<FileBytes>& messages, const Scope& scope, ModelGraph& graph) {
+    std::vector<NodeOutline> nodes;
+    nodes.reserve(messages.size());
+    for (const FileBytes& bytes : messages) nodes.push_back(read_outline(bytes));
+    name_nodes(nodes);
+    graph.nodes.reserve(nodes.size());
+    for (NodeOutline& entry : nodes) graph.nodes.push_back(complete(entry, scope));
   }
 
   /// Returns their names, those of the faulty ones too.
@@ -187,20 +293,26 @@ class OnnxReader {
     const std::string name = scope.prefix + node.name;
     const bool sound = attempt(problems_, {"node", name}, [&] {
       if (node.op.empty()) refuse("it names no operator");
-      for (const FileBytes& bytes : outline.attributes) {
-        node.attributes.push_back(attribute(bytes, {name + '/', scope.depth + 1}));
-        if (node.op == "Constant") normalise_constant(node.attributes.back());
-      }
+      for (const FileBytes& bytes : outline.attributes)
+        add_attribute(bytes, {name + '/', scope.depth + 1, scope.in_function}, node);
     });
     return sound ? std::move(node) : faulty_node(node.name, node.outputs);
   }
 
-  Attribute attribute(const FileBytes& bytes, const Scope& inner) {
+  void add_attribute(const FileBytes& bytes, const Scope& inner, ModelNode& node) {
     AttributeProto proto;
     const HeldFields held(proto, bytes,
                           {AttributeProto::kTFieldNumber, AttributeProto::kSparseTensorFieldNumber,
                            AttributeProto::kGFieldNumber, AttributeProto::kGraphsFieldNumber});
-    return {proto.name(), inside({"attribute", proto.name()}, [&] { return value(proto, held, inner); })};
+    if (!proto.ref_attr_name().empty()) {
+      if (!inner.in_function)
+        refuse("the attribute {} refers to a function's, but it is in none", quote(proto.name()));
+      node.references.push_back({proto.name(), proto.ref_attr_name()});
+      return;
+    }
+    node.attributes.push_back(
+        {proto.name(), inside({"attribute", proto.name()}, [&] { return value(proto, held, inner); })});
+    if (node.op == "Constant") normalise_constant(node.attributes.back());
   }
 
   AttributeValue value(const AttributeProto& proto, const HeldFields& held, const Scope& inner) {
@@ -223,7 +335,8 @@ class OnnxReader {
         return read_onnx_sparse_tensor(field(AttributeProto::kSparseTensorFieldNumber), weights_);
       case AttributeProto::GRAPH: return subgraphs({field(AttributeProto::kGFieldNumber)}, inner);
       case AttributeProto::GRAPHS: return subgraphs(held.all(AttributeProto::kGraphsFieldNumber), inner);
-      default: refuse("attributes that hold a type or a list of tensors are not supported");
+      case AttributeProto::TYPE_PROTO: return onnx::ProtoToString(proto.tp());
+      default: refuse("attributes that hold a list of types or of tensors are not supported");
     }
   }
 
@@ -242,12 +355,16 @@ class OnnxReader {
 
   WeightFiles& weights_;
   Problems& problems_;
+  std::unordered_map<std::string, DeclaredFunction> functions_;
 };
 
 }  // namespace
 
 Model read_onnx_model(const FileBytes& bytes, WeightFiles& weights, Problems& problems) {
-  return OnnxReader(weights, problems).read(bytes);
+  OnnxReader reader(weights, problems);
+  Model model = reader.read(bytes);
+  reader.inline_calls(model);
+  return model;
 }
 
 }  // namespace graphrun

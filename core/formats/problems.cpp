@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cstring>
+
 #include "core/base/text.h"
 
 namespace graphrun {
@@ -17,7 +19,11 @@ int line_of(const Error& error, int otherwise) {
 LineError placed(const Error& error, const Place& place) {
   std::string words(place.kind);
   if (!place.name.empty()) words += (words.empty() ? "" : " ") + quote(place.name);
-  return {words.empty() ? error : error.at(words), line_of(error, place.line)};
+  LineError result(words.empty() ? error : error.at(words), line_of(error, place.line));
+  const auto* known = dynamic_cast<const LineError*>(&error);
+  result.cause_start =
+      std::strlen(result.what()) - std::strlen(error.what()) + (known != nullptr ? known->cause_start : 0);
+  return result;
 }
 
 Error located(const Error& error, const std::filesystem::path& file) {

@@ -21,6 +21,7 @@ struct Place {
 struct LineError : Error {
   LineError(const Error& error, int at_line) : Error(error), line(at_line) {}
   int line;
+  size_t cause_start = 0;  ///< Where in the message the places end.
 };
 
 /// "PLACE: message". An error that has a line keeps it, since it is the more exact one.

@@ -27,6 +27,12 @@ struct Attribute {
   AttributeValue value;
 };
 
+/// In a function's body: an attribute that takes the value of the call's attribute `source`.
+struct AttributeReference {
+  std::string name;
+  std::string source;
+};
+
 /// An omitted optional input, a value's name, or a literal.
 using ModelOperand = std::variant<std::monostate, std::string, Literal>;
 
@@ -39,7 +45,9 @@ struct ModelNode {
   Strings after;       ///< Nodes that must finish first.
   std::string device;  ///< The pin as written, or empty.
   std::optional<bool> expensive;
-  int line = 0;  ///< Where it starts in a text file, or 0.
+  int line = 0;   ///< Where it starts in a text file, or 0.
+  int opset = 0;  ///< If it is not the model's, as for a node from a function with imports of its own.
+  std::vector<AttributeReference> references;  ///< None are left once functions are inlined.
 
   const AttributeValue* attribute(std::string_view wanted) const {
     for (const Attribute& entry : attributes) {
@@ -73,6 +81,7 @@ struct ModelVariable {
 };
 
 inline constexpr int default_opset = 21;
+inline constexpr int newest_opset = 27;  ///< The last whose operators are known.
 
 struct Model {
   std::string file;  ///< As the user named it, made printable: messages start with it.
@@ -81,6 +90,19 @@ struct Model {
   std::vector<ModelInput> inputs;
   std::vector<ModelVariable> variables;
   ModelGraph graph;
+  std::vector<ModelInput> output_types;  ///< What the file says of its outputs. Only conversion uses it.
+
+  int opset_of(const ModelNode& node) const { return node.opset != 0 ? node.opset : opset; }
 };
+
+/// Calls `visit` with each graph that an attribute of `node` holds.
+template <typename AnyNode, typename Visit>
+void for_each_subgraph(AnyNode& node, const Visit& visit) {
+  for (auto& attribute : node.attributes) {
+    auto* graphs = std::get_if<std::vector<ModelGraph>>(&attribute.value);
+    if (graphs == nullptr) continue;
+    for (auto& graph : *graphs) visit(graph);
+  }
+}
 
 }  // namespace graphrun

@@ -8,24 +8,18 @@
 #include "core/base/overloaded.h"
 #include "core/base/sorted.h"
 #include "core/base/text.h"
+#include "core/model/census.h"
 #include "core/model/outline_builder.h"
 #include "core/model/structural.h"
 
 namespace graphrun {
-namespace {
-
-void check_known(std::string_view op, const OperatorCatalog& catalog) {
-  if (std::ranges::binary_search(catalog.names, op)) return;
-  std::vector<std::string_view> names = catalog.names;
-  for (const StructuralOperator& entry : structural_operators()) names.push_back(entry.name);
-  const std::string nearest = suggestion(op, names);
-  refuse("unknown operator {}{}", quote(op),
-         nearest.empty() ? "; `graphrun ops` lists the known ones" : nearest);
-}
-
-}  // namespace
 
 Outline make_outline(const Model& model, const OperatorCatalog& catalog, std::vector<std::string>* problems) {
+  if (problems == nullptr) {
+    Census census;
+    census.add_nodes(model, catalog);
+    within(model.file, [&] { census.refuse_several(); });
+  }
   return OutlineBuilder(model, catalog, problems).build();
 }
 
@@ -137,9 +131,13 @@ void OutlineBuilder::resolve_node(OriginId id, const Context& context) {
   if (structural != nullptr) {
     check_structural(*structural, node);
     item(id).role = structural->role;
+  } else if (std::ranges::binary_search(catalog_.names, node.op)) {
+    catalog_.check(node, model_.opset_of(node));
+  } else if (catalog_.has_body(node.op, model_.opset_of(node))) {
+    item(id).role = Role::call;
   } else {
-    check_known(node.op, catalog_);
-    catalog_.check(node, model_.opset);
+    const std::string message = unknown_operator(node.op, catalog_);
+    refuse("{}{}", message, message.ends_with('?') ? "" : "; `graphrun ops` lists the known ones");
   }
   resolve_header(id, context);
   const Role role = item(id).role;

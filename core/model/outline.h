@@ -23,6 +23,7 @@ namespace graphrun {
 struct Use {
   OriginId item;
   int result = 0;
+  int element = -1;  ///< If it is not negative, the result is a sequence, and this is one tensor of it.
 
   auto operator<=>(const Use&) const = default;
 };
@@ -44,6 +45,8 @@ enum class Role : uint8_t {
   read,        ///< A snapshot of variables[0]
   assign,      ///< Sets all of `variables`. Sources: the old value, if it needs that, and the operand.
   operation,   ///< An operator of the table
+  call,        ///< An operator that ONNX defines by a function body
+  container,   ///< An operator on sequences or optionals
   forward,     ///< Its results are its sources: Send, Recv, Execute, ParallelExecute
   split,       ///< Part `index` of `parts` of its source
   join,        ///< Replicate: each result joins `parts` sources
@@ -94,8 +97,9 @@ struct Outline {
 
 /// The operators that the outline knows nothing about.
 struct OperatorCatalog {
-  std::vector<std::string_view> names;                     ///< Sorted.
-  std::function<void(const ModelNode&, int opset)> check;  ///< Refuses a malformed node.
+  std::vector<std::string_view> names;                        ///< Sorted.
+  std::function<void(const ModelNode&, int opset)> check;     ///< Refuses a malformed node.
+  std::function<bool(std::string_view, int opset)> has_body;  ///< For a name that is not among `names`.
 };
 
 /// Refuses the first problem; or, with `problems`, lists them all there, and leaves the faulty items
@@ -128,6 +132,7 @@ void for_each_dependency(const Item& item, const Visit& visit) {
 template <>
 struct std::hash<graphrun::Use> {
   size_t operator()(graphrun::Use use) const noexcept {
-    return (size_t{use.item.index()} << 8U) + static_cast<size_t>(use.result);
+    return (size_t{use.item.index()} << 8U) + static_cast<size_t>(use.result) +
+           (static_cast<size_t>(use.element) << 40U);
   }
 };

@@ -1,4 +1,5 @@
-// The operators that shape a graph instead of computing: writes, control flow, replicas and messages.
+// The operators that shape a graph instead of computing: writes, control flow, containers, replicas and
+// messages.
 #pragma once
 
 #include <span>

@@ -8,6 +8,7 @@
 #include "core/base/overloaded.h"
 #include "core/base/sorted.h"
 #include "core/base/text.h"
+#include "core/formats/onnx_bodies.h"
 #include "core/ops/lowering.h"
 
 namespace graphrun {
@@ -19,7 +20,27 @@ bool made_on_demand(const Item& item) {
          (item.role == Role::operation && item.op == "Constant" && item.after.empty());
 }
 
+Bindings as_bindings(const Values& values) { return {values.begin(), values.end()}; }
+
+/// The tensors of this stage that make up a value.
+std::span<const ValueId> values_in(const Binding& binding) {
+  if (const auto* value = std::get_if<ValueId>(&binding)) return {value, 1};
+  const auto* list = std::get_if<List>(&binding);
+  return list != nullptr ? list->items() : std::span<const ValueId>();
+}
+
 }  // namespace
+
+bool is_container(const Binding& binding) {
+  return std::holds_alternative<List>(binding) || std::holds_alternative<Stored>(binding) ||
+         std::holds_alternative<Nothing>(binding);
+}
+
+std::string_view kind_of(const Binding& binding) {
+  if (is_omitted(binding)) return "omitted";
+  if (!is_container(binding)) return "a tensor";
+  return std::holds_alternative<Nothing>(binding) ? "an empty optional" : "a sequence";
+}
 
 LoweredStage lower(const StageRequest& request) { return Lowering(request).run(); }
 
@@ -46,9 +67,13 @@ IdVector<OriginId, Origin> origins_of(const Outline& outline) {
 }
 
 OperatorCatalog operator_catalog() {
-  OperatorCatalog catalog{.check = check_operator};
+  OperatorCatalog catalog{.check = check_operator, .has_body = has_onnx_body};
   for (const OperatorSummary& op : list_operators()) catalog.names.push_back(op.name);
   return catalog;
+}
+
+void refuse_as_output(const Outline& outline, Use use, std::string_view kind) {
+  refuse("{}: its result is {}; only tensors can be outputs", place_of(outline, use.item), kind);
 }
 
 Lowering::Lowering(const StageRequest& request)
@@ -122,13 +147,9 @@ void Lowering::lower_items(Frame& frame, const Region& region) {
 }
 
 void Lowering::lower_item(Frame& frame, OriginId id) {
-  Site site{frame, id, items_[id], frame.inherited_after};
+  CallSite site{frame, id, items_[id], frame.inherited_after};
   try {
-    Arguments arguments;
-    for (const Source& source : site.item.sources) {
-      arguments.push_back(match(
-          source, [&](Use use) { return argument(frame, use); }, [](auto other) { return Argument(other); }));
-    }
+    const Bindings arguments = arguments_of(frame, site.item);
     for (const OriginId before : site.item.after) {
       const auto found = frame.endings.find(before);
       if (found != frame.endings.end())
@@ -146,46 +167,88 @@ void Lowering::lower_item(Frame& frame, OriginId id) {
   }
 }
 
-Values Lowering::lower_by_role(const Site& site, const Arguments& arguments) {
+Bindings Lowering::lower_by_role(const CallSite& site, const Bindings& arguments) {
   switch (site.item.role) {
     case Role::constant: return {site.builder().constant(*site.item.tensor)};
-    case Role::read: return lower_read(site);
-    case Role::assign: return lower_assign(site, arguments);
-    case Role::split: return lower_split(site, arguments);
-    case Role::join: return lower_join(site, arguments);
-    case Role::all_reduce: return lower_all_reduce(site, arguments);
+    case Role::read: return as_bindings(lower_read(site));
+    case Role::assign: return as_bindings(lower_assign(site, arguments));
+    case Role::split: return as_bindings(lower_split(site, arguments));
+    case Role::join: return as_bindings(lower_join(site, arguments));
+    case Role::all_reduce: return as_bindings(lower_all_reduce(site, arguments));
     case Role::branch: return lower_branch(site, arguments);
-    case Role::loop: return lower_loop(site, arguments);
+    case Role::loop: return as_bindings(lower_loop(site, arguments));
+    case Role::operation: return lower_operation(site, arguments);
+    case Role::call: return as_bindings(lower_call(site, arguments));
+    case Role::container: return {lower_container(site, arguments)};
     case Role::forward: {
-      Values results;
-      for (const Argument& argument : arguments) results.push_back(typed(site, argument));
+      Bindings results;
+      for (const Binding& argument : arguments) results.push_back(settled(site, argument));
       return results;
-    }
-    case Role::operation: {
-      const uint64_t key = hash_mix(hash_mix(request_.seed, hash_text(site.item.name)), site.item.replica);
-      return lower_operator(site.builder(), {*site.item.node, request_.outline.model->opset, arguments,
-                                             site.item.results_wanted, key});
     }
     default: GRAPHRUN_UNREACHABLE();
   }
 }
 
-void Lowering::record(const Site& site, Values results, size_t first_node) {
+Bindings Lowering::lower_operation(const CallSite& site, const Bindings& arguments) {
+  const ModelNode& node = *site.item.node;
+  if (node.op == "Identity" && is_container(arguments[0])) return arguments;
+  Invocation invocation{node,
+                        request_.outline.model->opset_of(node),
+                        {},
+                        site.item.results_wanted,
+                        random_key(site),
+                        [&](Builder&, const HostWork& work) { return lower_host_work(site, work); }};
+  for (const Binding& argument : arguments) {
+    const auto* literal = std::get_if<const Literal*>(&argument);
+    invocation.arguments.push_back(literal != nullptr     ? Argument(*literal)
+                                   : is_omitted(argument) ? Argument()
+                                                          : Argument(typed(site, argument)));
+  }
+  return as_bindings(lower_operator(site.builder(), invocation));
+}
+
+/// Work on constants and shapes is done now. Work on data never is, or each new input would need a new plan.
+Values Lowering::lower_host_work(const CallSite& site, const HostWork& work) {
+  const bool before = std::exchange(may_fold_, false);
+  try {
+    for (const ValueId input : work.inputs) site.frame.builder.elements(input);
+  } catch (const ValueUnknown&) {
+    may_fold_ = before;
+    leave_to_host(site, as_bindings(work.inputs), [run = work.run](std::span<const Datum> in) {
+      std::vector<Tensor> tensors;
+      for (const Datum& datum : in) tensors.push_back(std::get<Tensor>(datum));
+      tensors = run(tensors);
+      return std::vector<Datum>(tensors.begin(), tensors.end());
+    });
+  }
+  may_fold_ = before;
+  return fold_host_work(site.frame.builder, work);
+}
+
+uint64_t Lowering::random_key(const CallSite& site) const {
+  return hash_mix(hash_mix(request_.seed, hash_text(site.item.name)), site.item.replica);
+}
+
+void Lowering::record(const CallSite& site, Bindings results, size_t first_node) {
   Graph& graph = site.frame.graph;
   const Role role = site.item.role;
   // A node that passes a value on still has a place and an order of its own. One that only stands for
   // its inlined body does not.
   const bool transparent = !site.item.members.empty() && role == Role::forward;
   for (int k = 0; k < std::ssize(results); ++k) {
-    if (graph.values[results[k]].producer < NodeId(first_node)) {
+    auto* result = std::get_if<ValueId>(&results[k]);
+    if (result == nullptr) continue;
+    if (graph.values[*result].producer < NodeId(first_node)) {
       if (transparent) continue;
-      results[k] = site.builder().emit(View{Reshape{graph.type(results[k]).dims}}, {results[k]});
+      *result = site.builder().emit(View{Reshape{graph.type(*result).dims}}, {*result});
     }
-    graph.values[results[k]].label = {role == Role::read ? site.item.variables[0] : site.id, k};
+    graph.values[*result].label = {role == Role::read ? site.item.variables[0] : site.id, k};
   }
   if (awaited_[site.id] || site.item.always_runs) {
     std::vector<NodeId> endings = effects_since(site.frame, first_node);
-    for (const ValueId result : results) endings.push_back(graph.values[result].producer);
+    for (const Binding& result : results) {
+      for (const ValueId value : values_in(result)) endings.push_back(graph.values[value].producer);
+    }
     // A loop's own values are ready when the loop ends, so waiting for them too would only add transfers.
     std::erase_if(endings, [&](NodeId id) {
       const VariableId variable = accessed_by(graph.nodes[id]);
@@ -200,11 +263,11 @@ void Lowering::record(const Site& site, Values results, size_t first_node) {
     if (site.item.op == "Send") graph.targets.insert(graph.targets.end(), endings.begin(), endings.end());
     site.frame.endings[site.id] = std::move(endings);
   }
-  site.frame.results[site.id] = Arguments(results.begin(), results.end());
+  site.frame.results[site.id] = std::move(results);
 }
 
 /// What the item's access to `variable`, or with none to any variable, must wait for.
-std::vector<NodeId> Lowering::turn_of(const Site& site, VariableId variable) {
+std::vector<NodeId> Lowering::turn_of(const CallSite& site, VariableId variable) {
   std::vector<NodeId> after = site.after;
   for (const OriginId before : site.item.earlier_accesses) {
     for (const NodeId id : site.frame.endings[before]) {
@@ -225,29 +288,42 @@ std::vector<NodeId> Lowering::effects_since(const Frame& frame, size_t first_nod
   return effects;
 }
 
+/// Only between stages can the host work. So a branch or a loop around the item is not planned whole.
+void Lowering::leave_to_host(const CallSite& site, const Bindings& inputs, HostStep::Work work) {
+  if (&site.frame == &top_) add_host_step(site.id, inputs, std::move(work));
+  throw Blocked{};
+}
+
+void Lowering::add_host_step(OriginId id, const Bindings& inputs, HostStep::Work work) {
+  for (size_t k = 0; k < inputs.size(); ++k) add_result(host_input(id, k), inputs[k]);
+  stage_.host_steps.push_back({id, inputs.size(), std::move(work)});
+}
+
 /// Leaves an item to a later stage; or, if it is a loop about which nothing more will be known, to the
 /// caller.
 void Lowering::postpone(OriginId id) {
   const Item& item = items_[id];
   status_[id] = Status::pending;
-  pending_.push_back(id);
+  if (!stage_.host_steps.empty() && stage_.host_steps.back().item == id) return;
   bool more_to_learn = item.role != Role::loop;
   for_each_dependency(item, [&](OriginId other) {
     more_to_learn |= top_.results.contains(other) && !made_on_demand(items_[other]);
   });
-  if (more_to_learn || request_.problems != nullptr) return;
-  Arguments arguments;
-  for (const Source& source : item.sources) {
-    arguments.push_back(match(
-        source, [&](Use use) { return argument(top_, use); }, [](auto other) { return Argument(other); }));
+  if (more_to_learn || request_.problems != nullptr) return pending_.push_back(id);
+  add_host_step(id, loop_inputs({top_, id, item}, arguments_of(top_, item)), {});
+}
+
+void Lowering::add_result(Use key, const Binding& value) {
+  const bool is_list = std::holds_alternative<List>(value);
+  if (is_list) stage_.containers.emplace_back(key, Assembled());
+  if (const auto* stored = std::get_if<Stored>(&value)) stage_.containers.emplace_back(key, *stored);
+  if (is_omitted(value) || std::holds_alternative<Nothing>(value))
+    stage_.containers.emplace_back(key, Nothing());
+  for (const ValueId tensor : values_in(value)) {
+    if (is_list) ++key.element;
+    stage_.results.push_back(key);
+    top_.graph.results.push_back(tensor);
   }
-  const Values inputs = loop_inputs({top_, id, item}, arguments);
-  for (size_t k = 0; k < inputs.size(); ++k) {
-    if (!inputs[k]) continue;
-    stage_.results.push_back(loop_input(id, k));
-    top_.graph.results.push_back(inputs[k]);
-  }
-  stage_.loops.push_back(id);
 }
 
 /// Chooses the results: what is wanted, and what the pending items will need.
@@ -263,19 +339,20 @@ void Lowering::finish_stage() {
   std::unordered_set<Use> seen;
   for (size_t k = 0; k < uses.size(); ++k) {
     const Use use = uses[k];
-    const bool on_demand = made_on_demand(items_[use.item]);
-    const bool made_here = on_demand ? k < request_.wanted.size() : top_.results.contains(use.item);
+    const bool wanted = k < request_.wanted.size();
+    const bool made_here = made_on_demand(items_[use.item]) ? wanted : top_.results.contains(use.item);
     if (!made_here || !seen.insert(use).second) continue;
-    stage_.results.push_back(use);
-    top_.graph.results.push_back(
-        within(request_.outline.model->file, [&] { return std::get<ValueId>(argument(top_, use)); }));
+    const Binding value = within(request_.outline.model->file, [&] { return argument(top_, use); });
+    if (wanted && is_container(value) && &request_.region == &request_.outline.main)
+      refuse_as_output(request_.outline, use, kind_of(value));
+    add_result(use, value);
   }
   for (const OriginId target : request_.targets) {
     const std::vector<NodeId>& endings = top_.endings[target];
     top_.graph.targets.insert(top_.graph.targets.end(), endings.begin(), endings.end());
   }
 
-  stage_.last = pending_.empty();
+  stage_.last = pending_.empty() && stage_.host_steps.empty();
   if (stage_.last) return;
   Progress& progress = stage_.progress;
   progress.finished = request_.progress.finished;
@@ -283,12 +360,21 @@ void Lowering::finish_stage() {
   for (const OriginId id : std::views::keys(top_.results)) {
     if (!made_on_demand(items_[id])) progress.finished.insert(id);
   }
-  progress.finished.insert(stage_.loops.begin(), stage_.loops.end());
+  for (const HostStep& step : stage_.host_steps) progress.finished.insert(step.item);
   GRAPHRUN_ASSERT(progress.finished.size() > request_.progress.finished.size() ||
                   progress.entered.size() > request_.progress.entered.size());
 }
 
-Argument Lowering::argument(Frame& frame, Use use) {
+Bindings Lowering::arguments_of(Frame& frame, const Item& item) {
+  Bindings arguments;
+  for (const Source& source : item.sources) {
+    arguments.push_back(match(
+        source, [&](Use use) { return argument(frame, use); }, [](auto other) { return Binding(other); }));
+  }
+  return arguments;
+}
+
+Binding Lowering::argument(Frame& frame, Use use) {
   const Item& item = items_[use.item];
   if (made_on_demand(item) && !frame.results.contains(use.item)) {
     const std::vector<NodeId> inherited = std::exchange(frame.inherited_after, {});
@@ -305,19 +391,29 @@ Argument Lowering::argument(Frame& frame, Use use) {
 }
 
 /// A value from outside the frame.
-ValueId Lowering::import(Frame& frame, Use use) {
+Binding Lowering::import(Frame& frame, Use use) {
   if (const auto found = frame.imports.find(use); found != frame.imports.end()) return found->second;
-  ValueId value;
   if (frame.outer != nullptr) {
-    const Argument outer = argument(*frame.outer, use);
-    value = capture(frame, typed({*frame.outer, use.item, items_[use.item]}, outer), use.item);
-  } else {
-    frame.builder.start_node(use.item, {});
-    value = frame.builder.emit(Input{static_cast<int>(stage_.parameters.size()), request_.type_of(use)}, {});
-    frame.graph.values[value].label = {use.item, use.result};
-    stage_.parameters.push_back(use);
+    const Binding outer = settled({*frame.outer, use.item, items_[use.item]}, argument(*frame.outer, use));
+    return frame.imports[use] = capture_any(frame, outer, use.item);
   }
+  if (const Form::Kind kind = request_.form_of(use).kind; kind != Form::Kind::tensor) {
+    stage_.forms.emplace_back(use, Form{kind});
+    return frame.imports[use] = kind == Form::Kind::sequence ? Binding(Stored{use}) : Nothing();
+  }
+  frame.builder.start_node(use.item, {});
+  const ValueId value =
+      frame.builder.emit(Input{static_cast<int>(stage_.parameters.size()), request_.type_of(use)}, {});
+  frame.graph.values[value].label = {use.item, use.result};
+  stage_.parameters.push_back(use);
   return frame.imports[use] = value;
+}
+
+Binding Lowering::capture_any(Frame& frame, const Binding& outer, OriginId origin) {
+  Values values;
+  for (const ValueId value : values_in(outer)) values.push_back(capture(frame, value, origin));
+  if (std::holds_alternative<List>(outer)) return List(std::move(values));
+  return values.empty() ? outer : values[0];
 }
 
 /// The outer frame's value in `frame`: a parameter, or for a constant a copy, so that kernels can pack it.
@@ -344,14 +440,22 @@ Tensor Lowering::parameter_elements(int index) {
 }
 
 /// A literal takes `dtype`, or else the type of its spelling.
-ValueId Lowering::typed(const Site& site, const Argument& argument, std::optional<DType> dtype) {
+ValueId Lowering::typed(const CallSite& site, const Binding& argument, std::optional<DType> dtype) {
   return match(
       argument, [](ValueId value) { return value; },
       [](std::monostate) -> ValueId { refuse("an input that it needs is omitted"); },
+      [&](const auto& /*container*/) -> ValueId {
+        refuse("an input is {}, where it takes a tensor", kind_of(argument));
+      },
       [&](const Literal* literal) {
         site.frame.builder.start_node(site.id, {});
         return site.frame.builder.constant(to_tensor(*literal, dtype.value_or(natural_dtype(*literal))));
       });
+}
+
+/// The same, but a container stays as it is.
+Binding Lowering::settled(const CallSite& site, const Binding& argument, std::optional<DType> dtype) {
+  return is_container(argument) ? argument : typed(site, argument, dtype);
 }
 
 }  // namespace graphrun

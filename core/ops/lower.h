@@ -5,12 +5,16 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <string>
 #include <unordered_set>
+#include <utility>
+#include <variant>
 #include <vector>
 
 #include "core/ir/graph.h"
 #include "core/model/outline.h"
+#include "core/ops/containers.h"
 
 namespace graphrun {
 
@@ -19,6 +23,37 @@ struct Progress {
   std::unordered_set<OriginId> finished;
   std::unordered_set<OriginId> entered;  ///< Branches whose chosen side has been started.
 };
+
+/// What kind of value one from outside the stage is.
+struct Form {
+  enum class Kind : uint8_t { tensor, sequence, nothing };
+
+  Kind kind = Kind::tensor;
+  int64_t length = -1;  ///< Of a sequence; negative if any will do.
+
+  bool admits(const Form& actual) const {
+    return kind == actual.kind && (length < 0 || length == actual.length);
+  }
+};
+
+/// A sequence that the host holds.
+struct Stored {
+  Use use;
+};
+
+/// A sequence whose elements are among a stage's results.
+struct Assembled {};
+
+/// An item that the caller runs after a stage. The stage returns its inputs under host_input().
+struct HostStep {
+  using Work = std::function<std::vector<Datum>(std::span<const Datum>)>;
+
+  OriginId item;
+  size_t inputs = 0;  ///< One that is omitted is Nothing.
+  Work work;          ///< None for a loop, which is run one trip at a time.
+};
+
+inline Use host_input(OriginId item, size_t index) { return {item, -1 - static_cast<int>(index)}; }
 
 struct StageRequest {
   const Outline& outline;
@@ -33,6 +68,7 @@ struct StageRequest {
   uint64_t seed = 0;
   /// If set, every node is lowered, needed or not, and faults are listed here instead of thrown.
   std::vector<std::string>* problems = nullptr;
+  std::function<Form(Use)> form_of = [](Use) { return Form(); };
 };
 
 struct Stage {
@@ -41,14 +77,14 @@ struct Stage {
   std::vector<Use> results;     ///< What its results are: wanted, or needed by later stages.
   bool last = true;
 
-  // Only if it is not the last:
-  Progress progress;  ///< Once it and its `loops` have run.
-  /// Loops whose shapes change from trip to trip, for the caller to run after it, one trip at a time.
-  std::vector<OriginId> loops;
-};
+  // For the values that are not tensors:
+  std::vector<std::pair<Use, Form>> forms;  ///< What the program takes those from outside to be.
+  std::vector<std::pair<Use, std::variant<Assembled, Stored, Nothing>>> containers;  ///< Further results.
 
-/// The key under which a stage returns input number `index` of one of its `loops`.
-inline Use loop_input(OriginId loop, size_t index) { return {loop, -1 - static_cast<int>(index)}; }
+  // Only if it is not the last:
+  Progress progress;  ///< Once it and its `host_steps` have run.
+  std::vector<HostStep> host_steps;
+};
 
 struct LoweredStage {
   Stage stage;
@@ -56,6 +92,9 @@ struct LoweredStage {
 };
 
 LoweredStage lower(const StageRequest& request);
+
+/// `kind` is "a sequence" or "an empty optional".
+[[noreturn]] void refuse_as_output(const Outline& outline, Use use, std::string_view kind);
 
 /// One origin for each of the outline's items, under the same id.
 IdVector<OriginId, Origin> origins_of(const Outline& outline);

@@ -37,6 +37,35 @@ void check_alike(const Type& a, const Type& b, std::string_view what, size_t ind
   if (a.shape() != b.shape()) throw Blocked{};
 }
 
+/// No variable can hold a container, so a branch or a loop that passes one on is left to the host.
+Values only_tensors(const Bindings& bindings) {
+  Values values;
+  for (const Binding& binding : bindings) {
+    if (is_container(binding)) throw Blocked{};
+    values.push_back(is_omitted(binding) ? ValueId() : std::get<ValueId>(binding));
+  }
+  return values;
+}
+
+/// Refuses subgraphs that do not fit the loop's `inputs`, whether it is planned whole or run by the host.
+void check_loop(const Item& loop, const Bindings& inputs) {
+  for (const Region& region : loop.regions)
+    check_count(region.parameters.size(), inputs.size(), "the inputs of its subgraph");
+  const size_t results = loop.regions[0].results.size();
+  if (loop.op == "While") {
+    check_count(loop.regions[1].results.size(), 1, "the outputs of cond");
+    check_count(results, inputs.size(), "the outputs of body");
+  } else if (loop.op == "Loop" && results + 1 < inputs.size()) {
+    refuse("its body must return a condition and {}", count_of(std::ssize(inputs) - 2, "value"));
+  } else if (loop.op == "SequenceMap" && kind_of(inputs[0]) != kind_of(Stored())) {
+    refuse("its first input must be a sequence, not {}", kind_of(inputs[0]));
+  } else if (loop.op == "Scan" && std::ranges::any_of(inputs, is_container)) {
+    refuse("its inputs must be tensors");
+  } else if (loop.node->attribute("directions") != nullptr) {
+    refuse(R"(from opset 9 on, "directions" is called "scan_input_directions")");
+  }
+}
+
 /// Trip `trip` of `trips`, counted from the end if `reverse`.
 ValueId position(Builder& builder, ValueId trip, Dim trips, bool reverse) {
   return reverse ? apply(builder, Function::sub, integer(builder, trips.size - 1), trip) : trip;
@@ -48,8 +77,8 @@ ValueId position(Builder& builder, ValueId trip, Dim trips, bool reverse) {
 struct Lowering::LoopPlan {
   Values first;       ///< The values that go from trip to trip.
   size_t hidden = 0;  ///< How many at the front are not results. The first of those counts the trips.
-  std::function<ValueId(const Site&)> starts;
-  std::function<Trip(const Site&, const Values& current)> trip;
+  std::function<ValueId(const CallSite&)> starts;
+  std::function<Trip(const CallSite&, const Values& current)> trip;
   std::function<Dim()> trip_count;  ///< Asked only if results are stacked.
 };
 
@@ -68,7 +97,7 @@ std::unique_ptr<Frame> Lowering::open_frame(Frame& outer) {
 }
 
 /// Lowers a region straight into the site's frame.
-Values Lowering::inline_region(const Site& site, const Region& region, const Arguments& arguments) {
+Bindings Lowering::inline_region(const CallSite& site, const Region& region, const Bindings& arguments) {
   Frame& frame = site.frame;
   check_count(region.parameters.size(), arguments.size(), "the inputs of its subgraph");
   for (size_t k = 0; k < arguments.size(); ++k) frame.results[region.parameters[k]] = {arguments[k]};
@@ -84,9 +113,13 @@ Values Lowering::inline_region(const Site& site, const Region& region, const Arg
     carried_over_.insert(carried_over_.end(), region.results.begin(), region.results.end());
     throw Blocked{};
   }
-  Values results;
-  for (const Use use : region.results) results.push_back(typed(site, argument(frame, use)));
+  Bindings results;
+  for (const Use use : region.results) results.push_back(settled(site, argument(frame, use)));
   return results;
+}
+
+Values Lowering::inline_tensors(const CallSite& site, const Region& region, const Values& arguments) {
+  return only_tensors(inline_region(site, region, Bindings(arguments.begin(), arguments.end())));
 }
 
 /// Runs `body`, and takes back the regions and variables that it added if it throws.
@@ -103,7 +136,7 @@ auto Lowering::tentatively(const Body& body) {
   }
 }
 
-VariableId Lowering::temporary(const Site& site, const Type& type) {
+VariableId Lowering::temporary(const CallSite& site, const Type& type) {
   return program_.variables.add({.origin = site.id, .internal = true, .bytes = type.byte_size()});
 }
 
@@ -120,7 +153,7 @@ std::optional<int64_t> Lowering::known_integer(Frame& frame, ValueId value, bool
   return result;
 }
 
-Values Lowering::lower_branch(const Site& site, const Arguments& arguments) {
+Bindings Lowering::lower_branch(const CallSite& site, const Bindings& arguments) {
   const ValueId given = typed(site, arguments[0], DType::boolean);
   const ValueId condition = as_scalar(site.builder(), given, DType::boolean, "its condition");
   check_count(site.item.regions[1].results.size(), site.item.regions[0].results.size(),
@@ -129,7 +162,8 @@ Values Lowering::lower_branch(const Site& site, const Arguments& arguments) {
       known_integer(site.frame, condition, request_.progress.entered.contains(site.id));
   if (!taken) {
     try {
-      return tentatively([&] { return lower_both_branches(site, condition); });
+      const Values results = tentatively([&] { return lower_both_branches(site, condition); });
+      return {results.begin(), results.end()};
     } catch (const Blocked&) {
       taken = known_integer(site.frame, condition, true);
       if (!taken) throw;
@@ -143,15 +177,15 @@ Values Lowering::lower_branch(const Site& site, const Arguments& arguments) {
   return inline_region(site, site.item.regions[*taken != 0 ? 0 : 1], {});
 }
 
-Values Lowering::lower_both_branches(const Site& site, ValueId condition) {
+Values Lowering::lower_both_branches(const CallSite& site, ValueId condition) {
   std::vector<Read> results;
   std::vector<RegionId> regions;
   Values parameters;
   for (const Region& region : site.item.regions) {
     const std::unique_ptr<Frame> frame = open_frame(site.frame);
     frame->parameters = parameters;  // The second side's come after the first's.
-    const Site inner{*frame, site.id, site.item};
-    const Values values = inline_region(inner, region, {});
+    const CallSite inner{*frame, site.id, site.item};
+    const Values values = inline_tensors(inner, region, {});
     for (size_t k = 0; k < values.size(); ++k) {
       const Type type = frame->graph.type(values[k]);
       if (regions.empty()) results.push_back({temporary(site, type), type});
@@ -162,7 +196,7 @@ Values Lowering::lower_both_branches(const Site& site, ValueId condition) {
     regions.push_back(program_.regions.add(std::move(frame->graph)));
   }
   const VariableId flag = temporary(site, flag_type);
-  Site branch = site;
+  CallSite branch = site;
   branch.after.push_back(site.builder().emit_node(Write{flag}, {condition}));
   branch.after = {branch.builder().emit_node(If{flag, regions[0], regions[1]}, parameters)};
   Values values;
@@ -170,10 +204,10 @@ Values Lowering::lower_both_branches(const Site& site, ValueId condition) {
   return values;
 }
 
-Values Lowering::lower_loop(const Site& site, const Arguments& arguments) {
-  if (site.item.op == "Scan" && request_.outline.model->opset < 9)
-    refuse("the batched Scan of opset 8 is not supported; export at opset 9 or later");
-  const Values inputs = loop_inputs(site, arguments);
+Values Lowering::lower_loop(const CallSite& site, const Bindings& arguments) {
+  const Bindings given = loop_inputs(site, arguments);
+  check_loop(site.item, given);
+  const Values inputs = only_tensors(given);
   return tentatively([&] {
     if (site.item.op == "While") return emit_loop(site, plan_while(site, inputs));
     return emit_loop(site,
@@ -182,19 +216,18 @@ Values Lowering::lower_loop(const Site& site, const Arguments& arguments) {
 }
 
 /// A loop's inputs, each with its type. Loop's first two may be absent.
-Values Lowering::loop_inputs(const Site& site, const Arguments& arguments) {
-  Values inputs;
+Bindings Lowering::loop_inputs(const CallSite& site, const Bindings& arguments) {
+  Bindings inputs;
   if (site.item.op == "Loop") {
     for (const DType dtype : {DType::int64, DType::boolean}) {
       const size_t k = inputs.size();
-      const bool given = k < arguments.size() && !std::holds_alternative<std::monostate>(arguments[k]);
-      const ValueId value = given ? typed(site, arguments[k], dtype) : ValueId();
-      inputs.push_back(
-          given ? as_scalar(site.builder(), value, dtype, k == 0 ? "its trip count" : "its condition")
-                : value);
+      inputs.emplace_back();
+      if (k >= arguments.size() || is_omitted(arguments[k])) continue;
+      const ValueId value = typed(site, arguments[k], dtype);
+      inputs[k] = as_scalar(site.builder(), value, dtype, k == 0 ? "its trip count" : "its condition");
     }
   }
-  const Values first = first_values(site, arguments, std::min(inputs.size(), arguments.size()));
+  const Bindings first = first_values(site, arguments, std::min(inputs.size(), arguments.size()));
   inputs.insert(inputs.end(), first.begin(), first.end());
   return inputs;
 }
@@ -202,31 +235,34 @@ Values Lowering::loop_inputs(const Site& site, const Arguments& arguments) {
 /// The arguments from `first` on. A whole-number literal takes the type that the body returns for it,
 /// which is found by lowering the body once with the literal in the parameter's place. That is the first
 /// trip, so a fault in it is the body's own, and is reported before a wrong guess of a type can hide it.
-Values Lowering::first_values(const Site& site, const Arguments& arguments, size_t first) {
-  const Arguments carried(arguments.begin() + static_cast<ptrdiff_t>(first), arguments.end());
-  const auto is_whole = [](const Argument& argument) {
+Bindings Lowering::first_values(const CallSite& site, const Bindings& arguments, size_t first) {
+  const Bindings carried(arguments.begin() + static_cast<ptrdiff_t>(first), arguments.end());
+  const auto is_whole = [](const Binding& argument) {
     const auto* literal = std::get_if<const Literal*>(&argument);
     return literal != nullptr &&
            std::ranges::all_of((*literal)->numbers, [](const Number& n) { return holds(DType::int64, n); });
   };
   if (std::ranges::any_of(carried, is_whole) && !first_value_types_.contains(site.id) &&
-      site.item.op != "Scan") {
+      (site.item.op == "While" || site.item.op == "Loop")) {
     std::vector<DType>& types = first_value_types_[site.id];
     const size_t regions = program_.regions.size();
     const size_t variables = program_.variables.size();
     const auto frame = std::make_unique<Frame>(program_, &site.frame, [](int) { return Tensor(); });
-    const Site probe{*frame, site.id, site.item};
+    const CallSite probe{*frame, site.id, site.item};
     const bool counted = site.item.op == "Loop";
-    Arguments parameters;
+    Bindings parameters;
     if (counted)
       parameters = {integer(probe.builder(), 0), probe.builder().constant(Tensor::of<bool>({}, {true}))};
-    for (const Argument& argument : carried) {
-      parameters.push_back(is_whole(argument) ? argument : capture(*frame, typed(site, argument), site.id));
+    for (const Binding& argument : carried) {
+      parameters.push_back(is_whole(argument) ? argument
+                                              : capture_any(*frame, settled(site, argument), site.id));
     }
     try {
-      const Values results = inline_region(probe, site.item.regions[0], parameters);
-      for (size_t k = counted ? 1 : 0; k < results.size(); ++k)
-        types.push_back(frame->graph.type(results[k]).dtype);
+      const Bindings results = inline_region(probe, site.item.regions[0], parameters);
+      for (size_t k = counted ? 1 : 0; k < results.size(); ++k) {
+        const auto* value = std::get_if<ValueId>(&results[k]);
+        types.push_back(value != nullptr ? frame->graph.type(*value).dtype : DType::int64);
+      }
     } catch (const Blocked&) {
       types.clear();
     }
@@ -234,35 +270,33 @@ Values Lowering::first_values(const Site& site, const Arguments& arguments, size
     program_.variables.resize(variables);
   }
   const std::vector<DType>& types = first_value_types_[site.id];
-  Values values;
+  Bindings values;
   for (size_t k = 0; k < carried.size(); ++k) {
     const bool adopts = k < types.size() && is_whole(carried[k]);
-    values.push_back(typed(site, carried[k], adopts ? std::optional(types[k]) : std::nullopt));
+    values.push_back(settled(site, carried[k], adopts ? std::optional(types[k]) : std::nullopt));
   }
   return values;
 }
 
-Lowering::LoopPlan Lowering::plan_while(const Site& site, const Values& inputs) {
+Lowering::LoopPlan Lowering::plan_while(const CallSite& site, const Values& inputs) {
   const Region& cond = site.item.regions[1];
-  check_count(cond.results.size(), 1, "the outputs of cond");
-  check_count(site.item.regions[0].results.size(), inputs.size(), "the outputs of body");
   const bool touches_variables = std::ranges::any_of(
       cond.items, [&](OriginId id) { return !items_[id].variables.empty() || !items_[id].regions.empty(); });
-  const auto test = [this, &cond](const Site& where, const Values& values) {
-    const ValueId result = inline_region(where, cond, Arguments(values.begin(), values.end()))[0];
+  const auto test = [this, &cond](const CallSite& where, const Values& values) {
+    const ValueId result = inline_tensors(where, cond, values)[0];
     return as_scalar(where.builder(), result, DType::boolean, "the output of cond");
   };
   return {
       .first = inputs,
-      .starts = [=](const Site& outer) { return test(outer, inputs); },
+      .starts = [=](const CallSite& outer) { return test(outer, inputs); },
       .trip =
-          [=, this](const Site& inner, const Values& current) {
-            Trip trip{inline_region(inner, inner.item.regions[0], Arguments(current.begin(), current.end()))};
+          [=, this](const CallSite& inner, const Values& current) {
+            Trip trip{inline_tensors(inner, inner.item.regions[0], current)};
             for (size_t k = 0; k < current.size(); ++k) {
               check_alike(inner.frame.graph.type(current[k]), inner.frame.graph.type(trip.next[k]),
                           "its body changes the type of value", k);
             }
-            Site tail = inner;
+            CallSite tail = inner;
             if (touches_variables) tail.after = effects_since(inner.frame, 0);
             trip.more = test(tail, trip.next);
             return trip;
@@ -270,12 +304,9 @@ Lowering::LoopPlan Lowering::plan_while(const Site& site, const Values& inputs) 
   };
 }
 
-Lowering::LoopPlan Lowering::plan_counted_loop(const Site& site, const Values& inputs) {
+Lowering::LoopPlan Lowering::plan_counted_loop(const CallSite& site, const Values& inputs) {
   const Region& body = site.item.regions[0];
   const size_t carried = inputs.size() - 2;
-  if (body.results.size() <= carried) {
-    refuse("its body must return a condition and {}", count_of(static_cast<int64_t>(carried), "value"));
-  }
   const ValueId limit = inputs[0];
   const bool conditional = inputs[1] || !limit;
   Values first = inputs;
@@ -291,10 +322,10 @@ Lowering::LoopPlan Lowering::plan_counted_loop(const Site& site, const Values& i
   return {
       .first = first,
       .hidden = 2,
-      .starts = [=](const Site& outer) { return more(outer.builder(), first[0], limit, first[1]); },
+      .starts = [=](const CallSite& outer) { return more(outer.builder(), first[0], limit, first[1]); },
       .trip =
-          [=, this, &body](const Site& inner, const Values& current) {
-            const Values results = inline_region(inner, body, Arguments(current.begin(), current.end()));
+          [=, this, &body](const CallSite& inner, const Values& current) {
+            const Values results = inline_tensors(inner, body, current);
             const ValueId bound = limit ? capture(inner.frame, limit, inner.id) : limit;
             Builder& builder = inner.builder();
             const ValueId condition =
@@ -319,7 +350,7 @@ Lowering::LoopPlan Lowering::plan_counted_loop(const Site& site, const Values& i
   };
 }
 
-Lowering::LoopPlan Lowering::plan_scan(const Site& site, const Values& inputs) {
+Lowering::LoopPlan Lowering::plan_scan(const CallSite& site, const Values& inputs) {
   const ModelNode& node = *site.item.node;
   const int64_t scanned = scan_setting(node, "num_scan_inputs", 0);
   if (scanned < 1 || scanned > std::ssize(inputs))
@@ -344,17 +375,17 @@ Lowering::LoopPlan Lowering::plan_scan(const Site& site, const Values& inputs) {
       .first = first,
       .hidden = 1,
       .starts =
-          [=](const Site& outer) { return outer.builder().constant(Tensor::of<bool>({}, {trips.size > 0})); },
+          [=](const CallSite& outer) { return outer.builder().constant(Tensor::of<bool>({}, {trips.size > 0})); },
       .trip =
-          [=, this, &node](const Site& inner, const Values& current) {
-            Arguments arguments(current.begin() + 1, current.end());
+          [=, this, &node](const CallSite& inner, const Values& current) {
+            Values arguments(current.begin() + 1, current.end());
             for (size_t k = 0; k < sequences.size(); ++k) {
               const ValueId sequence = capture(inner.frame, sequences[k], inner.id);
               const bool reverse = scan_setting(node, "scan_input_directions", k) != 0;
               const ValueId index = position(inner.builder(), current[0], trips, reverse);
               arguments.emplace_back(inner.builder().emit(Gather{axes[k]}, {sequence, index}));
             }
-            const Values results = inline_region(inner, inner.item.regions[0], arguments);
+            const Values results = inline_tensors(inner, inner.item.regions[0], arguments);
             Builder& builder = inner.builder();
             Trip trip{{apply(builder, Function::add, current[0], integer(builder, 1))},
                       {results.begin() + states, results.end()}};
@@ -366,13 +397,13 @@ Lowering::LoopPlan Lowering::plan_scan(const Site& site, const Values& inputs) {
   };
 }
 
-Values Lowering::emit_loop(const Site& site, const LoopPlan& plan) {
+Values Lowering::emit_loop(const CallSite& site, const LoopPlan& plan) {
   const ModelNode& node = *site.item.node;
   const std::unique_ptr<Frame> frame = open_frame(site.frame);
-  const Site inner{*frame, site.id, site.item};
+  const CallSite inner{*frame, site.id, site.item};
   const auto read = [&](const Read& access) { return inner.builder().emit(access, {}); };
   const auto write = [&](VariableId variable, ValueId value, ValueId old) {
-    const Site ordered{*frame, site.id, site.item, {frame->graph.values[old].producer}};
+    const CallSite ordered{*frame, site.id, site.item, {frame->graph.values[old].producer}};
     ordered.builder().emit_node(Write{variable}, {value});
   };
 
@@ -415,7 +446,7 @@ Values Lowering::emit_loop(const Site& site, const LoopPlan& plan) {
   for (size_t k = 0; k < carried.size(); ++k)
     site.builder().emit_node(Write{carried[k].variable}, {plan.first[k]});
   site.builder().emit_node(Write{flag}, {starts});
-  Site loop = site;
+  CallSite loop = site;
   std::ranges::copy(effects_since(site.frame, first_node), std::back_inserter(loop.after));
   loop.after = {
       loop.builder().emit_node(Loop{flag, program_.regions.add(std::move(frame->graph))}, frame->parameters)};

@@ -16,14 +16,14 @@ bool broadcasts_to(const Shape& from, const Shape& to) {
 
 }  // namespace
 
-Values Lowering::lower_read(const Site& site) {
+Values Lowering::lower_read(const CallSite& site) {
   const OriginId copy = site.item.variables[0];
   site.frame.builder.start_node(copy, turn_of(site, variables_[copy]));
   return {site.frame.builder.emit(
       Read{variables_[copy], type_of(program_.variables[variables_[copy]].initial)}, {})};
 }
 
-Values Lowering::lower_assign(const Site& site, const Arguments& arguments) {
+Values Lowering::lower_assign(const CallSite& site, const Bindings& arguments) {
   const OriginId first_copy = site.item.variables[0];
   const Type type = type_of(program_.variables[variables_[first_copy]].initial);
   ValueId value = typed(site, arguments[1], type.dtype);
@@ -45,7 +45,7 @@ Values Lowering::lower_assign(const Site& site, const Arguments& arguments) {
   return {value};
 }
 
-Values Lowering::lower_split(const Site& site, const Arguments& arguments) {
+Values Lowering::lower_split(const CallSite& site, const Bindings& arguments) {
   const ValueId whole = typed(site, arguments[0]);
   Builder& builder = site.builder();
   Dims dims = builder.type(whole).dims;
@@ -60,7 +60,7 @@ Values Lowering::lower_split(const Site& site, const Arguments& arguments) {
   return {builder.emit(View{Slice{starts, Shape(dims.size(), 1), dims}}, {whole})};
 }
 
-Values Lowering::lower_join(const Site& site, const Arguments& arguments) {
+Values Lowering::lower_join(const CallSite& site, const Bindings& arguments) {
   Values results;
   const auto replicas = static_cast<size_t>(site.item.parts);
   for (size_t first = 0; first < arguments.size(); first += replicas) {
@@ -74,7 +74,7 @@ Values Lowering::lower_join(const Site& site, const Arguments& arguments) {
   return results;
 }
 
-Values Lowering::lower_all_reduce(const Site& site, const Arguments& arguments) {
+Values Lowering::lower_all_reduce(const CallSite& site, const Bindings& arguments) {
   const ModelNode& node = *site.item.node;
   const std::string op = node.attribute("op") != nullptr ? lower_case(text_attribute(node, "op")) : "sum";
   AllReduce all_reduce{.mean = op == "mean"};
@@ -84,7 +84,7 @@ Values Lowering::lower_all_reduce(const Site& site, const Arguments& arguments) 
     refuse("the attribute \"op\" must be sum, mean, max or min, not {}", quote(op));
   }
   Values inputs;
-  for (const Argument& argument : arguments) inputs.push_back(typed(site, argument));
+  for (const Binding& argument : arguments) inputs.push_back(typed(site, argument));
   return {site.builder().emit(all_reduce, inputs)};
 }
 

@@ -1,5 +1,6 @@
 // The walk behind lower(). lower.cpp holds the walk itself, lower_structural.cpp the variables and
-// replicas, and lower_control_flow.cpp the branches and loops.
+// replicas, lower_control_flow.cpp the branches and loops, lower_containers.cpp the sequences and optionals,
+// and lower_call.cpp the operators that ONNX defines by function bodies.
 #pragma once
 
 #include <optional>
@@ -18,8 +19,20 @@ struct Blocked {};
 /// Thrown, while problems are being listed, when an item's region has some and so gives no results.
 struct AlreadyListed {};
 
-using Arguments = std::vector<Argument>;
 using Values = std::vector<ValueId>;
+
+/// A sequence that is made in this stage.
+using List = Sequence<ValueId>;
+
+/// What an input or a result stands for: as in Argument, or else a container.
+using Binding = std::variant<std::monostate, ValueId, const Literal*, List, Stored, Nothing>;
+using Bindings = std::vector<Binding>;
+
+inline bool is_omitted(const Binding& binding) { return std::holds_alternative<std::monostate>(binding); }
+bool is_container(const Binding& binding);
+
+/// "a sequence", for a message.
+std::string_view kind_of(const Binding& binding);
 
 /// A graph while it is built: the stage's own, or a region of a branch or a loop.
 struct Frame {
@@ -29,16 +42,16 @@ struct Frame {
   Graph graph;
   Builder builder;
   Frame* outer;
-  std::unordered_map<OriginId, Arguments> results;
+  std::unordered_map<OriginId, Bindings> results;
   std::unordered_map<OriginId, std::vector<NodeId>> endings;  ///< What a control edge from an item waits for.
-  std::unordered_map<Use, ValueId> imports;
+  std::unordered_map<Use, Binding> imports;
   std::unordered_map<ValueId, ValueId> captured;  ///< By the outer frame's value.
   Values parameters;                              ///< The outer frame's value for each.
   std::vector<NodeId> inherited_after;            ///< While a region is inlined.
 };
 
 /// The item being lowered, and where.
-struct Site {
+struct CallSite {
   Frame& frame;
   OriginId id;
   const Item& item;
@@ -72,41 +85,61 @@ class Lowering {
   void mark_needed(const Region& region, std::span<const Use> results);
   void lower_items(Frame& frame, const Region& region);
   void lower_item(Frame& frame, OriginId id);
-  Values lower_by_role(const Site& site, const Arguments& arguments);
-  void record(const Site& site, Values results, size_t first_node);
+  Bindings lower_by_role(const CallSite& site, const Bindings& arguments);
+  Bindings lower_operation(const CallSite& site, const Bindings& arguments);
+  Values lower_host_work(const CallSite& site, const HostWork& work);
+  uint64_t random_key(const CallSite& site) const;
+  void record(const CallSite& site, Bindings results, size_t first_node);
+  [[noreturn]] void leave_to_host(const CallSite& site, const Bindings& inputs, HostStep::Work work);
+  void add_host_step(OriginId id, const Bindings& inputs, HostStep::Work work);
   void postpone(OriginId id);
+  void add_result(Use key, const Binding& value);
   void finish_stage();
-  Argument argument(Frame& frame, Use use);
-  ValueId import(Frame& frame, Use use);
+  Bindings arguments_of(Frame& frame, const Item& item);
+  Binding argument(Frame& frame, Use use);
+  Binding import(Frame& frame, Use use);
+  Binding capture_any(Frame& frame, const Binding& outer, OriginId origin);
   ValueId capture(Frame& frame, ValueId outer, OriginId origin);
   Tensor parameter_elements(int index);
-  static ValueId typed(const Site& site, const Argument& argument, std::optional<DType> dtype = std::nullopt);
-  static std::vector<NodeId> turn_of(const Site& site, VariableId variable);
+  static ValueId typed(const CallSite& site, const Binding& argument, std::optional<DType> dtype = std::nullopt);
+  static Binding settled(const CallSite& site, const Binding& argument,
+                         std::optional<DType> dtype = std::nullopt);
+  static std::vector<NodeId> turn_of(const CallSite& site, VariableId variable);
   static std::vector<NodeId> effects_since(const Frame& frame, size_t first_node);
 
   // lower_structural.cpp
-  Values lower_read(const Site& site);
-  Values lower_assign(const Site& site, const Arguments& arguments);
-  static Values lower_split(const Site& site, const Arguments& arguments);
-  static Values lower_join(const Site& site, const Arguments& arguments);
-  static Values lower_all_reduce(const Site& site, const Arguments& arguments);
+  Values lower_read(const CallSite& site);
+  Values lower_assign(const CallSite& site, const Bindings& arguments);
+  static Values lower_split(const CallSite& site, const Bindings& arguments);
+  static Values lower_join(const CallSite& site, const Bindings& arguments);
+  static Values lower_all_reduce(const CallSite& site, const Bindings& arguments);
+
+  // lower_containers.cpp
+  Binding lower_container(const CallSite& site, const Bindings& arguments);
+  static List construct(const CallSite& site, const Bindings& arguments);
+  Values elements_of(const CallSite& site, const Binding& sequence);
+  Binding lower_edit(const CallSite& site, const Bindings& arguments);
+
+  // lower_call.cpp
+  Values lower_call(const CallSite& site, const Bindings& arguments);
 
   // lower_control_flow.cpp
   std::unique_ptr<Frame> open_frame(Frame& outer);
-  Values inline_region(const Site& site, const Region& region, const Arguments& arguments);
+  Bindings inline_region(const CallSite& site, const Region& region, const Bindings& arguments);
+  Values inline_tensors(const CallSite& site, const Region& region, const Values& arguments);
   template <typename Body>
   auto tentatively(const Body& body);
-  VariableId temporary(const Site& site, const Type& type);
+  VariableId temporary(const CallSite& site, const Type& type);
   std::optional<int64_t> known_integer(Frame& frame, ValueId value, bool may_fold);
-  Values lower_branch(const Site& site, const Arguments& arguments);
-  Values lower_both_branches(const Site& site, ValueId condition);
-  Values lower_loop(const Site& site, const Arguments& arguments);
-  Values first_values(const Site& site, const Arguments& arguments, size_t first);
-  Values loop_inputs(const Site& site, const Arguments& arguments);
-  LoopPlan plan_while(const Site& site, const Values& inputs);
-  LoopPlan plan_counted_loop(const Site& site, const Values& inputs);
-  LoopPlan plan_scan(const Site& site, const Values& inputs);
-  Values emit_loop(const Site& site, const LoopPlan& plan);
+  Bindings lower_branch(const CallSite& site, const Bindings& arguments);
+  Values lower_both_branches(const CallSite& site, ValueId condition);
+  Values lower_loop(const CallSite& site, const Bindings& arguments);
+  Bindings first_values(const CallSite& site, const Bindings& arguments, size_t first);
+  Bindings loop_inputs(const CallSite& site, const Bindings& arguments);
+  LoopPlan plan_while(const CallSite& site, const Values& inputs);
+  LoopPlan plan_counted_loop(const CallSite& site, const Values& inputs);
+  LoopPlan plan_scan(const CallSite& site, const Values& inputs);
+  Values emit_loop(const CallSite& site, const LoopPlan& plan);
 
   const StageRequest& request_;
   const IdVector<OriginId, Item>& items_;

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/base/overloaded.h"
+#include "core/base/sorted.h"
 #include "core/ops/call.h"
 #include "core/ops/signature.h"
 
@@ -19,15 +20,28 @@ struct Family {
 
 constexpr std::array families = {
     Family{"element-wise", ops::elementwise_operators},
+    Family{"element-wise", ops::bit_cast_operators},
     Family{"activation", ops::activation_operators},
     Family{"reduction", ops::reduction_operators},
     Family{"shape", ops::shape_operators},
     Family{"slicing", ops::slicing_operators},
     Family{"indexing", ops::indexing_operators},
+    Family{"selection", ops::selection_operators},
     Family{"generator", ops::generator_operators},
     Family{"product", ops::product_operators},
+    Family{"product", ops::einsum_operators},
     Family{"window", ops::window_operators},
+    Family{"window", ops::spreading_operators},
+    Family{"sampling", ops::resize_operators},
+    Family{"sampling", ops::sampling_operators},
     Family{"normalization", ops::normalization_operators},
+    Family{"other domain", ops::other_domain_operators},
+    Family{"attention", ops::attention_operators},
+    Family{"recurrent", ops::recurrent_operators},
+    Family{"quantization", ops::quantization_operators},
+    Family{"signal", ops::signal_operators},
+    Family{"loss", ops::loss_operators},
+    Family{"text", ops::text_operators},
     Family{"timing", ops::timing_operators},
 };
 
@@ -67,10 +81,23 @@ std::vector<OperatorSummary> list_operators() {
   std::vector<OperatorSummary> summaries;
   for (const auto& [name, entry] : table()) {
     const ops::Operator& newest = entry.versions.back();
-    summaries.push_back({name, entry.family, newest.types, newest.work == ops::Work::product});
+    summaries.push_back({name, entry.family, newest.types, newest.work == ops::Work::product,
+                         entry.versions.front().first_opset});
   }
   std::ranges::sort(summaries, {}, &OperatorSummary::name);
   return summaries;
+}
+
+std::vector<std::string_view> list_attributes(std::string_view op) {
+  std::vector<std::string_view> names;
+  for (const ops::Operator& version : table().at(op).versions) {
+    for (const ops::AttributeRule& rule : version.attributes) names.push_back(rule.name);
+    for (const ops::InputRule& rule : version.inputs) {
+      if (rule.was_attribute) names.push_back(rule.name);
+    }
+  }
+  sort_unique(names);
+  return names;
 }
 
 void check_operator(const ModelNode& node, int opset) {
@@ -89,7 +116,8 @@ std::vector<ValueId> lower_operator(Builder& builder, const Invocation& invocati
   };
   match(
       op.lower, [&](ops::Term (*lower)(const ops::Call&)) { add(lower(call)); },
-      [&](ops::Terms (*lower)(const ops::Call&)) { std::ranges::for_each(lower(call), add); });
+      [&](ops::Terms (*lower)(const ops::Call&)) { std::ranges::for_each(lower(call), add); },
+      [&](HostWork (*prepare)(const ops::Call&)) { results = invocation.on_host(builder, prepare(call)); });
   return results;
 }
 

@@ -8,6 +8,7 @@
 
 #include "core/model/model.h"
 #include "core/ops/builder.h"
+#include "core/ops/host_work.h"
 
 namespace graphrun {
 
@@ -21,6 +22,8 @@ struct Invocation {
   std::vector<Argument> arguments;
   int results_wanted = 1;   ///< One more than the last result that is named or used.
   uint64_t random_key = 0;  ///< From the run's seed and the node's name.
+  /// Gives the results of an operator whose shapes depend on the data.
+  std::function<std::vector<ValueId>(Builder&, const HostWork&)> on_host = fold_host_work;
 };
 
 struct OperatorSummary {
@@ -28,10 +31,14 @@ struct OperatorSummary {
   std::string_view family;  ///< "element-wise", "reduction", "shape"...
   DTypes types;             ///< What its main input may be.
   bool product = false;     ///< It needs MatMul or Conv, which a device may have for fewer types.
+  int first_opset = 1;
 };
 
 /// In order of name.
 std::vector<OperatorSummary> list_operators();
+
+/// The attributes that an operator of the table has at any opset, in order of name.
+std::vector<std::string_view> list_attributes(std::string_view op);
 
 /// Refuses what is wrong with a node whatever its inputs' types: an unknown attribute (with the
 /// nearest name, or the input form if this opset takes it as an input), a missing one, or the wrong

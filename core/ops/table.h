@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/ops/host_work.h"
 #include "core/ops/term.h"
 
 namespace graphrun::ops {
@@ -62,21 +63,34 @@ struct Operator {
   DTypes types;  ///< What the main type may be.
   std::vector<InputRule> inputs;
   std::vector<AttributeRule> attributes;
-  std::variant<Term (*)(const Call&), Terms (*)(const Call&)> lower;
+  std::variant<Term (*)(const Call&), Terms (*)(const Call&), HostWork (*)(const Call&)> lower;
   Work work = Work::as_given;
 };
 
 using Operators = std::vector<Operator>;
 
 Operators activation_operators();
+Operators attention_operators();
+Operators bit_cast_operators();
+Operators einsum_operators();
 Operators elementwise_operators();
 Operators generator_operators();
 Operators indexing_operators();
+Operators loss_operators();
 Operators normalization_operators();
+Operators other_domain_operators();
 Operators product_operators();
+Operators quantization_operators();
+Operators recurrent_operators();
 Operators reduction_operators();
+Operators selection_operators();
+Operators resize_operators();
+Operators sampling_operators();
 Operators shape_operators();
+Operators signal_operators();
 Operators slicing_operators();
+Operators spreading_operators();
+Operators text_operators();
 Operators timing_operators();
 Operators window_operators();
 

@@ -34,6 +34,7 @@ every_setting = pytest.mark.parametrize("flags", SETTINGS)
     [
         "if",
         "loop11",
+        "scan_sum",
         "scan9_sum",
         "scan9_scalar",
         "scan9_multi_state",
@@ -47,10 +48,6 @@ def test_onnxs_own_cases_pass(graphrun, case, flags):
         "run", folder / "model.onnx", "--load-inputs", folder, "--expect", folder, "--json", *flags.split()
     )
     assert len(having(result.json["expect"], passed=True)) == len(list(folder.glob("*_0/output_*.pb")))
-
-
-def test_the_batched_scan_of_opset_8_is_refused_as_such(refusal):
-    assert "opset 8" in refusal(CASES / "test_scan_sum/model.onnx")
 
 
 # Each takes x, n and flag, and is compared with ONNX Runtime for several n and both flags.

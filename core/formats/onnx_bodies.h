@@ -1,0 +1,40 @@
+// The function bodies by which ONNX defines some of its operators in terms of others. They stand in for an
+// operator that has no lowering of its own.
+//
+// The first call here builds libonnx's registry of schemas, which takes as long as starting the program
+// twice. So only a name that is not in the table of operators may lead here.
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "core/model/model.h"
+
+namespace graphrun {
+
+struct OnnxBodySummary {
+  std::string op;
+  int first_opset = 1;  ///< 1 for an operator of another domain, which any opset may use.
+  DTypes types;         ///< Of its first input.
+};
+
+bool has_onnx_body(std::string_view op, int opset);
+
+/// All the operators that have one at the newest opset.
+std::vector<OnnxBodySummary> list_onnx_bodies();
+
+/// The type and shape of a node's input.
+struct BodyInput {
+  DType dtype;
+  Shape shape;
+};
+
+/// A model that computes the node's first `results` results. Its inputs are those that the node is given,
+/// in order. Refuses a node that does not fit the operator's schema.
+Model onnx_body(const ModelNode& node, int opset, std::span<const std::optional<BodyInput>> inputs,
+                int results);
+
+}  // namespace graphrun

@@ -1,0 +1,37 @@
+// All that a model needs and graphrun lacks, counted, so that one refusal can name it all.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "core/model/outline.h"
+
+namespace graphrun {
+
+class Census {
+ public:
+  /// `place` reads like `node "h"`.
+  void add(std::string_view cause, std::string_view place);
+
+  /// Adds the nodes whose operators are unknown, and those that ask for a type that is not supported.
+  void add_nodes(const Model& model, const OperatorCatalog& catalog);
+
+  /// Refuses with the list. One fault alone is left to the code that meets it, which can say more.
+  void refuse_several() const;
+
+ private:
+  struct Entry {
+    int64_t count = 0;
+    std::string first_place;
+  };
+
+  std::map<std::string, Entry, std::less<>> causes_;
+  int64_t total_ = 0;
+};
+
+/// `unknown operator "Rleu"; did you mean "Relu"?`, if the name is not that of an operator.
+std::string unknown_operator(std::string_view op, const OperatorCatalog& catalog);
+
+}  // namespace graphrun

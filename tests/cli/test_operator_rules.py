@@ -1,0 +1,99 @@
+"""What users of other runtimes have met, on the real kernels; and models that cannot be run."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto, helper
+
+from tests.cli.onnx_text import assert_same, parse, saved
+from tests.cli.support import declare, graph, having, node
+
+everywhere = pytest.mark.parametrize("flags", [["-O0"], ["-O2"], ["--sim-gpus=1", "--device=gpu:0"]], ids=str)
+
+
+@everywhere
+def test_a_product_over_an_empty_axis_is_zeros(outputs, flags):
+    work = graph(node("y", "MatMul", "a", "b"), inputs=[declare("a", [3, 0]), declare("b", [0, 2])])
+    assert_same(outputs(work, *flags), {"y": np.zeros((3, 2), np.float32)})
+
+
+@everywhere
+@pytest.mark.parametrize("dtype", [np.int8, np.int32, np.int64])
+def test_integer_division_truncates_wraps_and_fails_on_zero(graphrun, outputs, flags, dtype):
+    least = np.iinfo(dtype).min
+    work = graph(
+        node("y", "Div", "a", "b"),
+        a=np.array([9, -9, -1, 7, least], dtype),
+        b=np.array([-4, 4, 5, 2, -1], dtype),
+    )
+    assert outputs(work, *flags)["y"].tolist() == [-2, -2, 0, 3, least]
+    said = graphrun("run", work, "--input=b=[1,1,0,1,1]", *flags, status=1).stderr
+    assert 'node "y" (Div)' in said
+    assert "zero" in said
+
+
+@pytest.mark.parametrize(("opset", "share"), [(11, 1 / 6), (13, 1 / 3)])
+def test_softmax_has_the_default_axis_of_its_opset(outputs, opset, share):
+    zeros = np.zeros((1, 2, 3), np.float32)
+    assert_same(outputs(graph(node("y", "Softmax", "x"), x=zeros) | {"opset": opset}), {"y": zeros + share})
+
+
+@everywhere
+@pytest.mark.parametrize("index", [77, -77])
+def test_an_index_out_of_range_fails_with_the_node_the_index_and_the_bound(graphrun, flags, index):
+    work = graph(node("row", "Gather", "x", "i"), node("y", "Neg", "row"), x=[0.0] * 13, i=[1, index])
+    said = graphrun("run", work, *flags, status=1).stderr.partition('node "row" (Gather)')[2]
+    assert str(index) in said
+    assert "13" in said
+
+
+def test_generated_ids_and_a_generated_mask_suit_the_model(outputs):
+    work = graph(
+        node("embedded", "Gather", [10, 20, 30], "input_ids"),
+        node("y", "Mul", "embedded", "attention_mask"),
+        inputs=[declare(name, [2, 200], "int64") for name in ("input_ids", "attention_mask")],
+    )
+    assert set(outputs(work)["y"].flat) == {10, 20, 30}
+
+
+def counted(said):
+    """The lines of a refusal's list, without their examples."""
+    return sorted(line.strip().partition(" (")[0] for line in said.splitlines()[1:])
+
+
+def test_a_refusal_counts_all_that_is_not_supported(refusal, tmp_path):
+    model = parse("""g(float[2] x, string[1] text, seq(float[2]) list, bool flag) => (y) {
+        [first] a = com.example.Fast(x)
+        b = f.F(a)
+        c = Cast<to = 17>(b)
+        d = StringSplit(text)
+        y = If(flag) <then_branch = t() => (p) { p = com.example.Fast(c) },
+                      else_branch = e() => (q) { q = Neg(x) }>
+    }
+    <domain: "f", opset_import: ["" : 21]> F(x) => (y) { y = com.example.Fast(x) }""")
+    model.graph.initializer.extend(helper.make_tensor(name, TensorProto.INT4, [2], [1, 2]) for name in "vw")
+    said = refusal(saved(model, tmp_path))
+    assert counted(said) == [
+        "1 x it is a sequence; only tensors can be inputs",
+        "1 x the type float8e4m3fn is not supported",
+        "1 x the type string is not supported",
+        '1 x unknown operator "StringSplit"',
+        "2 x the type int4 is not supported",
+        '3 x unknown operator "com.example.Fast"',
+    ]
+    assert '(the first is node "first")' in said
+    assert '(input "text")' in said
+
+
+def test_a_refusal_of_a_json_graph_suggests_a_name_for_each_misspelling(refusal):
+    work = graph(node("a", "Rleu", 1.0), node("b", "Rleu", "a"), node("y", "Sigmod", "b"))
+    assert counted(refusal(work)) == [
+        '1 x unknown operator "Sigmod"; did you mean "Sigmoid"?',
+        '2 x unknown operator "Rleu"; did you mean "Relu"?',
+    ]
+
+
+@pytest.mark.parametrize(("opset", "warnings"), [(27, 0), (99, 1)])
+def test_an_opset_from_the_future_gets_a_warning(graphrun, opset, warnings):
+    done = graphrun("run", graph(node("y", "Neg", 1)) | {"opset": opset}, "--json")
+    assert len(having(done.json["warnings"], code="opset-unknown")) == warnings
+    assert done.json["outputs"][0]["data"] == [-1]
