@@ -113,7 +113,7 @@ void add_machine_flags(CLI::App& command, Options& o) {
   Group group(command, "Devices");
   group.option("--cpu-devices", "N", o.cpu_devices, "Split the cores into N CPU devices")
       ->transform(whole_from_to(1, most_devices));
-  group.option("--sim-gpus", "N", o.sim_gpus, "Have N simulated GPUs")
+  group.option("--sim-gpus", "N", o.sim_gpus, "Have N simulated GPUs in place of real ones")
       ->transform(whole_from_to(0, most_devices));
 }
 
@@ -137,6 +137,8 @@ void add_planning_flags(CLI::App& command, Options& o) {
   devices.flag("--strict-placement", placement.strict, "Refuse a pin that cannot be kept");
   devices.flag("--no-data-transfers", placement.leave_data_on_devices,
                "Leave inputs and outputs on their devices");
+  devices.flag("--tf32", o.tf32, "Let a GPU round float32 factors to TF32, for speed");
+  devices.flag("--no-cuda-graphs", o.no_cuda_graphs, "Launch a GPU's kernels one by one in every step");
 
   Group threads(command, "Threads");
   Concurrency& counts = o.plan.concurrency;
@@ -213,6 +215,17 @@ void add_running_flags(CLI::App& command, Options& o) {
       ->transform(whole_from_to(1, most_steps));
 }
 
+void add_conversion_flags(CLI::App& command, Options& o) {
+  command.add_option("IN", o.graph, "A JSON graph or an ONNX model")->required()->type_name("");
+  command.add_option("OUT", o.other, "The .json or .onnx file to write")->required()->type_name("");
+  Group weights(command, "Weights");
+  weights.flag("--external-data", o.external_data,
+               "Put an ONNX model's weights in OUT.data, even if they would fit");
+  weights.option("--allow-folder", "DIR", o.allowed_folders,
+                 "Let the graph name weight files in this folder");
+  add_output_flags(command, o);
+}
+
 /// CLI11 names an argument that it does not know, but not what was probably meant.
 [[noreturn]] void refuse_extra(const CLI::App& app) {
   const CLI::App& scope = app.get_subcommands().empty() ? app : *app.get_subcommands()[0];
@@ -252,6 +265,10 @@ Options parse_command_line(int argc, const char* const* argv) {
                           "explain model.onnx --node '*/Softmax'");
   CLI::App& check = add("check", check_command, "List all that is wrong with a graph, without running it",
                         "check model.json");
+  add_conversion_flags(add("convert", convert_command, "Convert ONNX to JSON, or JSON to ONNX",
+                           "convert model.onnx model.json"),
+                       o);
+  add("schema", schema_command, "Print the JSON Schema of graph files", "schema > graph.schema.json");
   CLI::App& diff =
       add("diff", diff_command, "Compare two results of `explain --json`", "diff before.json after.json");
   CLI::App& devices = add("devices", devices_command, "Show what this machine has", "devices --sim-gpus=2");

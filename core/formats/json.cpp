@@ -71,19 +71,21 @@ Shape as_shape(const Json& json) {
   return shape;
 }
 
-void check_key(const Json::Member& member, std::span<const std::string_view> known) {
+void check_key(const Json::Member& member, std::span<const JsonKey> known) {
   const std::string_view key = member.key;
-  if (std::ranges::find(known, key) != known.end() || key == "doc" || key == "$schema") return;
-  std::string hint = suggestion(key, known);
+  if (std::ranges::count(known, key, &JsonKey::name) > 0 || key == "doc" || key == "$schema") return;
+  std::vector<std::string_view> names;
+  for (const JsonKey& entry : known) names.push_back(entry.name);
+  std::string hint = suggestion(key, names);
   if (hint.empty()) {
     hint = "; the keys here are";
-    for (const std::string_view& name : known)
-      hint += fmt::format("{} {}", &name == known.data() ? "" : ",", name);
+    for (const JsonKey& entry : known)
+      hint += fmt::format("{} {}", &entry == known.data() ? "" : ",", entry.name);
   }
   throw LineError({Fault::bad_input, "unknown key " + quote(key) + hint}, member.value.line);
 }
 
-void check_keys(const Json& object, std::initializer_list<std::string_view> known) {
+void check_keys(const Json& object, std::span<const JsonKey> known) {
   for (const Json::Member& member : as_object(object)) check_key(member, known);
 }
 

@@ -1,7 +1,6 @@
 // A JSON document that remembers its lines, and checked ways to take it apart.
 #pragma once
 
-#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -10,6 +9,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/formats/json_keys.h"
 #include "core/formats/problems.h"
 #include "core/tensor/literal.h"
 
@@ -66,8 +66,8 @@ bool as_bool(const Json& json);
 Shape as_shape(const Json& json);
 
 /// Refuses a key that is not `known`, naming the nearest. `doc` and `$schema` are always allowed.
-void check_key(const Json::Member& member, std::span<const std::string_view> known);
-void check_keys(const Json& object, std::initializer_list<std::string_view> known);
+void check_key(const Json::Member& member, std::span<const JsonKey> known);
+void check_keys(const Json& object, std::span<const JsonKey> known);
 
 /// Calls `visit` with each item. A value that is not a list counts as a list of one.
 template <typename Visit>

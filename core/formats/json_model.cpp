@@ -2,7 +2,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <array>
 #include <utility>
 
 #include "core/formats/json_values.h"
@@ -27,6 +26,8 @@ std::string label_of(const Json& json, std::string_view list, size_t index) {
 }
 
 std::string as_string_or_null(const Json& json) { return json.is_null() ? std::string() : as_string(json); }
+
+int as_opset(const Json& json) { return checked_opset(as_integer(json)); }
 
 ModelOperand as_operand(const Json& json) {
   if (json.is_null()) return {};
@@ -89,22 +90,25 @@ class JsonReader {
     read_each(root, "variables", "variable", model.graph,
               [&](const Json& json) { model.variables.push_back(variable(json)); });
     attempt(problems_, {}, [&] { read_body(root, {}, model.graph); });
+    const auto as_output_type = [&](const Json& json) {
+      check_keys(json, output_type_keys);
+      return input(json);
+    };
+    attempt(problems_, {},
+            [&] { model.output_types = field_or_empty(root, "output_types", list_of(as_output_type)); });
     return model;
   }
 
  private:
   void read_header(const Json& root, Model& model) {
-    constexpr std::array<std::string_view, 7> keys = {"graphrun",  "name",  "opset",  "inputs",
-                                                      "variables", "nodes", "outputs"};
     for (const Json::Member& member : as_object(root))
-      attempt(problems_, {}, [&] { check_key(member, keys); });
+      attempt(problems_, {}, [&] { check_key(member, graph_keys); });
     attempt(problems_, {}, [&] { model.name = field_or_empty(root, "name", as_string); });
-    const auto as_opset = [](const Json& json) { return checked_opset(as_integer(json)); };
     attempt(problems_, {},
             [&] { model.opset = optional_field(root, "opset", as_opset).value_or(model.opset); });
   }
 
-  /// Reads the inputs or the variables. One that is faulty leaves a stand-in in `graph`.
+  /// Reads the inputs, the variables or the constants. One that is faulty leaves a stand-in in `graph`.
   template <typename Read>
   void read_each(const Json& root, std::string_view key, std::string_view kind, ModelGraph& graph,
                  Read read) {
@@ -119,7 +123,7 @@ class JsonReader {
   }
 
   ModelInput input(const Json& json) {
-    check_keys(json, {"name", "dtype", "shape", "default"});
+    check_keys(json, input_keys);
     ModelInput result{required_field(json, "name", as_name)};
     const TensorContext context{weights_, result.name, optional_field(json, "dtype", as_dtype)};
     result.shape =
@@ -131,13 +135,24 @@ class JsonReader {
   }
 
   ModelVariable variable(const Json& json) {
-    check_keys(json, {"name", "value", "device"});
+    check_keys(json, variable_keys);
     const std::string name = required_field(json, "name", as_name);
     const auto as_initial = [&](const Json& value) { return as_tensor(value, {weights_, name}); };
     return {name, required_field(json, "value", as_initial), field_or_empty(json, "device", as_string)};
   }
 
+  NamedTensor constant(const Json& json, const Scope& scope) {
+    check_keys(json, constant_keys);
+    const std::string name = required_field(json, "name", as_name);
+    const auto as_elements = [&](const Json& value) {
+      return as_tensor(value, {weights_, scope.seed + name});
+    };
+    return {name, required_field(json, "value", as_elements)};
+  }
+
   void read_body(const Json& json, const Scope& scope, ModelGraph& graph) {
+    read_each(json, "constants", "constant", graph,
+              [&](const Json& item) { graph.constants.push_back(constant(item, scope)); });
     const Json* nodes = json.find("nodes");
     if (nodes == nullptr) refuse("\"nodes\" is missing");
     if (const auto* list = nodes->get_if<Json::List>()) graph.nodes.reserve(list->size());
@@ -150,13 +165,14 @@ class JsonReader {
     ModelNode result{.name = label_of(json, "nodes", index), .line = json.line};
     const bool sound = attempt(problems_, {"node", scope.shown + result.name, json.line}, [&] {
       result.outputs = field_or_empty(json, "outputs", list_of(as_string_or_null));
-      check_keys(json, {"name", "op", "inputs", "attrs", "device", "after", "outputs", "expensive"});
+      check_keys(json, node_keys);
       result.name = required_field(json, "name", as_name);
       result.op = required_field(json, "op", as_name);
       result.inputs = field_or_empty(json, "inputs", list_of(as_operand));
       result.after = field_or_empty(json, "after", as_names);
       result.device = field_or_empty(json, "device", as_string);
       result.expensive = optional_field(json, "expensive", as_bool);
+      result.opset = optional_field(json, "opset", as_opset).value_or(0);
       if (const Json* attrs = json.find("attrs")) read_attributes(*attrs, scope, result);
     });
     if (!sound) return faulty_node(result.name, result.outputs, json.line);
@@ -192,7 +208,7 @@ class JsonReader {
   }
 
   ModelGraph subgraph(const Json& json, const Scope& scope) {
-    check_keys(json, {"inputs", "nodes", "outputs"});
+    check_keys(json, subgraph_keys);
     ModelGraph graph{field_or_empty(json, "inputs", as_names)};
     read_body(json, scope, graph);
     return graph;

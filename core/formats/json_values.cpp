@@ -133,7 +133,7 @@ Tensor file_tensor(const Json& json, const Declared& declared, WeightFiles& weig
 
 /// The one key that says where the elements come from.
 std::string_view form_of(const Json& json) {
-  check_keys(json, {"dtype", "shape", "data", "fill", "random", "scale", "seed", "file", "key"});
+  check_keys(json, tensor_keys);
   std::vector<std::string_view> forms = {"data", "fill", "random", "file"};
   std::erase_if(forms, [&](std::string_view key) { return json.find(key) == nullptr; });
   if (forms.empty()) refuse(R"(a tensor needs one of "data", "fill", "random" and "file")");
@@ -149,27 +149,13 @@ bool has_string(const Json& json, std::string_view key) {
   return field != nullptr && field->get_if<std::string>() != nullptr;
 }
 
-/// Text that reads back as the same element.
-std::string exact_element(const Tensor& tensor, int64_t index) {
-  std::string text = format_element(tensor, index);
-  if (!is_float(tensor.dtype())) return text;
-  const double value = tensor.double_at(index);
-  if (!std::isfinite(value)) return '"' + text + '"';
-  // A float is read by way of a double, and rounding twice can move its shortest spelling.
-  double read = 0;
-  std::from_chars(text.data(), text.data() + text.size(), read);
-  if (static_cast<float>(read) != static_cast<float>(value)) text = fmt::to_string(value);
-  // Without a point, -0 would be an integer and lose its sign.
-  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
-}
-
 void write_tensor(AtomicFile& file, const Tensor& tensor) {
   constexpr size_t block_size = 1 << 16;
   std::string text = fmt::format(R"({{"dtype": "{}", "shape": [{}], "data": [)", name_of(tensor.dtype()),
                                  fmt::join(tensor.shape(), ", "));
   for (int64_t index = 0; index < tensor.count(); ++index) {
     if (index > 0) text += ", ";
-    text += exact_element(tensor, index);
+    text += json_element(tensor, index);
     if (text.size() >= block_size) file.write(std::exchange(text, {}));
   }
   file.write(text + "]}");
@@ -222,6 +208,19 @@ std::vector<NamedValue> as_values(const Json& json, WeightFiles& weights) {
     if (!remark) add(name, value);
   }
   return values;
+}
+
+std::string json_element(const Tensor& tensor, int64_t index) {
+  std::string text = format_element(tensor, index);
+  if (!is_float(tensor.dtype())) return text;
+  const double value = tensor.double_at(index);
+  if (!std::isfinite(value)) return '"' + text + '"';
+  // A float is read by way of a double, and rounding twice can move its shortest spelling.
+  double read = 0;
+  std::from_chars(text.data(), text.data() + text.size(), read);
+  if (static_cast<float>(read) != static_cast<float>(value)) text = fmt::to_string(value);
+  // Without a point, -0 would be an integer and lose its sign.
+  return text.find_first_of(".e") == std::string::npos ? text + ".0" : text;
 }
 
 void write_json_values(AtomicFile& file, const NamedTensors& values) {

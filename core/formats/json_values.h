@@ -32,6 +32,9 @@ LoadedValue as_value(const Json& json, const TensorContext& context);
 /// A map from names to values, or else one value, whose name is then empty.
 std::vector<NamedValue> as_values(const Json& json, WeightFiles& weights);
 
+/// Text that reads back as the same element.
+std::string json_element(const Tensor& tensor, int64_t index);
+
 void write_json_values(AtomicFile& file, const NamedTensors& values);
 
 }  // namespace graphrun

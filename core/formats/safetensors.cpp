@@ -15,7 +15,6 @@ namespace graphrun {
 namespace {
 
 constexpr size_t length_size = 8;
-constexpr std::string_view metadata_key = "__metadata__";
 
 std::string type_code(DType dtype) {
   if (dtype == DType::boolean) return "BOOL";
@@ -51,7 +50,7 @@ NamedTensors read_safetensors(const FileBytes& bytes) {
     const Json header = parse_json(text.text);
     NamedTensors values;
     for (const Json::Member& member : as_object(header)) {
-      if (member.key == metadata_key) continue;
+      if (member.key == safetensors_metadata_key) continue;
       inside({"tensor", member.key}, [&] { values.push_back({member.key, read_entry(member.value, data)}); });
     }
     return values;
@@ -72,7 +71,7 @@ void write_safetensors(AtomicFile& file, const NamedTensors& values) {
   std::string header = "{";
   for (size_t i = 0; i < values.size(); ++i) {
     const auto& [name, tensor] = values[i];
-    if (name == metadata_key) refuse("safetensors reserves the name {}", quote(name));
+    if (name == safetensors_metadata_key) refuse("safetensors reserves the name {}", quote(name));
     header += fmt::format(R"({}{}:{{"dtype":"{}","shape":{},"data_offsets":[{},{}]}})", i > 0 ? "," : "",
                           json_string(name), type_code(tensor.dtype()), to_string(tensor.shape()), offsets[i],
                           offsets[i] + tensor.byte_size());
@@ -83,7 +82,10 @@ void write_safetensors(AtomicFile& file, const NamedTensors& values) {
   std::string length;
   append_number(length, header.size(), length_size);
   file.write(length + header);
-  for (const size_t i : order) file.write(values[i].tensor.raw());
+  for (const size_t i : order) {
+    file.write(values[i].tensor.raw());
+    values[i].tensor.release_pages();
+  }
 }
 
 }  // namespace graphrun

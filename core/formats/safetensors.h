@@ -5,6 +5,9 @@
 
 namespace graphrun {
 
+/// No tensor may have this name.
+inline constexpr std::string_view safetensors_metadata_key = "__metadata__";
+
 /// In the header's order. The elements stay in the file.
 NamedTensors read_safetensors(const FileBytes& bytes);
 

@@ -1,0 +1,107 @@
+#include <algorithm>
+#include <filesystem>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/json.h"
+#include "core/base/text.h"
+#include "core/engine/workload.h"
+#include "core/formats/json_schema.h"
+#include "core/formats/model_readers.h"
+#include "core/formats/model_writers.h"
+#include "core/model/structural.h"
+#include "core/ops/operators.h"
+
+namespace graphrun::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// A size is kept if it is fixed, or is one of the inputs' symbols.
+ModelInput output_type(const Model& model, const std::string& name, const Type& type, bool keep_sizes) {
+  ModelInput output{name, type.dtype, std::vector<ModelDim>()};
+  for (const Dim dim : type.dims) {
+    ModelDim written = keep_sizes && !dim.symbolic() ? dim.size : input_dim("", name, output.shape->size());
+    for (const ModelInput& input : model.inputs) {
+      for (const ModelDim& declared : input.shape.value_or(std::vector<ModelDim>())) {
+        const auto* symbol = std::get_if<std::string>(&declared);
+        if (keep_sizes && symbol != nullptr && Dim::symbol(*symbol, dim.size) == dim) written = *symbol;
+      }
+    }
+    output.shape->push_back(written);
+  }
+  return output;
+}
+
+/// ONNX declares its outputs' types, and its own inference loses them at every loop. So those that the
+/// file does not give are taken from lowering, if that works at the sizes that it has to assume.
+void complete_output_types(Model& model) {
+  const auto is_declared = [&](const std::string& name) {
+    return std::ranges::count(model.output_types, name, &ModelInput::name) > 0;
+  };
+  const auto has_rank = [](const ModelInput& input) { return input.shape || input.default_value; };
+  if (std::ranges::all_of(model.graph.outputs, is_declared) || !std::ranges::all_of(model.inputs, has_rank))
+    return;
+  DecisionLog log;
+  Workload workload(model, {}, log);
+  LoweredStage lowered;
+  try {
+    lowered = workload.lower_first();
+  } catch (const Error&) {
+    if (workload.inputs.assumed().empty()) throw;
+  }
+  const auto& [stage, program] = lowered;
+  for (size_t k = 0; k < model.graph.outputs.size(); ++k) {
+    const std::string& name = model.graph.outputs[k];
+    const auto result = std::ranges::find(stage.results, workload.outline.main.results[k]);
+    if (result == stage.results.end() || is_declared(name)) continue;
+    const Type& type = program.graph.type(program.graph.results[result - stage.results.begin()]);
+    model.output_types.push_back(output_type(model, name, type, stage.folded.empty()));
+  }
+}
+
+WrittenModel convert(const Options& options) {
+  const fs::path target = options.other;
+  const std::string extension = lower_case(target.extension().string());
+  if (extension != ".json" && extension != ".onnx")
+    refuse("{}: the name must end in .json or .onnx, to choose the format", printable(options.other));
+  if (options.external_data && extension != ".onnx") refuse("--external-data goes only with an .onnx file");
+  if (std::error_code ignored; fs::equivalent(options.graph, target, ignored))
+    refuse("{}: it would overwrite the file that it is made from", printable(options.other));
+
+  Model model = read_model(options.graph, {{options.allowed_folders.begin(), options.allowed_folders.end()}});
+  if (extension == ".json") return write_json_model(model, target);
+  complete_output_types(model);
+  return write_onnx_model(make_outline(model, operator_catalog()), target, options.external_data);
+}
+
+}  // namespace
+
+int convert_command(const Options& options) {
+  const WrittenModel written = convert(options);
+  Json json = {{"files", Json::array()}, {"warnings", Json::array()}};
+  for (const std::string& loss : written.losses) {
+    log_warning(loss);
+    json["warnings"].push_back({{"code", "not-converted"}, {"detail", loss}});
+  }
+  for (const fs::path& path : written.files) {
+    json["files"].push_back(path.string());
+    if (!options.json) print_line("wrote {}", printable(path.string()));
+  }
+  if (options.json) print_json(json);
+  return status::success;
+}
+
+int schema_command(const Options& /*options*/) {
+  std::vector<OperatorKeys> operators;
+  for (const OperatorSummary& op : list_operators()) operators.push_back({op.name, list_attributes(op.name)});
+  for (const StructuralOperator& op : structural_operators()) {
+    OperatorKeys& keys = operators.emplace_back(op.name, op.required_attributes);
+    std::ranges::copy(op.optional_attributes, std::back_inserter(keys.attributes));
+  }
+  std::ranges::sort(operators, {}, &OperatorKeys::name);
+  print(graph_schema(operators));
+  return status::success;
+}
+
+}  // namespace graphrun::cli

@@ -1,0 +1,294 @@
+"""`graphrun convert`, in both directions, and the JSON Schema."""
+
+import json
+import os
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+import jsonschema
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+from safetensors.numpy import load_file
+
+from tests.cli.networks import ResNet
+from tests.cli.support import GRAPHS, ROOT, assert_close, body, branch, declare, graph, node, repeat
+
+SCHEMA = ROOT / "docs" / "graph.schema.json"
+SAMPLES = sorted(path for path in GRAPHS.glob("*.json") if "expected" not in path.name)
+X = np.array([[1, -2, 3], [4, 5, -6]], np.float32)
+
+
+def onnx_runtime(path, **inputs):
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return dict(
+        zip([output.name for output in session.get_outputs()], session.run(None, inputs), strict=True)
+    )
+
+
+@pytest.fixture
+def convert(graphrun, tmp_path):
+    """convert(source, name) returns the new file. An ONNX one has passed the checker."""
+
+    def run(source, name, *flags):
+        graphrun("convert", source, tmp_path / name, *flags)
+        if name.endswith(".onnx"):
+            onnx.checker.check_model(tmp_path / name, full_check=True)
+        return tmp_path / name
+
+    return run
+
+
+@pytest.fixture
+def resnet(tmp_path):
+    return ResNet().save(tmp_path / "resnet.onnx")
+
+
+@pytest.fixture(scope="module")
+def validator():
+    schema = json.loads(SCHEMA.read_text())
+    jsonschema.Draft7Validator.check_schema(schema)
+    return jsonschema.Draft7Validator(schema)
+
+
+@pytest.mark.parametrize("flags", [[], ["--external-data"]], ids=str)
+def test_a_network_gives_the_same_bits_after_a_round_trip(convert, outputs, resnet, flags):
+    text = convert(resnet, "net.json")
+    back = convert(text, "net.onnx", *flags)
+    given = {"image": np.random.default_rng(1).standard_normal((2, 3, 40, 40), np.float32)}
+    assert back.with_suffix(".onnx.data").exists() == bool(flags)
+    assert_close(outputs(text, **given), outputs(resnet, **given), 0)
+    assert_close(onnx_runtime(back, **given), onnx_runtime(resnet, **given), 0)
+    before, after = onnx.load(resnet).graph, onnx.load(back).graph
+    assert before.input == after.input
+    assert [dim.dim_param or dim.dim_value for dim in after.output[0].type.tensor_type.shape.dim] == [
+        "batch",
+        10,
+    ]
+    assert [n.name for n in before.node] == [n.name for n in after.node]
+
+
+def test_the_json_has_a_line_for_each_node_and_its_weights_beside_it(graphrun, resnet, tmp_path):
+    text, weights = tmp_path / "net.json", tmp_path / "net.weights.safetensors"
+    assert graphrun("convert", resnet, text, "--json").json["files"] == [str(text), str(weights)]
+    original = onnx.load(resnet).graph
+    lines = [json.loads(line.rstrip(",")) for line in text.read_text().splitlines() if '"op":' in line]
+    assert [line["name"] for line in lines] == [n.name for n in original.node]
+    large = {t.name: numpy_helper.to_array(t) for t in original.initializer if np.prod(t.dims) > 16}
+    assert_close(load_file(weights), large, 0)
+
+
+def node_cases():
+    """The first case of each set of operators: the others differ only in their numbers."""
+    cases = {}
+    for path in sorted(Path(os.environ["GRAPHRUN_ONNX_CASES"]).glob("*/model.onnx")):
+        nodes = onnx.load(path).graph.node
+        if "expanded" not in path.parent.name:
+            cases.setdefault(frozenset(n.op_type for n in nodes), path)
+    return cases.values()
+
+
+def test_onnx_node_cases_give_the_same_results_after_a_round_trip(graphrun, convert, command_line):
+    converted = 0
+    for case in node_cases():
+        data = ["--load-inputs", case.parent, "--expect", case.parent]
+        if subprocess.run(command_line("run", case, *data), capture_output=True, check=False).returncode == 0:
+            graphrun("run", convert(convert(case, "case.json"), "case.onnx"), *data)
+            converted += 1
+    assert converted > 100
+
+
+def test_pins_and_control_edges_survive(convert):
+    work = graph(
+        node("a", "Relu", "x", device="gpu:1", expensive=True),
+        node("b", "Neg", "x", after=["a"], expensive=False),
+        branch(
+            "c", True, [node("d", "Add", "a", "b", device="cpu:0")], [node("e", "Abs", "b")], device="gpu:0"
+        ),
+        x=X,
+    )
+    back = json.loads(convert(convert(work, "pinned.onnx"), "pinned.json").read_text())
+    a, b, c = back["nodes"]
+    assert (a["device"], a["expensive"], b["after"], b["expensive"]) == ("gpu:1", True, ["a"], False)
+    then, otherwise = (c["attrs"][side]["nodes"][0] for side in ("then_branch", "else_branch"))
+    assert (c["device"], then["device"], otherwise.get("device")) == ("gpu:0", "cpu:0", None)
+    assert back["inputs"] == work["inputs"]
+
+
+@pytest.mark.parametrize("name", ["branches", "collatz", "fusion", "two_devices"])
+def test_a_sample_runs_in_onnx_runtime_and_again_in_graphrun(convert, outputs, name):
+    converted, want = convert(GRAPHS / f"{name}.json", "sample.onnx"), outputs(GRAPHS / f"{name}.json")
+    assert_close(onnx_runtime(converted), want)
+    assert_close(outputs(converted), want, 0)
+
+
+HAND_WRITTEN = {
+    "literals take their neighbours' types": graph(
+        node("wide", "Cast", "x", to="float64"),
+        node("low", "Less", "wide", 2),
+        node("picked", "Where", "low", 1, "wide"),
+        node("mixed", "Add", 1, 0.5),
+        node("total", "ReduceSum", "picked", 1, keepdims=False),
+        outputs=["total", "mixed"],
+        x=X,
+    ),
+    "attributes take ONNX's kinds": graph(
+        node("a", "LeakyRelu", "x", alpha=2),
+        node("fill", "ConstantOfShape", [2, 3], value=1.5),
+        node("c", "Constant", value=[1.0, 2, 3]),
+        node("d", "Clip", "a", None, 4),
+        node("y", "Sum", "d", "fill", "c"),
+        x=X,
+    ),
+    "nodes are out of order, and results are used by number": graph(
+        node("y", "Mul", "parts:1", "top"),
+        node("parts", "Split", "x", [1, 1, 1], axis=1),
+        node("top", "TopK", "x", 1),
+        outputs=["y", "parts:2", "top:1", "x"],
+        x=X,
+    ),
+    "a value is returned under two names": graph(
+        node("a", "Neg", "x", outputs=["b"]), outputs=["a", "b"], x=X
+    ),
+    "a first loop value takes the type that the body returns": graph(
+        repeat("loop", 3, {"sum": 0}, node("next", "Add", "sum", "x"), results=["next"]),
+        outputs=["loop:0", "loop:1"],
+        x=np.float32(1.5),
+    ),
+    "a body shadows names and returns what it did not make": graph(
+        node("a", "Neg", "x"),
+        node(
+            "loop",
+            "Loop",
+            2,
+            None,
+            "x",
+            body=body("i c x", node("a", "Add", "x", "x"), outputs=["c", "a", "a"]),
+        ),
+        branch("y", False, [node("a", "Abs", "x")], [node("b", "Mul", "a", "loop")]),
+        outputs=["y", "loop:1"],
+        x=X,
+    ),
+    "regions and messages are inlined": graph(
+        node(
+            "both",
+            "ParallelExecute",
+            regions=[
+                body("", node("got", "Recv", key="k"), node("y", "Add", "got", "w")),
+                body(
+                    "",
+                    node("y", "Execute", "x", body=body("v", node("n", "Neg", "v"))),
+                    node("s", "Send", "y", key="k"),
+                ),
+            ],
+        ),
+        outputs=["both", "both:1", "w"],
+        variables={"w": [1.0, 2.0, 3.0]},
+        x=X,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", HAND_WRITTEN)
+def test_a_graph_written_by_hand_means_the_same_in_onnx(convert, outputs, case):
+    want = outputs(HAND_WRITTEN[case])
+    converted = convert(HAND_WRITTEN[case], "hand.onnx")
+    for got in (onnx_runtime(converted), outputs(converted), outputs(convert(converted, "hand.json"))):
+        assert {name: value.dtype for name, value in got.items()} == {k: v.dtype for k, v in want.items()}
+        assert_close(got, want)
+
+
+def test_json_to_json_keeps_what_only_graphrun_has(convert, outputs):
+    source = GRAPHS / "train_host_region.json"
+    assert_close(outputs(convert(source, "again.json")), outputs(source), 0)
+
+
+@pytest.mark.parametrize(
+    ("work", "words"),
+    [
+        (GRAPHS / "counter.json", ['node "tick"', "no variables"]),
+        (
+            graph(node("r", "Replicate", "x", devices=["cpu:0"], body=body("p", outputs=["p"])), x=X),
+            ['node "r"', "replicas"],
+        ),
+        (graph(node("y", "Relu", "x"), x=X.astype(np.int32)) | {"opset": 13}, ['node "y"', "int32"]),
+        (graph(node("y", "MatMul", "x", "x"), x=X), ['node "y"', "cannot multiply"]),
+        (graph(node("y", "Rleu", "x"), x=X), ['node "y"', "Relu"]),
+        (graph(node("y", "Neg", "x"), inputs=[{"name": "x"}]), ['input "x"', "shape"]),
+        (
+            graph(node("y", "Neg", "x"), x=X) | {"output_types": declare("y", [2, 3], "int8")},
+            ['output "y"', "int8"],
+        ),
+    ],
+)
+def test_what_onnx_cannot_say_is_refused_and_nothing_is_written(graphrun, tmp_path, work, words):
+    folder = tmp_path / "out"
+    folder.mkdir()
+    (folder / "old.onnx").write_text("old")
+    said = graphrun("convert", work, folder / "old.onnx", "--external-data", status=2).stderr
+    assert all(word in said for word in words), said
+    assert {path.name: path.read_text() for path in folder.iterdir()} == {"old.onnx": "old"}
+
+
+def test_what_onnx_only_approximates_gets_a_warning(graphrun, tmp_path):
+    assert 'node "a" (Delay)' in graphrun("convert", GRAPHS / "branches.json", tmp_path / "a.onnx").stderr
+    assert 'variable "w"' in graphrun("convert", GRAPHS / "two_devices.json", tmp_path / "a.onnx").stderr
+
+
+@pytest.mark.parametrize("target", [["a.json"], ["a.onnx"], ["a.onnx", "--external-data"]], ids=" ".join)
+def test_a_write_that_fails_leaves_no_file(graphrun, resnet, tmp_path, target):
+    def limit_file_size():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (50_000, 50_000))
+
+    said = graphrun("convert", resnet, *target, status=1, cwd=tmp_path, preexec_fn=limit_file_size).stderr
+    assert "cannot write it" in said
+    assert list(tmp_path.iterdir()) == [resnet]
+
+
+def test_the_target_needs_a_known_extension_and_may_not_be_the_source(graphrun, resnet, tmp_path):
+    assert ".json or .onnx" in graphrun("convert", resnet, tmp_path / "a.txt", status=2).stderr
+    assert "overwrite" in graphrun("convert", resnet, resnet, status=2).stderr
+
+
+def test_odd_names_and_numbers_survive(convert, outputs, tmp_path):
+    name = 'a "b"\\\n\u00e9'
+    special = np.array([np.nan, -np.inf, -0.0, 1e-45], np.float32)
+    nodes = [
+        helper.make_node("Mul", ["__metadata__", "k"], [name], "k"),
+        helper.make_node("ThresholdedRelu", [name], ["y"], "k", alpha=-np.inf),
+    ]
+    weights = [
+        numpy_helper.from_array(np.ones((5, 4), np.float32), "__metadata__"),
+        numpy_helper.from_array(special, "k"),
+    ]
+    results = [helper.make_tensor_value_info(n, TensorProto.FLOAT, [5, 4]) for n in (name, "y")]
+    onnx.save(helper.make_model(helper.make_graph(nodes, "odd", [], results, weights)), tmp_path / "odd.onnx")
+    want = outputs(tmp_path / "odd.onnx")
+    got = outputs(convert(convert(tmp_path / "odd.onnx", "odd.json"), "back.onnx"))
+    assert {k: v.tobytes() for k, v in got.items()} == {k: v.tobytes() for k, v in want.items()}
+
+
+def test_the_schema_in_the_docs_is_current(graphrun):
+    assert graphrun("schema").stdout == SCHEMA.read_text(), f"write it again: graphrun schema > {SCHEMA}"
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: path.stem)
+def test_the_schema_accepts_the_samples(validator, sample):
+    validator.validate(json.loads(sample.read_text()))
+
+
+def test_the_schema_accepts_what_convert_writes(validator, convert):
+    validator.validate(json.loads(convert(convert(GRAPHS / "collatz.json", "a.onnx"), "a.json").read_text()))
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [node("y", "Rleu", "x"), node("y", "Softmax", "x", axes=1), node("y", "Neg", "x") | {"devise": "gpu"}],
+)
+def test_the_schema_rejects_a_misspelling(validator, wrong):
+    assert not validator.is_valid(graph(wrong, x=X))
