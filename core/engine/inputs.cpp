@@ -1,10 +1,12 @@
 #include "core/engine/inputs.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <limits>
+#include <ranges>
 
-#include "core/base/hash.h"
+#include "core/base/checked.h"
 #include "core/base/text.h"
 
 namespace graphrun {
@@ -20,9 +22,37 @@ std::string declared_shape(const std::vector<ModelDim>& dims) {
   return "[" + text + "]";
 }
 
+std::vector<std::string_view> symbols_of(const Model& model) {
+  std::vector<std::string_view> symbols;
+  for (const ModelInput& input : model.inputs) {
+    for (size_t axis = 0; input.shape && axis < input.shape->size(); ++axis) {
+      if (const auto* symbol = std::get_if<std::string>(&(*input.shape)[axis])) symbols.emplace_back(*symbol);
+    }
+  }
+  return symbols;
+}
+
+/// The terms of a symbol such as "past + sequence" or "past + 1", which is how exporters name the length of
+/// a mask. None unless it is a sum of numbers and `known` symbols.
+std::vector<ModelDim> terms_of(const std::string& symbol, std::span<const std::string_view> known) {
+  std::vector<ModelDim> terms;
+  for (const auto part : std::views::split(symbol, '+')) {
+    std::string term(part.begin(), part.end());
+    std::erase(term, ' ');
+    uint32_t number = 0;
+    const auto [end, problem] = std::from_chars(term.data(), term.data() + term.size(), number);
+    const bool numeric = problem == std::errc() && end == term.data() + term.size();
+    if (!numeric && std::ranges::count(known, term) == 0) return {};
+    terms.push_back(numeric ? ModelDim(int64_t{number}) : ModelDim(term));
+  }
+  return terms.size() > 1 ? terms : std::vector<ModelDim>();
+}
+
 /// The size of each symbol, and who said so.
 class Symbols {
  public:
+  Symbols(const Model& model, const DimSizes& guesses) : known_(symbols_of(model)), guesses_(guesses) {}
+
   void bind(const std::string& name, int64_t size, const std::string& by) {
     const auto [entry, fresh] = sizes_.try_emplace(name, size, by);
     if (entry->second.first != size)
@@ -53,34 +83,39 @@ class Symbols {
     }
     for (const ModelDim& dim : *input.shape) {
       const auto* symbol = std::get_if<std::string>(&dim);
-      const auto found = symbol != nullptr ? sizes_.find(*symbol) : sizes_.end();
-      if (symbol != nullptr && found == sizes_.end()) {
-        auto entry = std::ranges::find(assumed, *symbol, &AssumedDim::name);
-        if (entry == assumed.end()) entry = assumed.insert(entry, {*symbol});
-        entry->leading &= dims.empty();
-      }
-      dims.push_back(symbol == nullptr
-                         ? Dim(std::get<int64_t>(dim))
-                         : Dim::symbol(*symbol, found == sizes_.end() ? 1 : found->second.first));
+      const int64_t size = size_of(dim, dims.empty(), assumed);
+      dims.push_back(symbol != nullptr ? Dim::symbol(*symbol, size) : Dim(size));
     }
     element_count(sizes(dims));
     return dims;
   }
 
  private:
+  int64_t size_of(const ModelDim& dim, bool leading, std::vector<AssumedDim>& assumed) const {
+    if (const auto* size = std::get_if<int64_t>(&dim)) return *size;
+    const auto& symbol = std::get<std::string>(dim);
+    if (const auto found = sizes_.find(symbol); found != sizes_.end()) return found->second.first;
+    if (const std::vector<ModelDim> terms = terms_of(symbol, known_); !terms.empty()) {
+      int64_t sum = 0;
+      for (const ModelDim& term : terms) sum = checked_add(sum, size_of(term, leading, assumed));
+      return sum;
+    }
+    auto entry = std::ranges::find(assumed, symbol, &AssumedDim::name);
+    if (entry == assumed.end())
+      entry = assumed.insert(entry, {symbol, guesses_.contains(symbol) ? guesses_.at(symbol) : 1});
+    entry->leading &= leading;
+    return entry->size;
+  }
+
+  std::vector<std::string_view> known_;
+  const DimSizes& guesses_;
   std::map<std::string, std::pair<int64_t, std::string>> sizes_;
 };
 
-void check_names(const Model& model, const std::vector<GivenInput>& given,
-                 const std::map<std::string, int64_t>& dims) {
+void check_names(const Model& model, const std::vector<GivenInput>& given, const DimSizes& dims) {
   std::vector<std::string_view> inputs;
-  std::vector<std::string_view> symbols;
-  for (const ModelInput& input : model.inputs) {
-    inputs.emplace_back(input.name);
-    for (size_t axis = 0; input.shape && axis < input.shape->size(); ++axis) {
-      if (const auto* symbol = std::get_if<std::string>(&(*input.shape)[axis])) symbols.emplace_back(*symbol);
-    }
-  }
+  for (const ModelInput& input : model.inputs) inputs.emplace_back(input.name);
+  const std::vector<std::string_view> symbols = symbols_of(model);
   const auto check = [&](const std::string& name, const std::vector<std::string_view>& known,
                          std::string_view what, std::string_view from) {
     if (std::ranges::count(known, name) == 0)
@@ -93,40 +128,6 @@ void check_names(const Model& model, const std::vector<GivenInput>& given,
   for (const auto& entry : dims) check(entry.first, symbols, "symbolic dimension", "from --dim");
 }
 
-Tensor generate(const BoundInput& input, uint64_t seed) {
-  const DType dtype = input.type.dtype;
-  const Shape shape = input.type.shape();
-  const uint64_t key = hash_mix(seed, hash_text(input.name));
-  if (lower_case(input.name).find("mask") != std::string::npos && !input.index_bound)
-    return Tensor::filled(dtype, shape, 1);
-  if (is_float(dtype)) return random_tensor(Distribution::normal, dtype, shape, key);
-  // Other integers are small and positive, which suits counts and divisors alike.
-  const bool from_zero = input.index_bound || dtype == DType::boolean;
-  const int64_t choices = dtype == DType::boolean ? 2 : std::max<int64_t>(1, input.index_bound.value_or(9));
-  Tensor tensor(dtype, shape);
-  with_type(dtype, [&]<typename T>() {
-    if constexpr (std::is_integral_v<T>) {
-      const uint64_t count = std::min<uint64_t>(choices - 1, std::numeric_limits<T>::max()) + 1;
-      uint64_t index = 0;
-      for (T& value : tensor.mutable_values<T>())
-        value = static_cast<T>(hash_mix(key, index++) % count + (from_zero ? 0 : 1));
-    }
-  });
-  return tensor;
-}
-
-/// Follows an index back through what only moves or converts it.
-void trace_index(const Graph& graph, ValueId index, int64_t bound, std::map<int, int64_t>& bounds) {
-  while (graph.producer(index).is<View>() ||
-         (graph.producer(index).is<Map>() && graph.producer(index).as<Map>()->function == Function::cast)) {
-    index = graph.producer(index).inputs[0];
-  }
-  if (const auto* input = graph.producer(index).as<Input>()) {
-    int64_t& least = bounds.try_emplace(input->index, bound).first->second;
-    least = std::min(least, bound);
-  }
-}
-
 long double exact_element(const Tensor& tensor, int64_t index) {
   static_assert(std::numeric_limits<long double>::digits >= 64);
   if (is_float(tensor.dtype())) return tensor.double_at(index);
@@ -135,7 +136,7 @@ long double exact_element(const Tensor& tensor, int64_t index) {
 }
 
 /// A default gives way to a --dim that asks for another size.
-bool has_usable_default(const ModelInput& input, const std::map<std::string, int64_t>& dims) {
+bool has_usable_default(const ModelInput& input, const DimSizes& dims) {
   if (!input.default_value) return false;
   const Shape& shape = input.default_value.shape();
   for (size_t axis = 0; input.shape && axis < std::min(shape.size(), input.shape->size()); ++axis) {
@@ -166,11 +167,11 @@ Tensor convert_losslessly(const LoadedValue& value, DType dtype, bool& rounded) 
   return converted;
 }
 
-Inputs::Inputs(const Model& model, const std::vector<GivenInput>& given,
-               const std::map<std::string, int64_t>& dims, uint64_t seed, DecisionLog& log)
+Inputs::Inputs(const Model& model, const std::vector<GivenInput>& given, const DimSizes& dims, uint64_t seed,
+               DecisionLog& log, const DimSizes& guesses)
     : seed_(seed) {
   check_names(model, given, dims);
-  Symbols symbols;
+  Symbols symbols(model, guesses);
   for (const auto& [name, size] : dims) symbols.bind(name, size, "--dim");
   for (const ModelInput& input : model.inputs) {
     BoundInput& bound = inputs_.emplace_back(BoundInput{input.name, {input.dtype}, "generated"});
@@ -196,29 +197,8 @@ Inputs::Inputs(const Model& model, const std::vector<GivenInput>& given,
 
 const Tensor& Inputs::value(size_t index) {
   BoundInput& input = inputs_[index];
-  if (!input.value) input.value = generate(input, seed_);
+  if (!input.value) input.value = generate_input(input, inputs_, seed_);
   return input.value;
-}
-
-void Inputs::bound_index(size_t index, int64_t bound) { inputs_[index].index_bound = bound; }
-
-std::map<int, int64_t> index_bounds(const Program& program, const Graph& graph) {
-  std::map<int, int64_t> bounds;
-  for (const Node& node : graph.nodes) {
-    for (const RegionId region : regions_of(node)) {
-      for (const auto& [parameter, bound] : index_bounds(program, program.regions[region]))
-        trace_index(graph, node.inputs[parameter], bound, bounds);
-    }
-    if (const auto* gather = node.as<Gather>())
-      trace_index(graph, node.inputs[1], graph.type(node.inputs[0]).dims[gather->axis].size, bounds);
-    const auto* map = node.as<Map>();
-    const Constant* limit = map != nullptr && map->function == Function::wrap_index
-                                ? constant_behind(graph, node.inputs[1])
-                                : nullptr;
-    for (int64_t i = 0; limit != nullptr && i < limit->value.count(); ++i)
-      trace_index(graph, node.inputs[0], limit->value.integer_at(i), bounds);
-  }
-  return bounds;
 }
 
 }  // namespace graphrun

@@ -6,10 +6,13 @@
 #include <vector>
 
 #include "core/base/decision.h"
+#include "core/engine/generated_inputs.h"
 #include "core/formats/files.h"
 #include "core/ir/graph.h"
 
 namespace graphrun {
+
+using DimSizes = std::map<std::string, int64_t>;
 
 struct GivenInput {
   std::string name;
@@ -20,30 +23,32 @@ struct GivenInput {
 struct BoundInput {
   std::string name;
   Type type;
-  std::string source;                  ///< As given, or "default" or "generated".
-  Tensor value;                        ///< If it is generated: absent until it is first asked for.
-  std::optional<int64_t> index_bound;  ///< If it indexes tables: the length of the shortest.
+  std::string source;               ///< As given, or "default" or "generated".
+  Tensor value;                     ///< If it is generated: absent until it is first asked for.
+  std::optional<IndexRange> range;  ///< If indices are computed from it.
 };
 
-/// A symbol that nothing bound, which was therefore taken as 1.
+/// A symbol that nothing bound, whose size therefore had to be assumed.
 struct AssumedDim {
   std::string name;
+  int64_t size = 1;
   bool leading = true;  ///< It is only ever an input's first dimension.
 };
 
 class Inputs {
  public:
-  /// Refuses a name that matches nothing, and a value that does not fit its input.
-  Inputs(const Model& model, const std::vector<GivenInput>& given, const std::map<std::string, int64_t>& dims,
-         uint64_t seed, DecisionLog& log);
+  /// Refuses a name that matches nothing, and a value that does not fit its input. A symbol that nothing
+  /// binds takes its size from `guesses`, or else is 1.
+  Inputs(const Model& model, const std::vector<GivenInput>& given, const DimSizes& dims, uint64_t seed,
+         DecisionLog& log, const DimSizes& guesses = {});
 
   const std::vector<BoundInput>& all() const { return inputs_; }
   const std::vector<AssumedDim>& assumed() const { return assumed_; }
 
-  /// Generates it if it must: floats are normal, a mask is all ones, and indices lie within their bound.
+  /// Generates it if it must.
   const Tensor& value(size_t index);
 
-  void bound_index(size_t index, int64_t bound);
+  void set_range(size_t index, IndexRange range) { inputs_[index].range = range; }
 
  private:
   std::vector<BoundInput> inputs_;
@@ -53,8 +58,5 @@ class Inputs {
 
 /// `value` as `dtype`, where no element changes, or from float64 to float32, which sets `rounded`.
 Tensor convert_losslessly(const LoadedValue& value, DType dtype, bool& rounded);
-
-/// For each parameter of `graph` that is an index, in it or its regions: the length of the shortest table.
-std::map<int, int64_t> index_bounds(const Program& program, const Graph& graph);
 
 }  // namespace graphrun
