@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <bit>
 #include <numeric>
 #include <utility>
 
@@ -27,8 +28,9 @@ class TileCompiler {
     const int64_t widest = widest_element(fused_);
     const int64_t capacity = register_limit / widest;
     emit_invariants(capacity);
+    const std::vector<bool> absorbed = absorbed_steps();
     for (size_t step = 0; step < values_.size(); ++step) {
-      if (values_[step] < 0) values_[step] = emit_step(fused_.steps[step]);
+      if (values_[step] < 0 && !absorbed[step]) values_[step] = emit_step(fused_.steps[step]);
     }
     emit_results();
     const int64_t count = product(fused_.space).size;
@@ -99,10 +101,48 @@ class TileCompiler {
     return emit_apply(Function::cast, dtype, {emit_apply(function, DType::float32, args, origin)}, origin);
   }
 
+  /// For the idiom table[x & (size - 1)]: the step x. That look-up needs no check, and does the masking
+  /// itself.
+  std::optional<int> masked_index(const Step& lookup) const {
+    const Step& index = fused_.steps[lookup.args[1]];
+    const int64_t size = request_.inputs[lookup.args[0]].count();
+    if (index.kind != Step::Kind::apply || index.function != Function::bit_and ||
+        index.dtype != DType::int32 || size_of(lookup.dtype) != 4 ||
+        !std::has_single_bit(static_cast<uint64_t>(size)))
+      return std::nullopt;
+    for (const int k : {0, 1}) {
+      const Step& mask = fused_.steps[index.args[k]];
+      if (mask.kind != Step::Kind::load || fused_.steps[index.args[1 - k]].kind == Step::Kind::load) continue;
+      const Operand& operand = request_.inputs[mask.args[0]];
+      if (operand.constant && operand.constant.count() == 1 &&
+          operand.constant.values<int32_t>()[0] == size - 1)
+        return index.args[1 - k];
+    }
+    return std::nullopt;
+  }
+
+  /// The steps that only a masked look-up reads.
+  std::vector<bool> absorbed_steps() const {
+    std::vector<bool> absorbed(fused_.steps.size());
+    for (const Step& step : fused_.steps) {
+      if (step.kind == Step::Kind::lookup && masked_index(step)) absorbed[step.args[1]] = true;
+    }
+    for (const Step& step : fused_.steps) {
+      if (step.kind == Step::Kind::lookup && !masked_index(step)) absorbed[step.args[1]] = false;
+      for (int k = 0; step.kind == Step::Kind::apply && k < info(step.function).arity; ++k)
+        absorbed[step.args[k]] = false;
+    }
+    for (const Fused::Result& result : fused_.results) absorbed[result.step] = false;
+    return absorbed;
+  }
+
   int emit_lookup(const Step& step) {
-    const int indices = values_[step.args[1]];
+    const std::optional<int> masked = masked_index(step);
+    const int indices = values_[masked.value_or(step.args[1])];
     const int64_t size = request_.inputs[step.args[0]].count();
-    const Instruction::Lookup lookup{lookup_loop(step.dtype, at(indices).dtype, size), step.args[0], size};
+    const LookupLoop loop =
+        masked ? masked_lookup_loop(size) : lookup_loop(step.dtype, at(indices).dtype, size);
+    const Instruction::Lookup lookup{loop, step.args[0], size};
     return emit({lookup, step.dtype, 1, {indices}, step.origin}, lookup_cost);
   }
 

@@ -230,3 +230,18 @@ def test_a_formula_that_only_resembles_one_is_left_alone(explain, outputs, spell
     work, x = traced(spelling), np.random.default_rng(0).standard_normal((2, 24, 24), np.float32)
     assert having(explain(work)["decisions"], action="recognized") == []
     assert_close(outputs(work, x=x), outputs(work, "-O0", x=x), 1e-6)
+
+
+@pytest.mark.parametrize("size, mask", [(1, 0), (64, 63), (256, 255), (4096, 4095), (256, 127), (200, 199)])
+@pytest.mark.parametrize("fetched", [["y"], ["y", "low"]], ids=str)
+def test_a_table_indexed_through_a_mask_gives_numpys_entries(outputs, size, mask, fetched):
+    rng = np.random.default_rng(size)
+    x, table = (rng.integers(-(2**31), 2**31, n).astype(np.int32) for n in (1111, size))
+    nodes = [
+        node("h", "Mul", "x", 3),
+        node("low", "BitwiseAnd", mask, "h"),
+        node("y", "Gather", "table", "low"),
+    ]
+    got = outputs(graph(*nodes, outputs=fetched, x=x, table=table))
+    want = {"y": table[x * 3 & mask], "low": x * 3 & mask}
+    assert_close(got, {name: want[name] for name in fetched})

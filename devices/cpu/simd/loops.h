@@ -64,6 +64,9 @@ using LookupLoop = void (*)(const std::byte* table, int64_t table_size, const st
                             std::byte* out, int64_t count);
 LookupLoop lookup_loop(DType entry, DType index, int64_t table_size);
 
+/// For 32-bit entries and int32 indices, of which only the low bits count. The size is a power of two.
+LookupLoop masked_lookup_loop(int64_t table_size);
+
 // ---- reduce_loops.cpp
 
 /// The type in which elements are combined: float32 is added and multiplied as float64.

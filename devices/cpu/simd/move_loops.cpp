@@ -78,11 +78,12 @@ void copy(Plane<const std::byte> from, Plane<std::byte> to, int64_t rows, int64_
   copy_elements(from.as<const T>(), to.as<T>(), rows, columns);
 }
 
-template <typename T, typename Index>
+template <typename T, typename Index, bool Masked = false>
 void look_up_each(const std::byte* table, int64_t size, const std::byte* indices, std::byte* out,
                   int64_t count) {
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t row = scalar::checked_index(reinterpret_cast<const Index*>(indices)[i], size);
+    const int64_t index = reinterpret_cast<const Index*>(indices)[i];
+    const int64_t row = Masked ? index & (size - 1) : scalar::checked_index(index, size);
     reinterpret_cast<T*>(out)[i] = reinterpret_cast<const T*>(table)[row];
   }
 }
@@ -98,9 +99,27 @@ struct TableInMemory {
 
   TableInMemory(const int32_t* table, int64_t /*size*/) : entries(table) {}
 
-  HWY_INLINE Pair operator[](Pair index) const {
-    return {hn::GatherIndex(Tag(), entries, index[0]), hn::GatherIndex(Tag(), entries, index[1])};
+  HWY_INLINE Pair operator[](Pair index) const { return {find(index[0]), find(index[1])}; }
+
+ private:
+#if HWY_TARGET == HWY_AVX2
+  /// AVX2's gather is microcode on many processors: on Zen 3 it takes 1.6 times as long as this.
+  HWY_INLINE Words find(Words index) const {
+    const Tag tag;
+    HWY_ALIGN std::array<uint32_t, lanes> rows;
+    hn::Store(index, tag, reinterpret_cast<int32_t*>(rows.data()));
+    // Reading them back is quicker than the extractions that the compiler would make of it.
+    asm("" : "+m"(rows));
+    const auto pair = [&](size_t k) HWY_ATTR {
+      const hn::Repartition<int64_t, Tag> wide;
+      return hn::BitCast(wide,
+                         hn::OddEven(hn::Set(tag, entries[rows[k + 1]]), hn::Set(tag, entries[rows[k]])));
+    };
+    return hn::BitCast(tag, hn::OddEvenBlocks(hn::OddEven(pair(6), pair(4)), hn::OddEven(pair(2), pair(0))));
   }
+#else
+  HWY_INLINE Words find(Words index) const { return hn::GatherIndex(Tag(), entries, index); }
+#endif
 };
 
 /// The entries' low and high halves are kept apart, as a permutation of 16-bit lanes reaches twice as many
@@ -153,7 +172,7 @@ class TableInRegisters {
 };
 
 /// For 32-bit entries and indices.
-template <typename Table>
+template <typename Table, bool Masked>
 void look_up_words(const std::byte* entries, int64_t size, const std::byte* indices, std::byte* out,
                    int64_t count) {
   const Tag tag;
@@ -163,33 +182,38 @@ void look_up_words(const std::byte* entries, int64_t size, const std::byte* indi
   // Unsigned, a negative index is larger than itself plus the bound, and a bad one stays above the bound.
   const auto load = [&](int64_t offset) HWY_ATTR {
     const auto given = hn::LoadU(naturals, reinterpret_cast<const uint32_t*>(indices) + offset);
-    return hn::Min(given, given + bound);
+    return Masked ? given & (bound - hn::Set(naturals, 1)) : hn::Min(given, given + bound);
   };
   for (; count >= 2 * lanes; count -= 2 * lanes, indices += sizeof(Pair), out += sizeof(Pair)) {
     const auto first = load(0);
     const auto second = load(lanes);
     // The loop below names the index that is out of range.
-    if (!hn::AllTrue(naturals, hn::Max(first, second) < bound)) break;
+    if (!Masked && !hn::AllTrue(naturals, hn::Max(first, second) < bound)) break;
     const Pair found = table[{hn::BitCast(tag, first), hn::BitCast(tag, second)}];
     hn::StoreU(found[0], tag, reinterpret_cast<int32_t*>(out));
     hn::StoreU(found[1], tag, reinterpret_cast<int32_t*>(out) + lanes);
   }
-  look_up_each<uint32_t, int32_t>(entries, size, indices, out, count);
+  look_up_each<uint32_t, int32_t, Masked>(entries, size, indices, out, count);
 }
 
 CopyLoop find_copy_loop(DType dtype) {
   return with_bits(dtype, []<typename T>() -> CopyLoop { return copy<T>; });
 }
 
-LookupLoop find_lookup_loop(DType entry, DType index, int64_t size) {
-  if (size_of(entry) == 4 && index == DType::int32 && size <= INT32_MAX) {
-    // Only AVX-512 has the registers, and a permutation of two of them.
-    if constexpr (lanes == 16) {
-      if (size <= TableInRegisters<2>::capacity) return look_up_words<TableInRegisters<2>>;
-      if (size <= TableInRegisters<8>::capacity) return look_up_words<TableInRegisters<8>>;
-    }
-    return look_up_words<TableInMemory>;
+template <bool Masked>
+LookupLoop word_lookup_loop(int64_t size) {
+  // Only AVX-512 has the registers, and a permutation of two of them.
+  if constexpr (lanes == 16) {
+    if (size <= TableInRegisters<2>::capacity) return look_up_words<TableInRegisters<2>, Masked>;
+    if (size <= TableInRegisters<8>::capacity) return look_up_words<TableInRegisters<8>, Masked>;
   }
+  return look_up_words<TableInMemory, Masked>;
+}
+
+LookupLoop find_masked_lookup_loop(int64_t size) { return word_lookup_loop<true>(size); }
+
+LookupLoop find_lookup_loop(DType entry, DType index, int64_t size) {
+  if (size_of(entry) == 4 && index == DType::int32 && size <= INT32_MAX) return word_lookup_loop<false>(size);
   return with_bits(entry, [&]<typename T>() -> LookupLoop {
     return index == DType::int32 ? look_up_each<T, int32_t> : look_up_each<T, int64_t>;
   });
@@ -204,11 +228,16 @@ namespace graphrun::cpu {
 
 HWY_EXPORT(find_copy_loop);
 HWY_EXPORT(find_lookup_loop);
+HWY_EXPORT(find_masked_lookup_loop);
 
 CopyLoop copy_loop(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_copy_loop)(dtype); }
 
 LookupLoop lookup_loop(DType entry, DType index, int64_t table_size) {
   return HWY_DYNAMIC_DISPATCH(find_lookup_loop)(entry, index, table_size);
+}
+
+LookupLoop masked_lookup_loop(int64_t table_size) {
+  return HWY_DYNAMIC_DISPATCH(find_masked_lookup_loop)(table_size);
 }
 
 }  // namespace graphrun::cpu
