@@ -13,7 +13,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.cli.fake_gpu import FakeGpus
 from tests.cli.support import ROOT
+
+# The results must not depend on whether this machine has a GPU.
+os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,15 @@ def graphrun(command_line):
         return Output(done.stdout, done.stderr)
 
     return run
+
+
+@pytest.fixture
+def fake_gpus(graphrun_binary, command_line, tmp_path):
+    """fake_gpus(*args, status=0, **settings) runs the binary over the fake CUDA driver."""
+    libraries = graphrun_binary.parent / "tests" / "cuda" / "fake"
+    if not (libraries / "libcuda.so.1").exists():
+        pytest.skip("this build has no CUDA back end")
+    return FakeGpus(command_line, libraries, tmp_path)
 
 
 @pytest.fixture

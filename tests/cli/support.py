@@ -7,6 +7,7 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 GRAPHS = ROOT / "graphs"
+SAMPLES = sorted(path.stem for path in GRAPHS.glob("*.json") if not path.name.endswith(".expected.json"))
 
 every_level = pytest.mark.parametrize("level", ["-O0", "-O1", "-O2"])
 

@@ -1,73 +1,17 @@
 """Whole networks give ONNX Runtime's results, on the CPU and split with a simulated GPU."""
 
 import numpy as np
-import onnx
 import onnxruntime
 import pytest
-from onnx import helper, numpy_helper
 
 from bench.outputs import mismatch
 from bench.published import download_minilm, minilm_inputs
-
-
-class ResNet:
-    """A small residual network with seeded weights, and every kind of layer that ResNet-50 has."""
-
-    def __init__(self):
-        self.rng = np.random.default_rng(0)
-        self.nodes, self.weights = [], []
-
-    def weight(self, values):
-        self.weights.append(numpy_helper.from_array(values.astype(np.float32), f"w{len(self.weights)}"))
-        return self.weights[-1].name
-
-    def op(self, scope, op, *inputs, **attrs):
-        name = f"{scope}/{op}{len(self.nodes)}"
-        self.nodes.append(helper.make_node(op, inputs, [name], name, **attrs))
-        return name
-
-    def conv(self, scope, x, channels_in, channels, size, stride=1):
-        """A convolution and its batch normalisation."""
-        scale = (2 / (channels_in * size * size)) ** 0.5
-        kernel = self.weight(self.rng.normal(0, scale, (channels, channels_in, size, size)))
-        x = self.op(scope, "Conv", x, kernel, strides=[stride] * 2, pads=[size // 2] * 4)
-        gain, variance = (self.weight(self.rng.uniform(0.5, 1.5, channels)) for _ in range(2))
-        bias, mean = (self.weight(self.rng.normal(0, 0.2, channels)) for _ in range(2))
-        return self.op(scope, "BatchNormalization", x, gain, bias, mean, variance)
-
-    def bottleneck(self, scope, x, channels_in, channels, stride=1):
-        narrow = channels // 4
-        y = self.op(scope, "Relu", self.conv(scope, x, channels_in, narrow, 1))
-        y = self.op(scope, "Relu", self.conv(scope, y, narrow, narrow, 3, stride))
-        y = self.conv(scope, y, narrow, channels, 1)
-        shortcut = x if channels_in == channels else self.conv(scope, x, channels_in, channels, 1, stride)
-        return self.op(scope, "Relu", self.op(scope, "Add", y, shortcut))
-
-    def model(self):
-        x = self.op("stem", "Relu", self.conv("stem", "image", 3, 16, 7, stride=2))
-        x = self.op("stem", "MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
-        x = self.bottleneck("block1", x, 16, 48)
-        x = self.bottleneck("block2", x, 48, 48)
-        x = self.bottleneck("block3", x, 48, 80, stride=2)
-        x = self.bottleneck("block4", x, 80, 80)
-        x = self.op("head", "Flatten", self.op("head", "GlobalAveragePool", x))
-        dense = [self.weight(self.rng.normal(0, 0.1, shape)) for shape in ((10, 80), 10)]
-        logits = self.op("head", "Gemm", x, *dense, transB=1)
-        graph = helper.make_graph(
-            self.nodes,
-            "resnet",
-            [helper.make_tensor_value_info("image", onnx.TensorProto.FLOAT, ["batch", 3, "height", "width"])],
-            [helper.make_tensor_value_info(logits, onnx.TensorProto.FLOAT, ["batch", 10])],
-            self.weights,
-        )
-        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=10)
+from tests.cli.networks import ResNet
 
 
 @pytest.fixture(scope="module")
 def resnet(tmp_path_factory):
-    path = tmp_path_factory.mktemp("resnet") / "resnet.onnx"
-    onnx.save(ResNet().model(), path)
-    return path
+    return ResNet().save(tmp_path_factory.mktemp("resnet") / "resnet.onnx")
 
 
 @pytest.fixture(scope="module")

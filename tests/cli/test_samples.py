@@ -6,9 +6,8 @@ import numpy as np
 import pytest
 
 from tests.cli import reference
-from tests.cli.support import GRAPHS, ROOT, assert_close
+from tests.cli.support import GRAPHS, ROOT, SAMPLES, assert_close
 
-SAMPLES = sorted(path.stem for path in GRAPHS.glob("*.json") if not path.name.endswith(".expected.json"))
 SETTINGS = [
     "",
     "--inter-op=1 --intra-op=1 -O0",

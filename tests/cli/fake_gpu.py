@@ -1,0 +1,64 @@
+"""Runs graphrun's real CUDA back end over the strict fake of tests/cuda/fake."""
+
+import json
+import os
+import shlex
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class FakeRun:
+    status: int
+    stdout: str
+    stderr: str
+    report: dict
+    """What the fake saw."""
+
+    @property
+    def json(self):
+        return json.loads(self.stdout)
+
+    def calls(self, prefix):
+        return sum(count for name, count in self.report["calls"].items() if name.startswith(prefix))
+
+
+@dataclass(frozen=True)
+class FakeGpus:
+    command_line: object
+    libraries: Path
+    folder: Path
+
+    def environment(self, **settings):
+        """Each keyword sets the FAKE_CUDA_ variable of its name, except `cache`, and `without` some libraries."""
+        cache = settings.pop("cache", self.libraries / "cache")
+        hidden = [self.libraries / f"without_{name}" for name in settings.pop("without", "").split()]
+        ours = {
+            "LD_LIBRARY_PATH": ":".join(map(str, [*hidden, self.libraries])),
+            "GRAPHRUN_CACHE": str(cache),
+        }
+        return os.environ | ours | {f"FAKE_CUDA_{key.upper()}": str(value) for key, value in settings.items()}
+
+    def attempt(self, *args, **settings):
+        report = self.folder / "report.json"
+        report.unlink(missing_ok=True)
+        environment = self.environment(report=report, **settings)
+        done = subprocess.run(
+            self.command_line(*args),
+            capture_output=True,
+            text=True,
+            timeout=600,
+            check=False,
+            env=environment,
+        )
+        seen = json.loads(report.read_text()) if report.exists() else {}
+        return FakeRun(done.returncode, done.stdout, done.stderr, seen)
+
+    def __call__(self, *args, status=0, **settings):
+        """Asserts the status, and that the fake saw no misuse and no leak."""
+        run = self.attempt(*args, **settings)
+        context = f"{settings} {shlex.join(map(str, args))[:300]}\n{run.stdout}\n{run.stderr}"
+        assert run.status == status, context
+        assert (run.report["violations"], run.report["leaks"]) == ([], {}), context
+        return run
