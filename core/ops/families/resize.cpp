@@ -13,6 +13,7 @@ namespace {
 
 /// What happens to one axis.
 struct Stretch {
+  size_t entry;  ///< Its place in `scales`, `sizes` and `roi`.
   int axis;
   Dim from;
   Dim to;
@@ -20,6 +21,11 @@ struct Stretch {
 
   float scale() const { return std::bit_cast<float>(static_cast<int32_t>(scale_bits.size)); }
 };
+
+/// Opset 11 has no way to omit an input but an empty tensor.
+bool is_given(const Call& call, size_t position) {
+  return call.optional_input(position) && call.input(position).type().count() > 0;
+}
 
 Dim bits_of(float scale, std::span<const Dim> made_from) {
   return Dim::derived(std::bit_cast<int32_t>(scale), "scale", made_from);
@@ -42,7 +48,7 @@ std::vector<Stretch> stretches_by_scales(Term x, const Axes& axes, Term scales) 
     const auto scale = static_cast<float>(factors[k]);
     if (!(scale > 0)) refuse("the scale of axis {} must be above 0, not {}", axes[k], scale);
     const Dim bits = scale == 1 ? bits_of(1, {}) : bits_of(scale, std::array{origins[k]});
-    stretches.push_back({axes[k], x.dim(axes[k]), scaled_size(x.dim(axes[k]), scale, bits), bits});
+    stretches.push_back({k, axes[k], x.dim(axes[k]), scaled_size(x.dim(axes[k]), scale, bits), bits});
   }
   return stretches;
 }
@@ -60,7 +66,7 @@ std::vector<Stretch> stretches_by_sizes(const Call& call, const Axes& axes) {
     const Dim to = axes[k] < 2 && wanted[k].size == from.size ? from : wanted[k];
     const float scale = from.size == 0 ? 1 : static_cast<float>(to.size) / static_cast<float>(from.size);
     stretches.push_back(
-        {axes[k], from, to, to == from ? bits_of(1, {}) : bits_of(scale, std::array{from, to})});
+        {k, axes[k], from, to, to == from ? bits_of(1, {}) : bits_of(scale, std::array{from, to})});
   }
   const std::string_view policy =
       call.choice("keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
@@ -79,10 +85,9 @@ std::vector<Stretch> stretches_by_sizes(const Call& call, const Axes& axes) {
 
 class Resampler {
  public:
-  /// `mapping` is a coordinate_transformation_mode. `roi` has the starts of `axes`, and then their ends.
-  Resampler(const Call& call, Axes axes, std::string_view mapping, std::optional<Term> roi = {})
+  /// `mapping` is a coordinate_transformation_mode. `roi` has a row of starts and a row of ends.
+  Resampler(const Call& call, std::string_view mapping, std::optional<Term> roi = {})
       : call_(call),
-        axes_(std::move(axes)),
         mode_(call.opset() < 11 ? call.choice("mode", {"nearest", "linear", "bilinear"})
                                 : call.choice("mode", {"nearest", "linear", "cubic"})),
         mapping_(mapping),
@@ -101,6 +106,19 @@ class Resampler {
     std::ranges::sort(stretches, {}, [](const Stretch& s) {
       return !s.scale_bits.symbolic() && s.scale() < 1 ? s.axis - (2 * max_rank) : -s.axis;
     });
+    // A feature map is resampled with its channels innermost: whole pixels move at a time, and the
+    // convolutions around it want that order.
+    constexpr int64_t many_channels = 16;
+    if (x.rank() < 3 || x.dim(1).symbolic() || x.dim(1).size < many_channels ||
+        std::ranges::any_of(stretches, [](const Stretch& s) { return s.axis < 2; })) {
+      return resample(x, stretches);
+    }
+    for (Stretch& stretch : stretches) --stretch.axis;
+    return move_axis(resample(move_axis(x, 1, x.rank() - 1), stretches), x.rank() - 1, 1);
+  }
+
+ private:
+  Term resample(Term x, const std::vector<Stretch>& stretches) const {
     if (mode_ != "nearest") x = as_real(x);
     std::optional<Term> inside;
     for (const Stretch& stretch : stretches) {
@@ -116,7 +134,6 @@ class Resampler {
     return where(*inside, x, filled(call_.builder(), x.dtype(), {}, call_.real("extrapolation_value")));
   }
 
- private:
   Term real(Dim number) const { return constant(call_.builder(), {number}, {}, real_); }
 
   Term scale_of(const Stretch& stretch) const {
@@ -132,16 +149,17 @@ class Resampler {
     const Term scale = scale_of(stretch);
     const Term last = real(stretch.from - 1);
     const Term several = less(1, real(stretch.to));
-    // The length before it was rounded to a whole number.
-    const Term length = call_.optional_input(3) && call_.input(3).type().count() > 0 ? real(stretch.to)
-                                                                                     : scale * stretch.from;
     if (mapping_ == "asymmetric") return x / scale;
-    if (mapping_ == "align_corners") return where(several, x * last / (length - 1), 0);
+    if (mapping_ == "align_corners") {
+      // The length that a scale gives counts as it was before it was rounded down.
+      const Term length = is_given(call_, 3) ? real(stretch.to) : scale * stretch.from;
+      return where(several, x * last / (length - 1), 0);
+    }
     if (mapping_ == "tf_half_pixel_for_nn") return (x + 0.5) / scale;
     if (roi_) {
-      const auto k = std::ranges::find(axes_, stretch.axis) - axes_.begin();
-      const Term start = cast(pick(*roi_, 0, k), real_);
-      const Term end = cast(pick(*roi_, 0, k + std::ssize(axes_)), real_);
+      const Term bounds = pick(cast(*roi_, real_), 1, static_cast<int64_t>(stretch.entry));
+      const Term start = pick(bounds, 0, 0);
+      const Term end = pick(bounds, 0, 1);
       const Term spread = start * last + x * (end - start) * last / (stretch.to - 1);
       return where(several, spread, (start + end) * 0.5 * last);
     }
@@ -197,7 +215,6 @@ class Resampler {
   }
 
   const Call& call_;
-  Axes axes_;
   std::string_view mode_;
   std::string_view mapping_;
   std::optional<Term> roi_;
@@ -210,16 +227,14 @@ Term upsample(const Call& call) {
   const Axes axes = axis_range(0, x.rank());
   const Term scales =
       call.has("scales") ? constant(call.builder(), call.tensor("scales", DType::float32)) : call.input(1);
-  return Resampler(call, axes, "asymmetric").resize(stretches_by_scales(x, axes, scales));
+  return Resampler(call, "asymmetric").resize(stretches_by_scales(x, axes, scales));
 }
 
 Term resize(const Call& call) {
   const Term x = call.input(0);
   const std::optional<Dims> named = call.list("axes");
   const Axes axes = named ? resolve_axes(*named, x.rank()) : axis_range(0, x.rank());
-  // Opset 11 has no way to omit an input but an empty tensor.
-  const auto given = [&](size_t k) { return call.optional_input(k) && call.input(k).type().count() > 0; };
-  if (given(2) == given(3)) refuse("give either \"scales\" or \"sizes\", and not both");
+  if (is_given(call, 2) == is_given(call, 3)) refuse("give either \"scales\" or \"sizes\", and not both");
 
   const std::string_view mapping =
       call.choice("coordinate_transformation_mode",
@@ -227,12 +242,13 @@ Term resize(const Call& call) {
                    "tf_half_pixel_for_nn", "tf_crop_and_resize"});
   std::optional<Term> roi;
   if (mapping == "tf_crop_and_resize") {
-    if (!given(1)) refuse("tf_crop_and_resize needs the input \"roi\"");
-    roi = call.input(1);
-    require_shape(*roi, {2 * std::ssize(axes)}, "roi");
+    if (!is_given(call, 1)) refuse("tf_crop_and_resize needs the input \"roi\"");
+    require_shape(call.input(1), {2 * std::ssize(axes)}, "roi");
+    roi = reshape(call.input(1), {2, std::ssize(axes)});
   }
-  return Resampler(call, axes, mapping, roi)
-      .resize(given(2) ? stretches_by_scales(x, axes, call.input(2)) : stretches_by_sizes(call, axes));
+  return Resampler(call, mapping, roi)
+      .resize(is_given(call, 2) ? stretches_by_scales(x, axes, call.input(2))
+                                : stretches_by_sizes(call, axes));
 }
 
 }  // namespace

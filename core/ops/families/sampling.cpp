@@ -29,24 +29,24 @@ Taps taps_around(Term coordinate, bool cubic = false) {
 }
 
 struct Images {
-  Term rows;  ///< One for each pixel of each image.
+  Term rows;  ///< One for each pixel of each image, and then one of zeros.
   Dims size;
 
   /// From [N, C, ...].
   static Images of(Term x) {
-    return {merge_axes(move_axis(x, 1, x.rank() - 1), 0, x.rank() - 1), x.dims(2, x.rank())};
+    const Term pixels = merge_axes(move_axis(x, 1, x.rank() - 1), 0, x.rank() - 1);
+    return {fit_axis(pixels, 0, pixels.dim(0) + 1), x.dims(2, x.rank())};
   }
 
   /// The channels of each pixel as a last axis; zeros for a pixel outside the image.
   Term at(Term image, const Terms& pixels) const {
-    Term row = image;
-    std::optional<Term> inside;
-    for (size_t k = 0; k < size.size(); ++k) {
-      row = row * size[k] + clamp(pixels[k], 0, size[k] - 1);
-      inside = inside ? *inside & is_inside(pixels[k], size[k]) : is_inside(pixels[k], size[k]);
+    Term row = image * size[0] + pixels[0];
+    Term inside = is_inside(pixels[0], size[0]);
+    for (size_t k = 1; k < size.size(); ++k) {
+      row = row * size[k] + pixels[k];
+      inside = inside & is_inside(pixels[k], size[k]);
     }
-    const Term values = take(rows, 0, row);
-    return inside ? where(unsqueeze(*inside, inside->rank()), values, 0) : values;
+    return take(rows, 0, where(inside, row, rows.dim(0) - 1));
   }
 
   /// Combines the weighted pixels of every choice of one tap along each axis.

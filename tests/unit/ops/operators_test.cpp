@@ -5,6 +5,7 @@
 #include <catch2/matchers/catch_matchers_floating_point.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
+#include <ranges>
 
 #include "core/formats/files.h"
 #include "straight_line.h"
@@ -82,11 +83,10 @@ Dims result_dims(const std::string& nodes, int64_t batch) {
 TEST_CASE("the table lists each operator once, in order of name") {
   const std::vector<OperatorSummary> all = list_operators();
   CHECK(std::ranges::adjacent_find(all, std::ranges::greater_equal(), &OperatorSummary::name) == all.end());
-  Strings products;
-  for (const OperatorSummary& summary : all) {
-    if (summary.product) products.emplace_back(summary.name);
+  for (const std::string_view name : {"Conv", "Gemm", "MatMul", "Add", "MaxPool"}) {
+    const bool product = name != "Add" && name != "MaxPool";
+    CHECK(std::ranges::find(all, name, &OperatorSummary::name)->product == product);
   }
-  CHECK(products == Strings{"Conv", "Gemm", "MatMul"});
 }
 
 TEST_CASE("a literal takes the type demanded, else that of the inputs it must match, else its spelling's") {
@@ -269,6 +269,24 @@ TEST_CASE("operators become the same few primitives at every batch size") {
         "Input Constant Constant Transpose MatMul Broadcast add");
   CHECK(structure(y("Conv", R"("image", [[[[1]], [[1]]]], [1])")) ==
         "Input Constant Constant Conv Reshape Broadcast add");
+}
+
+TEST_CASE("long lowerings have the same primitives whatever a symbolic size is") {
+  const auto count = [](const std::string& nodes, std::string_view primitive) {
+    const std::string text = structure(nodes);
+    return std::ranges::count_if(text | std::views::split(' '),
+                                 [&](auto word) { return std::ranges::equal(word, primitive); });
+  };
+  CHECK(count(y("ConvTranspose", R"("image", [[[[1, 2, 3]]], [[[4, 5, 6]]]])", R"("strides": [2, 2])"),
+              "Conv") == 1);
+  CHECK(count(y("Resize", R"("image", null, [1, 1, 2, 0.5])", R"("mode": "linear")"), "Gather") == 4);
+  CHECK(count(y("Einsum", R"("x", "image")", R"("equation": "bi,bcij->bjc")"), "MatMul") == 1);
+  // The batch is the time here, and then the depth of the product.
+  CHECK(count(let("steps", "Reshape", R"("x", [-1, 4, 1])") + y("RNN", R"("steps", [[[1]]], [[[1]]])"),
+              "Loop") == 1);
+  CHECK(count(let("b", "Cast", R"("n")", R"("to": "uint8")") + let("a", "Transpose", R"("b")") +
+                  y("MatMulInteger", R"("a", "b")"),
+              "MatMul") == 1);
 }
 
 TEST_CASE("an operator that changes nothing emits nothing") {

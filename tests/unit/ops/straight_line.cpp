@@ -53,6 +53,34 @@ std::string_view label(const Node& node) {
   return name_of(node.primitive);
 }
 
+/// The evaluator, with the variables and the loops that operators make for themselves.
+std::vector<Tensor> interpret(const Program& program, const Graph& graph,
+                              const std::vector<Tensor>& parameters,
+                              IdVector<VariableId, Tensor>& variables) {
+  IdVector<ValueId, Tensor> values(graph.values.size());
+  const auto values_of = [&](const std::vector<ValueId>& ids) {
+    std::vector<Tensor> tensors(ids.size());
+    std::ranges::transform(ids, tensors.begin(), [&](ValueId id) { return values[id]; });
+    return tensors;
+  };
+  for (const Node& node : graph.nodes) {
+    const std::vector<Tensor> inputs = values_of(node.inputs);
+    match(
+        node.primitive, [&](const Input& input) { values[node.outputs[0]] = parameters[input.index]; },
+        [&](const Read& read) { values[node.outputs[0]] = variables[read.variable]; },
+        [&](const Write& write) { variables[write.variable] = inputs[0]; },
+        [&](const Loop& loop) {
+          while (variables[loop.condition].integer_at(0) != 0)
+            interpret(program, program.regions[loop.body], inputs, variables);
+        },
+        [&](const auto&) {
+          const std::vector<Tensor> results = evaluate(node.primitive, inputs);
+          for (size_t k = 0; k < results.size(); ++k) values[node.outputs[k]] = results[k];
+        });
+  }
+  return values_of(graph.results);
+}
+
 }  // namespace
 
 Lowered lower(const Model& model, const Inputs& inputs, Feed feed) {
@@ -77,14 +105,9 @@ Lowered lower(const Model& model, const Inputs& inputs, Feed feed) {
 }
 
 std::vector<Tensor> Lowered::run() const {
-  // The evaluator has no variables, so they keep their first values.
-  Graph graph = program.graph;
-  for (Node& node : graph.nodes) {
-    if (const auto* read = node.as<Read>())
-      node.primitive = Constant{program.variables[read->variable].initial};
-    if (node.is<Write>()) node = {.primitive = Delay{}, .inputs = node.inputs, .outputs = node.inputs};
-  }
-  return evaluate(graph, parameters);
+  IdVector<VariableId, Tensor> variables;
+  for (const Variable& variable : program.variables) variables.add(variable.initial);
+  return interpret(program, program.graph, parameters, variables);
 }
 
 std::string Lowered::structure() const {
