@@ -8,6 +8,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 DEPS = ROOT / ".deps"
 WORKLOADS = DEPS / "workloads"
+DOWNLOADS = DEPS / "huggingface"
 
 
 def dev(*arguments: str) -> None:

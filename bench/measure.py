@@ -51,7 +51,7 @@ class Footprint:
 
     workload: str
     data_bytes: int
-    """The inputs and outputs, which any engine must hold."""
+    """The inputs, outputs and external weights, which any engine must hold."""
     limit_bytes: int
     peak_rss_bytes: int
     mismatch: str | None
@@ -123,6 +123,8 @@ def measure_memory(workload: Workload, binary: Path, threads: int) -> Footprint:
     finished, got = run_for_outputs(graphrun_command(binary, "run", workload, threads), threads)
     want = reference_outputs(workload, threads)
     data = sum(array.nbytes for array in [*load(workload.file("in.npz")).values(), *want.values()])
+    if workload.file("onnx.data").exists():
+        data += workload.file("onnx.data").stat().st_size
     return Footprint(
         workload.name, data, data + MEMORY_ALLOWANCE, finished.peak_rss_bytes, mismatch(got, want)
     )

@@ -12,7 +12,7 @@ import huggingface_hub
 import numpy as np
 from numpy.typing import NDArray
 
-from bench.checkout import DEPS
+from bench.checkout import DOWNLOADS
 
 VOCABULARY = 30_522
 
@@ -20,9 +20,7 @@ VOCABULARY = 30_522
 def download_minilm() -> Path:
     """The ONNX file, which is kept under .deps once it has been fetched."""
     return Path(
-        huggingface_hub.hf_hub_download(
-            "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", cache_dir=DEPS / "huggingface"
-        )
+        huggingface_hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx", cache_dir=DOWNLOADS)
     )
 
 

@@ -74,7 +74,7 @@ def state_row(timing: Timing) -> dict[str, str]:
 def footprint_row(footprint: Footprint) -> dict[str, str]:
     return {
         "workload": footprint.workload,
-        "inputs + outputs, MB": megabytes(footprint.data_bytes),
+        "inputs, outputs and weights, MB": megabytes(footprint.data_bytes),
         "graphrun's peak, MB": megabytes(footprint.peak_rss_bytes),
         "limit, MB": megabytes(footprint.limit_bytes),
         "within it": "yes" if footprint.peak_rss_bytes < footprint.limit_bytes else "no",

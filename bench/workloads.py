@@ -95,4 +95,7 @@ TIMED = [
 ]
 
 # Measured for peak memory, not time.
-MEMORY = [Workload("hashing-large", SYNTHETIC)]
+MEMORY = [
+    Workload("hashing-large", SYNTHETIC),
+    Workload("large-weights", Writer("large_weights", "bench"), default=False),
+]

@@ -18,7 +18,7 @@ def session_options(options: argparse.Namespace, inputs: Arrays) -> ort.SessionO
         settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     for declared in onnx.load(options.graph).graph.input:
         for dim, size in zip(declared.type.tensor_type.shape.dim, inputs[declared.name].shape, strict=True):
-            if dim.dim_param:
+            if dim.dim_param and size:  # A fixed 0 fails shape inference in a branch that is not taken.
                 settings.add_free_dimension_override_by_name(dim.dim_param, size)
     return settings
 

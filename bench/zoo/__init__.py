@@ -1,0 +1,1 @@
+"""Published models, checked against ONNX Runtime: `./dev models`."""

@@ -1,0 +1,149 @@
+"""Check published models against ONNX Runtime. Exits with 1 if any fails, differs or is too slow."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+
+from bench import machine
+from bench.checkout import ROOT, dev
+from bench.engines import Command
+from bench.measure import Arrays, run_for_outputs
+from bench.outputs import TOLERANCE, cosine_similarity, mismatch, relative_error
+from bench.report import milliseconds, table
+from bench.zoo.catalog import MODELS, Model, Size
+
+LEAST_COSINE = 0.999
+MOST_RATIO = 1.5
+
+
+@dataclass(frozen=True)
+class Result:
+    model: Model
+    size: Size
+    agreement: str
+    ours_us: float
+    theirs_us: float
+    faults: list[str]
+
+    def row(self) -> dict[str, str]:
+        return {
+            "model": self.model.name,
+            "file": self.model.source.label,
+            "size": ", ".join(map(str, self.size)),
+            "error": self.agreement,
+            "graphrun, ms": milliseconds(self.ours_us),
+            "ONNX Runtime, ms": milliseconds(self.theirs_us),
+            "ratio": f"{self.ours_us / self.theirs_us:.2f}",
+        }
+
+
+def parse_options() -> argparse.Namespace:
+    names = [model.name for model in MODELS]
+    parser = argparse.ArgumentParser(prog="./dev models", description=__doc__)
+    add = parser.add_argument
+    add("models", nargs="*", default=names, metavar="MODEL", help=f"by default all: {', '.join(names)}")
+    add(
+        "--threads",
+        type=int,
+        default=len(machine.cpus_by_core()),
+        metavar="N",
+        help="by default one per core",
+    )
+    add("--rounds", type=int, default=2, metavar="N", help="runs of each engine (%(default)s)")
+    add("--seconds", type=float, default=0.5, metavar="S", help="timed length of a run (%(default)s)")
+    add("--graphrun", type=Path, metavar="PATH", help="check this binary, and do not build")
+    options = parser.parse_args()
+    if unknown := [name for name in options.models if name not in names]:
+        parser.error(f"no model is named {unknown[0]}; there are {', '.join(names)}")
+    if min(options.threads, options.rounds) < 1:
+        parser.error("--threads and --rounds must be at least 1")
+    return options
+
+
+def least_cosine(got: Arrays, want: Arrays) -> float:
+    return min(cosine_similarity(got[name], want[name]) for name in want)
+
+
+def judge(
+    model: Model, got: Arrays, want: Arrays, unoptimised: Callable[[], Arrays]
+) -> tuple[str, str | None]:
+    """How close the outputs are, and what is wrong with them if anything is."""
+    if fault := mismatch(got, want, TOLERANCE if model.float32 else np.inf):
+        return "wrong", fault
+    if model.float32:
+        return f"{max(relative_error(got[name], want[name]) for name in want):.1e}", None
+    if (cosine := least_cosine(got, want)) >= LEAST_COSINE:
+        return f"cosine {cosine:.4f}", None
+    # One rounding that goes the other way spreads through every later quantisation, in any engine.
+    both = f"cosine {cosine:.4f} (ONNX Runtime with itself: {least_cosine(unoptimised(), want):.4f})"
+    return both, f"{both} is under {LEAST_COSINE}"
+
+
+def compare(model: Model, size: Size, options: argparse.Namespace) -> Result:
+    with tempfile.TemporaryDirectory() as folder:
+        inputs = Path(folder, "inputs.npz")
+        np.savez(inputs, allow_pickle=False, **model.inputs(np.random.default_rng(0), *size))
+        shared = [str(model.file()), f"--load-inputs={inputs}", f"--duration={options.seconds}"]
+        threads = options.threads
+        commands: list[Command] = [
+            [
+                str(options.graphrun),
+                "run",
+                *shared,
+                "--json",
+                "--warmup=2",
+                "--steps=5",
+                f"--threads={threads}",
+            ],
+            [sys.executable, "-m", "bench.peers.onnx_runtime", *shared, f"--intra-op={threads}"],
+        ]
+        rounds = [[run_for_outputs(command, threads) for command in commands] for _ in range(options.rounds)]
+        (_, got), (_, want) = rounds[-1]
+        agreement, fault = judge(model, got, want, lambda: run_for_outputs([*commands[1], "-O0"], threads)[1])
+    ours, theirs = (min(runs[k][0].document["latency_us"]["min"] for runs in rounds) for k in range(2))
+    faults = [fault] if fault else []
+    if model.float32 and ours > MOST_RATIO * theirs:
+        faults.append(f"it takes {ours / theirs:.2f} times as long as in ONNX Runtime")
+    return Result(model, size, agreement, ours, theirs, faults)
+
+
+def check(model: Model, options: argparse.Namespace, results: list[Result]) -> list[str]:
+    """Adds to `results`, and returns the faults."""
+    print(model.name, file=sys.stderr)
+    faults = []
+    try:
+        for size in model.sizes:
+            results.append(compare(model, size, options))
+            faults += [f"{model.name} at {size}: {fault}" for fault in results[-1].faults]
+        # It must also run as it is, with every input generated.
+        machine.run([str(options.graphrun), "run", str(model.file()), "--json"], options.threads)
+    except (machine.EngineError, subprocess.CalledProcessError, OSError) as error:
+        faults.append(f"{model.name}: {error}")
+    return faults
+
+
+def main() -> int:
+    options = parse_options()
+    if not options.graphrun:
+        dev("build")
+    options.graphrun = (options.graphrun or ROOT / "build" / "graphrun").resolve()
+    results: list[Result] = []
+    chosen = [model for model in MODELS if model.name in options.models]
+    faults = [fault for model in chosen for fault in check(model, options, results)]
+    if results:
+        print(f"{machine.describe()}; {options.threads} threads; ONNX Runtime {onnxruntime.__version__}\n")
+        print(table([result.row() for result in results]))
+    for fault in faults:
+        print(f"models: {fault}", file=sys.stderr)
+    return 1 if faults else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,61 @@
+"""The ways to come by a model's ONNX file."""
+
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+import huggingface_hub
+import onnx
+
+from bench.checkout import DOWNLOADS, ROOT, python_of
+
+
+class Source(Protocol):
+    @property
+    def label(self) -> str: ...
+
+    def write(self, name: str, path: Path) -> None: ...
+
+
+@dataclass(frozen=True)
+class Download:
+    repository: str
+    file: str
+    label: str = "downloaded"
+
+    def fetch(self) -> Path:
+        return Path(huggingface_hub.hf_hub_download(self.repository, self.file, cache_dir=DOWNLOADS))
+
+    def write(self, name: str, path: Path) -> None:
+        path.hardlink_to(self.fetch().resolve())
+
+
+@dataclass(frozen=True)
+class Halved:
+    """A download, converted to float16 by ONNX Runtime's own tool."""
+
+    original: Download
+    label: str = "converted by ONNX Runtime"
+
+    def write(self, name: str, path: Path) -> None:
+        from onnxruntime.transformers import float16, onnx_model
+
+        model = float16.convert_float_to_float16(onnx.load(self.original.fetch()), keep_io_types=True)
+        onnx_model.OnnxModel.graph_topological_sort(model.graph)
+        onnx.save(model, path)
+
+
+@dataclass(frozen=True)
+class Exported:
+    exporter: str
+    random_weights: bool = False
+
+    @property
+    def label(self) -> str:
+        return f"{self.exporter}, random weights" if self.random_weights else self.exporter
+
+    def write(self, name: str, path: Path) -> None:
+        command = [str(python_of("bench-export")), "-m", "bench.zoo.export", self.exporter, name, str(path)]
+        subprocess.run(command, cwd=ROOT, stdout=sys.stderr, check=True)
