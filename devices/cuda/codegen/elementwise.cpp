@@ -1,8 +1,7 @@
-// The kernels in which each thread makes a few neighbouring elements on its own.
+// Clusters with no head or tail, and the primitives that are copies.
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
-#include <numbers>
 #include <numeric>
 
 #include "core/base/checked.h"
@@ -13,6 +12,50 @@
 
 namespace graphrun::cuda {
 namespace {
+
+constexpr std::string_view packs_then_singles = R"(
+    if (item < $packs) {
+      $packed
+    } else {
+      const Index c0 = item + $skipped;
+      $single
+    })";
+
+constexpr std::string_view transposing_map = R"(
+    $tiles
+    const Index block = blockIdx.x, plane = block / $across / $down;
+    const Index left = block % $across * $side, top = block / $across % $down * $side;
+    const int x = threadIdx.x % $side;
+    $coordinates
+    #pragma unroll
+    for (int turn = 0; turn < $side / $rows; ++turn) {
+      const int y = threadIdx.x / $side + turn * $rows;
+      if (const Index c0 = left + y, c$axis = top + x; c0 < $width && c$axis < $height) {
+        $loads
+      }
+    }
+    __syncthreads();
+    #pragma unroll
+    for (int turn = 0; turn < $side / $rows; ++turn) {
+      const int y = threadIdx.x / $side + turn * $rows;
+      if (const Index c0 = left + x, c$axis = top + y; c0 < $width && c$axis < $height) {
+        $steps
+      }
+    })";
+
+constexpr std::string_view concat_piece = R"(
+    if (thread < $end) {
+      const Index item = thread - $start;
+      if (item >= $items) return;
+      $text
+      return;
+    })";
+
+constexpr std::string_view wait_a_while = R"(
+    const u64 start = nanoseconds();
+    while (i64(nanoseconds() - start) < $wait && status->report->stop == 0) {
+      $pause
+    })";
 
 /// Statements for each `item` below `items`.
 struct Sweep {
@@ -31,17 +74,9 @@ Sweep sweep(Formula& formula, const Buffer& result) {
   const int64_t packs = count / width;
   const std::string packed = nest.coordinates(nest.all_axes(), times("item", width)) + formula.text(width);
   if (count % width == 0) return {packs, width, packed};
-  return {packs + count % width, width,
-          fill(R"(if (item < $packs) {
-                    $packed
-                  } else {
-                    const Index c0 = item + $skipped;
-                    $single
-                  })",
-               {{"packs", packs},
-                {"packed", packed},
-                {"skipped", packs * (width - 1)},
-                {"single", formula.text(1)}})};
+  const Bindings names = {
+      {"packs", packs}, {"packed", packed}, {"skipped", packs * (width - 1)}, {"single", formula.text(1)}};
+  return {packs + count % width, width, fill(packs_then_singles, names)};
 }
 
 Fused copy_of(const Operand& x) {
@@ -92,43 +127,22 @@ void add_transposing_kernel(const Fused& fused, Formula& formula, const Crossing
     loads += fill("tile$step[y][x] = $input[$offset];\n", names);
     formula.redirect(step, fill("tile$step[x][y]", names));
   }
-  const auto over_tile = [&](std::string_view along, std::string_view across, std::string_view body) {
-    return fill(R"(#pragma unroll
-                   for (int turn = 0; turn < $side / $rows; ++turn) {
-                     const int x = threadIdx.x % $side, y = threadIdx.x / $side + turn * $rows;
-                     const Index c0 = left + $along, c$axis = top + $across;
-                     if (c0 < $width && c$axis < $height) {
-                       $body
-                     }
-                   })",
-                {{"side", tile_side},
-                 {"rows", block_threads / tile_side},
-                 {"along", along},
-                 {"across", across},
-                 {"axis", crossing.axis},
-                 {"width", nest.size(0)},
-                 {"height", nest.size(crossing.axis)},
-                 {"body", body}});
-  };
   Axes others = nest.all_axes();
   std::erase_if(others, [&](int axis) { return axis == 0 || axis == crossing.axis; });
-  const int64_t columns = ceil_div(nest.size(0), tile_side);
-  const int64_t rows = ceil_div(nest.size(crossing.axis), tile_side);
-  module.add_kernel("transposing_map", {columns * rows * nest.count(others)},
-                    fill(R"($tiles
-                            const Index block = blockIdx.x, plane = block / $columns / $rows;
-                            const Index left = block % $columns * $side, top = block / $columns % $rows * $side;
-                            $coordinates
-                            $loads
-                            __syncthreads();
-                            $steps)",
-                         {{"tiles", tiles},
-                          {"columns", columns},
-                          {"rows", rows},
-                          {"side", tile_side},
+  const int64_t across = ceil_div(nest.size(0), tile_side);
+  const int64_t down = ceil_div(nest.size(crossing.axis), tile_side);
+  const Bindings names = {{"side", tile_side},
+                          {"rows", block_threads / tile_side},
+                          {"axis", crossing.axis},
+                          {"width", nest.size(0)},
+                          {"height", nest.size(crossing.axis)},
+                          {"across", across},
+                          {"down", down},
                           {"coordinates", nest.coordinates(others, "plane")},
-                          {"loads", over_tile("y", "x", loads)},
-                          {"steps", over_tile("x", "y", formula.text(1))}}));
+                          {"tiles", tiles},
+                          {"loads", loads},
+                          {"steps", formula.text(1)}};
+  module.add_kernel("transposing_map", {across * down * nest.count(others)}, fill(transposing_map, names));
 }
 
 }  // namespace
@@ -153,8 +167,8 @@ void add_copy(Module& module) {
 
 /// Each input has whole warps of its own, so that none diverges.
 std::string write(const Concat& concat, Module& module) {
-  constexpr int most_inputs =
-      64;  // For one launch: its parameters have room for 512, but its branches are tried in turn.
+  // A launch's parameters have room for 512, but a thread tries the branches in turn.
+  constexpr int most_inputs = 64;
   const Buffer& whole = module.outputs()[0];
   std::vector<Sweep> pieces;
   int64_t offset = 0;
@@ -174,13 +188,7 @@ std::string write(const Concat& concat, Module& module) {
     int64_t start = 0;
     for (int64_t k = first; k < std::min(first + most_inputs, std::ssize(pieces)); ++k) {
       const int64_t end = start + round_up(pieces[k].items, warp_threads);
-      body += fill(R"(if (thread < $end) {
-                        const Index item = thread - $start;
-                        if (item >= $items) return;
-                        $text
-                        return;
-                      }
-                      )",
+      body += fill(concat_piece,
                    {{"start", start}, {"end", end}, {"items", pieces[k].items}, {"text", pieces[k].text}});
       start = end;
     }
@@ -189,100 +197,12 @@ std::string write(const Concat& concat, Module& module) {
   return "concat";
 }
 
-std::string write(const Pad& pad, Module& module) {
-  struct Axis {
-    int64_t before;
-    int64_t size;
-    int64_t padded;
-  };
-  const Buffer& x = module.inputs()[0];
-  const Buffer& result = module.outputs()[0];
-  std::vector<Axis> axes = {{0, 1, 1}};  // Innermost first. One that has no pads joins the next.
-  for (size_t k = x.shape.size(); k-- > 0;) {
-    if (axes.back().size != axes.back().padded) axes.push_back({0, 1, 1});
-    const int64_t unit = axes.back().size;
-    axes.back() = {pad.before[k].size * unit, x.shape[k] * unit, result.shape[k] * unit};
-  }
-  int width = widest_access;
-  const int64_t grain = std::gcd(std::gcd(axes[0].before, axes[0].size), axes[0].padded);
-  while (grain % width != 0 || !x.packs(width) || !result.packs(width)) width /= 2;
-
-  std::string coordinates;
-  std::string inside = "true";
-  std::string offset = "0";
-  int64_t period = 1;
-  int64_t stride = 1;
-  for (int k = 0; k < std::ssize(axes); ++k) {
-    const Bindings names = {{"k", k},
-                            {"before", axes[k].before},
-                            {"size", axes[k].size},
-                            {"padded", coordinate("position", period, axes[k].padded, result.count())}};
-    coordinates += fill("const Index c$k = $padded - $before;\n", names);
-    inside += fill(" && c$k >= 0 && c$k < $size", names);
-    offset = plus(times(numbered("c", k), stride), offset);
-    period *= axes[k].padded;
-    stride *= axes[k].size;
-  }
-  module.add_flat_kernel("pad", result.count() / width,
-                         fill(R"(const Index position = item * $width;
-                                 $coordinates
-                                 Pack<$T, $width> pack;
-                                 if ($inside) {
-                                   pack = load<$width>(&in0[$offset]);
-                                 } else {
-                                   $filler
-                                 }
-                                 store(&out0[position], pack);)",
-                              {{"width", width},
-                               {"coordinates", coordinates},
-                               {"T", type_name(x.dtype)},
-                               {"inside", inside},
-                               {"offset", offset},
-                               {"filler", for_each_lane(width, "pack.at[lane] = in1[0];")}}));
-  return "pad";
-}
-
-std::string write(const Random& random, Module& module) {
-  constexpr int width = 4;
-  const Buffer& result = module.outputs()[0];
-  constexpr std::string_view box_muller = R"(
-      #pragma unroll
-      for (int k = 0; k < 4; k += 2) {
-        const float radius = sqrtf(-2 * logf(1 - values.at[k]));
-        const float angle = 2 * $pi * values.at[k + 1];
-        values.at[k] = radius * cosf(angle);
-        values.at[k + 1] = radius * sinf(angle);
-      })";
-  const Bindings names = {{"pi", real_literal(std::numbers::pi, DType::float32)}, {"count", result.count()}};
-  module.add_flat_kernel(
-      "random_numbers", ceil_div(result.count(), width),
-      fill(R"(const Pack<u32, 4> words = philox(item, in0[0], $key);
-              Pack<float, 4> values;
-              $uniform
-              $shaping
-              if (item < $packs) return store(&out0[item * 4], values);
-              $singly)",
-           {{"key", std::to_string(random.key) + "ull"},
-            {"uniform", for_each_lane(width, "values.at[lane] = float(words.at[lane] >> 8) * 0x1p-24f;")},
-            {"shaping", random.distribution == Distribution::normal ? fill(box_muller, names) : ""},
-            {"packs", result.packs(width) ? result.count() / width : 0},
-            {"singly",
-             for_each_lane(
-                 width,
-                 fill("if (item * 4 + lane < $count) out0[item * 4 + lane] = values.at[lane];", names))}}));
-  return "philox";
-}
-
 /// One thread waits, so that the rest of the GPU is free for other streams.
 std::string write(const Delay& delay, Module& module) {
   constexpr double longest = 0x1p62;
   const int64_t wait = std::llround(std::clamp(delay.microseconds * 1000, 0.0, longest));
-  module.add_kernel("delay", {.threads = 1},
-                    fill(R"(const u64 start = nanoseconds();
-                            while (i64(nanoseconds() - start) < $wait && status->report->stop == 0) {
-                              $pause
-                            })",
-                         {{"wait", wait}, {"pause", delay.busy ? "" : "__nanosleep(1000);"}}));
+  const Bindings names = {{"wait", wait}, {"pause", delay.busy ? "" : "__nanosleep(1000);"}};
+  module.add_kernel("delay", {.threads = 1}, fill(wait_a_while, names));
   add_copy(module);
   return "delay";
 }

@@ -83,7 +83,8 @@ int Formula::width_for(const Buffer& buffer, int walk, bool ragged) const {
   int64_t largest = size_of(buffer.dtype);
   for (const Buffer& output : outputs_) largest = std::max(largest, size_of(output.dtype));
   for (size_t index = 0; index < plans_.size(); ++index) {
-    if (plans_[index].walk >= 0 && nest_.stride(plans_[index].walk, 0) == 1)
+    const Step::Kind kind = fused_.steps[index].kind;
+    if ((kind == Step::Kind::load || kind == Step::Kind::gather) && nest_.stride(plans_[index].walk, 0) == 1)
       largest = std::max(largest, size_of(fused_.steps[index].dtype));
   }
   for (auto width = static_cast<int>(widest_access / largest); width > 1; width /= 2) {
@@ -187,11 +188,6 @@ std::string Formula::text(int width, std::string_view then) const {
   }
   parts.inside.append(then).append("\n");
   return parts.before + (width > 1 ? for_each_lane(width, parts.inside) : parts.inside) + parts.after;
-}
-
-std::string for_each_lane(int width, std::string_view body) {
-  return fill("#pragma unroll\nfor (int lane = 0; lane < $width; ++lane) {\n$body\n}\n",
-              {{"width", width}, {"body", body}});
 }
 
 }  // namespace graphrun::cuda

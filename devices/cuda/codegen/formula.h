@@ -75,7 +75,4 @@ class Formula {
   Nest nest_;
 };
 
-/// `body` for each `lane` below `width`, unrolled.
-std::string for_each_lane(int width, std::string_view body);
-
 }  // namespace graphrun::cuda

@@ -10,16 +10,20 @@ namespace graphrun::cuda {
 // elementwise.cpp
 std::string write_elementwise(const Fused& fused, Module& module);
 std::string write(const Concat& concat, Module& module);
-std::string write(const Pad& pad, Module& module);
-std::string write(const Random& random, Module& module);
 std::string write(const Delay& delay, Module& module);
 
 /// A kernel that copies the first input to the first output, unless they are the same bytes.
 void add_copy(Module& module);
 
-// lines.cpp
+// fills.cpp
+std::string write(const Pad& pad, Module& module);
+std::string write(const Random& random, Module& module);
+
+// reduction.cpp
 std::string write_reduction(const Fused& fused, Module& module);
 std::string write(const ArgReduce& reduce, Module& module);
+
+// prefix.cpp
 std::string write(const Prefix& prefix, Module& module);
 
 // rows.cpp
@@ -32,6 +36,8 @@ std::string write(const Scatter& scatter, Module& module);
 
 // products.cpp
 std::string write_product(const Fused& fused, Module& module);
+
+// pool.cpp
 std::string write(const Pool& pool, Module& module);
 
 }  // namespace graphrun::cuda

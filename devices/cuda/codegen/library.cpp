@@ -224,7 +224,9 @@ template <int threads, int members, int spacing, auto combine, typename T>
 __device__ __forceinline__ T team_total(T value) {
   constexpr int span = members * spacing;
 #pragma unroll
-  for (int bit = spacing; bit < (span < 32 ? span : 32); bit *= 2) value = combine(value, shuffled(value, bit));
+  for (int bit = spacing; bit < (span < 32 ? span : 32); bit *= 2) {
+    value = combine(value, shuffled(value, bit));
+  }
   if constexpr (span > 32) {
     const T* warps = published<threads>(value) + threadIdx.x / span * span + threadIdx.x % spacing;
     value = warps[0];

@@ -58,14 +58,6 @@ std::string Walk::offset(std::string_view position) const {
   return text;
 }
 
-std::string coordinate(std::string_view index, int64_t period, int64_t size, int64_t count) {
-  if (size == 1) return "0";
-  std::string text(index);
-  if (period > 1) text += " / " + std::to_string(period);
-  if (period * size < count) text += " % " + std::to_string(size);
-  return text;
-}
-
 Nest::Nest(int64_t count, std::vector<Walk> walks) : walks_(std::move(walks)) {
   std::set<int64_t> periods = {1, count};
   for (const Walk& walk : walks_) regular_.push_back(add_periods(walk, periods));

@@ -26,9 +26,6 @@ struct Walk {
   std::vector<Axis> axes;  ///< Innermost first; merged where they can be, and none of size 1.
 };
 
-/// The coordinate of `index` on an axis of `size`, one step along which is `period`, out of `count` in all.
-std::string coordinate(std::string_view index, int64_t period, int64_t size, int64_t count);
-
 /// Axes over the positions, along which several walks all have strides. Axis 0 is the innermost, and the
 /// coordinates are called c0, c1, ... A walk that cuts the positions at odds with earlier ones is irregular:
 /// it has no strides, and its offsets are worked out from the position.

@@ -3,7 +3,6 @@
 #include <bit>
 
 #include "core/base/checked.h"
-#include "devices/cuda/codegen/formula.h"
 #include "devices/cuda/codegen/kernels.h"
 #include "devices/cuda/codegen/scalar.h"
 #include "devices/cuda/codegen/teams.h"
@@ -12,8 +11,14 @@
 namespace graphrun::cuda {
 namespace {
 
-/// Writes one kernel, pass by pass. Expressions know the type as T, the element as `x`, and the suffix of C's
-/// functions as $f.
+constexpr std::string_view pack_loop = R"(
+    #pragma unroll $unroll
+    for (Index turn = 0; turn < $turns; ++turn) {
+      if (const Index item = first + turn * $members, column = item * $width; item < end) {
+    )";
+
+/// Writes one kernel, pass by pass. Expressions know the type as T and the element as `x`. They may name
+/// $length, $width, and $f, the suffix of C's functions.
 class RowPasses {
  public:
   explicit RowPasses(Module& module)
@@ -21,10 +26,8 @@ class RowPasses {
     constexpr int64_t most_threads = 1024;
     constexpr int64_t few_bytes = 64;  // For each thread.
     constexpr int64_t most_held_bytes = 128;
-    const auto packs = [&](const Buffer& buffer) { return buffer.packs(width_); };
-    while (length_ % width_ != 0 || !std::ranges::all_of(module.inputs(), packs) ||
-           !packs(module.outputs()[0]))
-      width_ /= 2;
+    const auto packs = [&](const Buffer& buffer) { return length_ % width_ == 0 && buffer.packs(width_); };
+    while (!std::ranges::all_of(module.inputs(), packs) || !packs(module.outputs()[0])) width_ /= 2;
     const int64_t members = std::min(ceil_div(length_ * size_of(dtype_), few_bytes), most_threads);
     teams_ = {.lines = module.inputs()[0].count() / length_,
               .length = length_ / width_,
@@ -34,16 +37,13 @@ class RowPasses {
     total_ = held_ ? dtype_ : DType::float64;
     module.define(fill("using T = $T;", {{"T", type_name(dtype_)}}));
     module.define(combiner_definition("sum_of", Combiner::sum, total_));
-    body_ = teams_.roles() + "\n";
-    if (held_) {
-      body_ += fill("Pack<T, $width> held[$turns];\n", {{"width", width_}, {"turns", teams_.turns()}});
-      body_ += for_each_pack("held[turn] = " + loaded() + ";");
-    }
+    add_statement("$roles");
+    if (!held_) return;
+    add_statement("Pack<T, $width> held[$turns];");
+    add_pass("held[turn] = $loaded;");
   }
 
-  int width() const { return width_; }
-
-  void add_statement(std::string_view text) { body_ += spelled(text) + "\n"; }
+  void add_statement(std::string_view text) { body_.append(text).push_back('\n'); }
 
   /// Declares `name`, the sum over the row.
   void add_sum(std::string_view name, std::string_view term) {
@@ -56,58 +56,37 @@ class RowPasses {
   }
 
   /// `preparation` runs for each pack, which starts at `column`.
-  std::string finish(const std::string& name, std::string_view result, std::string_view preparation = {}) {
-    body_ +=
-        for_each_pack(fill(R"($preparation
-                                   Pack<T, $width> result;
-                                   $elements
-                                   store(&out0[line * $length + column], result);)",
-                           {{"preparation", preparation},
-                            {"width", width_},
-                            {"length", length_},
-                            {"elements", for_each_element("result.at[lane] = " + spelled(result) + ";")}}));
-    module_.add_kernel(name, teams_.grid(), body_);
+  std::string finish(const std::string& name, const std::string& result,
+                     const std::string& preparation = {}) {
+    add_pass(preparation + "Pack<T, $width> result;\n" +
+             for_each_element("result.at[lane] = " + result + ";") +
+             "store(&out0[line * $length + column], result);");
+    const Bindings names = teams_.names({{"f", dtype_ == DType::float32 ? "f" : ""},
+                                         {"length", length_},
+                                         {"width", width_},
+                                         {"unroll", held_ ? teams_.turns() : 4},
+                                         {"loaded", "load<$width>(&in0[line * $length + column])"},
+                                         {"pack", held_ ? "held[turn]" : "$loaded"}});
+    module_.add_kernel(name, teams_.grid(), expand(body_, names));
     return held_ ? name + ", in registers" : name;
   }
 
  private:
-  std::string spelled(std::string_view text) const {
-    return fill(text, {{"f", dtype_ == DType::float32 ? "f" : ""}, {"length", length_}});
-  }
-
-  std::string loaded() const {
-    return fill("load<$width>(&in0[line * $length + column])", {{"width", width_}, {"length", length_}});
-  }
-
-  std::string for_each_pack(std::string_view body) const {
-    return fill(R"(#pragma unroll $unroll
-                   for (Index turn = 0; turn < $turns; ++turn) {
-                     if (const Index item = turn * $members + member, column = item * $width; item < end) {
-                       $body
-                     }
-                   }
-                   )",
-                {{"unroll", held_ ? teams_.turns() : 4},
-                 {"turns", teams_.turns()},
-                 {"members", teams_.members},
-                 {"width", width_},
-                 {"body", body}});
+  void add_pass(std::string_view for_each_pack) {
+    body_.append(pack_loop).append(for_each_pack).append("\n}\n}\n");
   }
 
   std::string for_each_element(const std::string& body) const {
-    return "const auto pack = " + (held_ ? "held[turn]" : loaded()) + ";\n" +
-           for_each_lane(width_, "const T x = pack.at[lane];\n" + body);
+    return "const auto pack = $pack;\n" + for_each_lane(width_, "const T x = pack.at[lane];\n" + body);
   }
 
   void add_total(std::string_view name, std::string_view combine, std::string_view start,
                  std::string_view term) {
-    const std::string own = "own_" + std::string(name);
-    const Bindings names = {{"name", name},          {"own", own},
-                            {"combine", combine},    {"start", start},
-                            {"term", spelled(term)}, {"team_total", teams_.call("team_total", combine, own)}};
-    body_ += fill("auto $own = $start;\n", names);
-    body_ += for_each_pack(for_each_element(fill("$own = $combine($own, $term);", names)));
-    body_ += fill("const T $name = T($team_total);\n", names);
+    const Bindings names = {
+        {"name", name}, {"combine", combine}, {"start", start}, {"term", term}, {"shape", teams_.shape()}};
+    add_statement(fill("auto own_$name = $start;", names));
+    add_pass(for_each_element(fill("own_$name = $combine(own_$name, $term);", names)));
+    add_statement(fill("const T $name = T(team_total<$shape, $combine>(own_$name));", names));
   }
 
   Module& module_;
@@ -146,10 +125,13 @@ std::string write(const Normalize& normalize, Module& module) {
                        real_literal(normalize.epsilon, module.inputs()[0].dtype) + ");");
   std::string result = centered + " * factor";
   std::string loads;
-  for (int k = 1; k < std::ssize(module.inputs()); ++k) {
-    const Bindings names = {{"k", k}, {"width", passes.width()}, {"name", k == 1 ? "scale" : "shift"}};
-    loads += fill("const auto $name = load<$width>(&in$k[column]);\n", names);
-    result += fill(k == 1 ? " * $name.at[lane]" : " + $name.at[lane]", names);
+  if (module.inputs().size() > 1) {
+    loads += "const auto scale = load<$width>(&in1[column]);\n";
+    result += " * scale.at[lane]";
+  }
+  if (module.inputs().size() > 2) {
+    loads += "const auto shift = load<$width>(&in2[column]);\n";
+    result += " + shift.at[lane]";
   }
   return passes.finish("normalize", result, loads);
 }

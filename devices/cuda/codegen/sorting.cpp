@@ -87,6 +87,38 @@ constexpr std::string_view merge_runs = R"(
       $keep
     })";
 
+constexpr std::string_view store_sorted = R"(
+    out0[row * $count + rank] = in0[row * $length + entry.position];
+    out1[row * $count + rank] = entry.position;)";
+
+// A thread has one column of one update. It looks for the other updates of its row: among all of a few, or
+// among its neighbours once they are sorted.
+constexpr std::string_view scatter_column = R"(
+    const auto update = [=](Index k) { return $update; };
+    const Index own = item / $width, column = item % $width;
+    const i64 row = in1[update(own)];
+    if (row < 0 || row >= $rows) return complain($check, row, $rows);
+    $apply)";
+
+constexpr std::string_view last_replaces = R"(
+    for (Index k = own + 1; k < $updates; ++k) {
+      if (in1[update(k)] != row) $skip;
+      return;
+    }
+    out0[row * $width + column] = in2[update(own) * $width + column];)";
+
+constexpr std::string_view first_combines_all = R"(
+    for (Index k = own - 1; k >= 0; --k) {
+      if (in1[update(k)] != row) $skip;
+      return;
+    }
+    $Total total = out0[row * $width + column];
+    for (Index k = own; k < $updates; ++k) {
+      if (in1[update(k)] != row) $skip;
+      total = combine(total, in2[update(k) * $width + column]);
+    }
+    out0[row * $width + column] = $T(total);)";
+
 void add_ranking_kernels(const Ranking& how, Module& module) {
   const auto runs = [&](int64_t span) { return ceil_div(how.length, span); };
   const auto kept = [&](int64_t span) { return std::min(span, how.count); };
@@ -152,12 +184,13 @@ std::string write(const Sort& sort, Module& module) {
                           {"length", length},
                           {"count", sort.count.size}};
   module.define(fill("__device__ __forceinline__ $Key key_of($T x) { return $ascending; }", names));
-  add_ranking_kernels({x.count() / length, length, sort.count.size, key_type,
-                       fill("$flip key_of(in0[row * $length + position])", names),
-                       fill(R"(out0[row * $count + rank] = in0[row * $length + entry.position];
-                               out1[row * $count + rank] = entry.position;)",
-                            names)},
-                      module);
+  const Ranking ranking{x.count() / length,
+                        length,
+                        sort.count.size,
+                        key_type,
+                        fill("$flip(key_of(in0[row * $length + position]))", names),
+                        fill(store_sorted, names)};
+  add_ranking_kernels(ranking, module);
   return length > longest_tile ? "sort, merged" : "sort";
 }
 
@@ -167,50 +200,25 @@ std::string write(const Scatter& scatter, Module& module) {
   const int64_t updates = module.inputs()[1].count();
   add_copy(module);
   if (updates == 0) return "copy";
-  const DType total = scatter.combiner && x.dtype == DType::float32 ? DType::float64 : x.dtype;
-  if (scatter.combiner) module.define(combiner_definition("combine", *scatter.combiner, total));
-  // A thread has one column of one update. That of a row's first update applies them all, or else that of its
-  // last. With few updates it looks at every other, and with many they are sorted.
   const bool sorts = updates > few_updates;
-  const std::string order = sorts ? module.add_scratch("Index", updates * int64_t{sizeof(int64_t)}) : "";
-  if (sorts)
-    add_ranking_kernels(
-        {1, updates, updates, DType::uint64, "u64(in1[position])", order + "[rank] = entry.position;"},
-        module);
-  Bindings names = {{"rows", x.shape[0]},
-                    {"width", x.shape[1]},
-                    {"updates", updates},
-                    {"T", type_name(x.dtype)},
-                    {"Total", type_name(total)},
-                    {"check", module.add_check({{}, Function::wrap_index})},
-                    {"update", sorts ? order + "[k]" : "k"},
-                    {"otherwise", sorts ? "break" : "continue"}};
-  constexpr std::string_view replace = R"(
-      for (Index k = own + 1; k < $updates; ++k) {
-        if (in1[update(k)] != row) $otherwise;
-        return;
-      }
-      out0[row * $width + column] = in2[update(own) * $width + column];)";
-  constexpr std::string_view combine = R"(
-      for (Index k = own - 1; k >= 0; --k) {
-        if (in1[update(k)] != row) $otherwise;
-        return;
-      }
-      $Total total = out0[row * $width + column];
-      for (Index k = own; k < $updates; ++k) {
-        if (in1[update(k)] != row) $otherwise;
-        total = combine(total, in2[update(k) * $width + column]);
-      }
-      out0[row * $width + column] = $T(total);)";
-  names.emplace_back("apply", fill(scatter.combiner ? combine : replace, names));
-  module.add_flat_kernel("scatter", updates * x.shape[1],
-                         fill(R"(
-      const auto update = [=](Index k) { return $update; };
-      const Index own = item / $width, column = item % $width;
-      const i64 row = in1[update(own)];
-      if (row < 0 || row >= $rows) return complain($check, row, $rows);
-      $apply)",
-                              names));
+  const std::string order = sorts ? module.add_scratch("Index", updates * size_of(DType::int64)) : "";
+  if (sorts) {
+    const Ranking by_row{
+        1, updates, updates, DType::uint64, "u64(in1[position])", order + "[rank] = entry.position;"};
+    add_ranking_kernels(by_row, module);
+  }
+  const DType total = x.dtype == DType::float32 ? DType::float64 : x.dtype;
+  if (scatter.combiner) module.define(combiner_definition("combine", *scatter.combiner, total));
+  const Bindings names = {{"T", type_name(x.dtype)},
+                          {"Total", type_name(total)},
+                          {"rows", x.shape[0]},
+                          {"width", x.shape[1]},
+                          {"updates", updates},
+                          {"check", module.add_check({{}, Function::wrap_index})},
+                          {"update", sorts ? order + "[k]" : "k"},
+                          {"skip", sorts ? "break" : "continue"},
+                          {"apply", scatter.combiner ? first_combines_all : last_replaces}};
+  module.add_flat_kernel("scatter", updates * x.shape[1], expand(scatter_column, names));
   return sorts ? "scatter, sorted" : "scatter";
 }
 

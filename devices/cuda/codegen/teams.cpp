@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "core/base/checked.h"
-#include "devices/cuda/codegen/text.h"
 
 namespace graphrun::cuda {
 namespace {
@@ -38,28 +37,32 @@ int64_t Teams::turns() const { return ceil_div(length, members * chunks); }
 Grid Teams::grid() const { return {ceil_div(lines, threads / members), chunks, threads}; }
 
 std::string Teams::roles() const {
-  return fill(R"(const int thread = threadIdx.x, member = thread / $spacing % $members;
-                 const Index line = Index(blockIdx.x) * $teams + thread / $span * $spacing + thread % $spacing;
-                 const Index begin = $begin;
-                 const Index end = line < $lines ? $end : 0;)",
-              {{"spacing", spacing},
-               {"members", members},
-               {"teams", threads / members},
-               {"span", members * spacing},
-               {"lines", lines},
-               {"begin", chunks > 1 ? times("Index(blockIdx.y)", turns() * members) : "0"},
-               {"end", fill(chunks > 1 ? "least<Index>(begin + $chunk, $length)" : "$length",
-                            {{"chunk", turns() * members}, {"length", length}})}});
+  constexpr std::string_view pattern = R"(
+      const Index thread = threadIdx.x, member = $member, line = $line;
+      const Index first = $first, end = line < $lines ? $end : 0;)";
+  const int span = members * spacing;
+  const std::string team = plus(times(coordinate("thread", span, threads / span, threads), spacing),
+                                coordinate("thread", 1, spacing, threads));
+  const Bindings names = {
+      {"member", coordinate("thread", spacing, members, threads)},
+      {"line", plus(times("Index(blockIdx.x)", threads / members), team)},
+      {"first", chunks > 1 ? "Index(blockIdx.y) * $chunk + member" : "member"},
+      {"end", chunks > 1 ? "least<Index>(Index(blockIdx.y + 1) * $chunk, $length)" : "$length"},
+      {"chunk", turns() * members},
+      {"lines", lines},
+      {"length", length}};
+  return expand(pattern, names);
 }
 
-std::string Teams::call(std::string_view function, std::string_view combine,
-                        std::string_view arguments) const {
-  return fill("$function<$threads, $members, $spacing, $combine>($arguments)", {{"function", function},
-                                                                                {"threads", threads},
-                                                                                {"members", members},
-                                                                                {"spacing", spacing},
-                                                                                {"combine", combine},
-                                                                                {"arguments", arguments}});
+std::string Teams::shape() const {
+  return std::to_string(threads) + numbered(", ", members) + numbered(", ", spacing);
+}
+
+Bindings Teams::names(Bindings more) const {
+  const Bindings own = {{"roles", roles()},   {"shape", shape()}, {"lines", lines},
+                        {"members", members}, {"turns", turns()}, {"chunks", chunks}};
+  more.insert(more.end(), own.begin(), own.end());
+  return more;
 }
 
 }  // namespace graphrun::cuda

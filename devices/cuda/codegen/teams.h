@@ -2,9 +2,9 @@
 #pragma once
 
 #include <string>
-#include <string_view>
 
 #include "devices/cuda/codegen/module.h"
+#include "devices/cuda/codegen/text.h"
 
 namespace graphrun::cuda {
 
@@ -27,12 +27,15 @@ struct Teams {
 
   Grid grid() const;
 
-  /// Declares `line`, `member`, and the `begin` and `end` of the chunk. A thread whose line is beyond the
-  /// last has an empty chunk, and must still make the team's calls.
+  /// Declares `line`, `member`, its `first` item, and the `end` of the chunk. A thread whose line is beyond
+  /// the last has no items, and must still make the team's calls.
   std::string roles() const;
 
-  /// A call of the library's team_total or team_scan.
-  std::string call(std::string_view function, std::string_view combine, std::string_view arguments) const;
+  /// The first template arguments of the library's team_total and team_scan.
+  std::string shape() const;
+
+  /// `more`, and $roles, $shape, $lines, $members, $turns and $chunks.
+  Bindings names(Bindings more) const;
 };
 
 }  // namespace graphrun::cuda

@@ -31,6 +31,12 @@ std::string fill(std::string_view pattern, const Bindings& bindings) {
   return text.append(pattern);
 }
 
+std::string expand(std::string_view pattern, const Bindings& bindings) {
+  std::string text(pattern);
+  while (text.find('$') != std::string::npos) text = fill(text, bindings);
+  return text;
+}
+
 std::string numbered(std::string_view stem, int64_t number) {
   return std::string(stem) + std::to_string(number);
 }
@@ -43,6 +49,19 @@ std::string plus(std::string_view a, std::string_view b) {
 std::string times(std::string_view a, int64_t factor) {
   if (a == "0" || factor == 0) return "0";
   return factor == 1 ? std::string(a) : std::string(a) + " * " + std::to_string(factor);
+}
+
+std::string coordinate(std::string_view index, int64_t period, int64_t size, int64_t count) {
+  if (size == 1) return "0";
+  std::string text(index);
+  if (period > 1) text += " / " + std::to_string(period);
+  if (period * size < count) text += " % " + std::to_string(size);
+  return text;
+}
+
+std::string for_each_lane(int width, std::string_view body) {
+  return fill("#pragma unroll\nfor (int lane = 0; lane < $width; ++lane) {\n$body\n}\n",
+              {{"width", width}, {"body", body}});
 }
 
 void collect_words(std::string_view text, Words& words) {

@@ -24,6 +24,9 @@ using Bindings = std::vector<Binding>;
 /// Replaces each `$name`, which must be bound. Unlike a format string, a pattern leaves braces alone.
 std::string fill(std::string_view pattern, const Bindings& bindings);
 
+/// The same, where what is bound may be a pattern too.
+std::string expand(std::string_view pattern, const Bindings& bindings);
+
 /// "s3"
 std::string numbered(std::string_view stem, int64_t number);
 
@@ -32,6 +35,12 @@ std::string plus(std::string_view a, std::string_view b);
 
 /// "a * 3", "a" or "0". `a` must bind as tightly as a product.
 std::string times(std::string_view a, int64_t factor);
+
+/// The coordinate of `index` on an axis of `size`, one step along which is `period`, out of `count` in all.
+std::string coordinate(std::string_view index, int64_t period, int64_t size, int64_t count);
+
+/// `body` for each `lane` below `width`, unrolled.
+std::string for_each_lane(int width, std::string_view body);
 
 using Words = std::set<std::string, std::less<>>;
 

@@ -1,0 +1,53 @@
+// The coordinates of a window that slides over an image.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "devices/cuda/codegen/module.h"
+#include "devices/cuda/codegen/text.h"
+
+namespace graphrun::cuda {
+
+/// The sizes or strides of the axes from 2 on.
+inline Shape spatial(const Shape& all) { return {all.begin() + 2, all.end()}; }
+
+/// The coordinate on `axis` of a row-major position in `shape`.
+inline std::string coordinate_in(std::span<const int64_t> shape, int axis, std::string_view position) {
+  return coordinate(position, element_count(shape.subspan(axis + 1)), shape[axis], element_count(shape));
+}
+
+/// Kernels declare `image`, `channel`, and `place`, which is row-major over the result's spatial axes.
+struct Slider {
+  const Window& window;
+  Shape size;
+  const Buffer& data;
+  Shape places;
+
+  /// Repeats `pattern` for each spatial axis $k, of $length elements, or $padded with its trailing pad. The
+  /// window starts at $start, and has $size taps, $dilation apart.
+  std::string for_each_axis(std::string_view pattern) const {
+    std::string text;
+    for (int k = 0; k < std::ssize(size); ++k) {
+      const std::string moved = times(coordinate_in(places, k, "place"), window.strides[k]);
+      text += fill(pattern, {{"k", k},
+                             {"length", data.shape[k + 2]},
+                             {"padded", data.shape[k + 2] + window.pads_after[k]},
+                             {"start", plus(moved, std::to_string(-window.pads_before[k]))},
+                             {"size", size[k]},
+                             {"dilation", window.dilations[k]}});
+    }
+    return text;
+  }
+
+  /// Of the data at `image`, `channel`, and at0, at1, ...
+  std::string offset() const {
+    std::string text = plus(times("image", data.strides[0]), times("channel", data.strides[1]));
+    for (int k = 0; k < std::ssize(size); ++k)
+      text = plus(text, times(numbered("at", k), data.strides[k + 2]));
+    return text;
+  }
+};
+
+}  // namespace graphrun::cuda
