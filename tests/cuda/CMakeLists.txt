@@ -65,3 +65,17 @@ target_sources(test_rules PRIVATE ${PROJECT_SOURCE_DIR}/devices/cuda/shared_libr
 target_compile_definitions(test_rules PRIVATE GRAPHRUN_CUDA_ROOT="${GRAPHRUN_CUDA_ROOT}")
 add_dependencies(test_rules fake_cuda)
 graphrun_on_fake(rules FAKE_CUDA_DEVICES=2)
+
+# The one conformance suite, with a shard for each core. Its products run again without cuBLASLt and cuDNN.
+cmake_host_system_information(RESULT shards QUERY NUMBER_OF_LOGICAL_CORES)
+set(in_shards sh -c "seq ${shards} | xargs -P ${shards} -I % env GRAPHRUN_SHARD=%/${shards} \"$@\"" sh
+  $<TARGET_FILE:test_devices> --rng-seed 1)
+add_dependencies(test_devices fake_cuda)
+add_test(NAME cuda_conformance COMMAND ${in_shards})
+add_test(NAME cuda_conformance_without_libraries COMMAND ${in_shards} --filenames-as-tags "[products]~[#library_test]")
+foreach(test cuda_conformance cuda_conformance_without_libraries)
+  graphrun_on_fake(${test} GRAPHRUN_CONFORMANCE=cuda)
+  set_tests_properties(${test} PROPERTIES PROCESSORS ${shards})
+endforeach()
+set_property(TEST cuda_conformance_without_libraries APPEND PROPERTY ENVIRONMENT_MODIFICATION
+  LD_LIBRARY_PATH=path_list_prepend:${fakes}/without_cublas LD_LIBRARY_PATH=path_list_prepend:${fakes}/without_cudnn)

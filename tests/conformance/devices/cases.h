@@ -28,6 +28,9 @@ class Cluster {
   std::vector<Argument> inputs;
 };
 
+/// CUDA's functions are within 5 units in the last place of the truth, and the host's within about 1.
+inline constexpr int cuda_library_ulps = 6;
+
 inline constexpr DTypes real_types = DTypes(DType::float32) | DType::float64;
 inline constexpr DTypes arithmetic_types = real_types | integer_types;
 

@@ -15,6 +15,9 @@ using enum Function;
 
 const std::vector approximated = {exp, expm1, log, tanh, sigmoid, erf, gelu, gelu_tanh, silu, softplus};
 
+/// The CPU takes these from the C library, as the evaluator does.
+const std::vector borrowed = {sin, cos, tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh, pow};
+
 Case one_function(Function function, const std::vector<Tensor>& args) {
   Cluster cluster(args[0].shape());
   std::vector<int> loads;
@@ -25,6 +28,8 @@ Case one_function(Function function, const std::vector<Tensor>& args) {
 /// One unit in the last place for a half. For float32 1e-6, down to where its factors are denormal; but
 /// gelu_tanh's exponent, which reaches -100 with three roundings, passes on up to 100 * 3 * 2^-24.
 Case with_tolerance(Case test, Function function, DType dtype) {
+  if (std::ranges::count(approximated, function) + std::ranges::count(borrowed, function) > 0)
+    test.gpu_ulps = is_half(dtype) ? 1 : cuda_library_ulps;
   if (std::ranges::count(approximated, function) == 0 || dtype == DType::float64) return test;
   test.relative = function == gelu_tanh ? 2e-5 : 1e-6;
   test.absolute = 0x1p-142;
@@ -38,6 +43,11 @@ std::vector<Tensor> arguments_for(Function function, DType dtype, const Shape& s
   std::vector<Tensor> args;
   for (int k = 0; k < info(function).arity; ++k) {
     args.push_back(dice.awkward(function == select && k == 0 ? DType::boolean : dtype, shape));
+  }
+  // C leaves signalling NaNs open: for pow(1, NaN) and pow(NaN, 0) glibc then gives NaN, and CUDA 1.
+  if (function == pow && on_gpu()) {
+    for (Tensor& arg : args)
+      arg = evaluate(Map{mul, dtype}, std::array{arg, Tensor::filled(dtype, shape, 1)})[0];
   }
   if (can_fail(function, dtype)) {
     const Tensor zero =
@@ -176,6 +186,35 @@ TEST_CASE("A copy between any two layouts keeps every element") {
   }
 }
 
+TEST_CASE("Transposed operands meet plain ones, in tiles that the edges cut short") {
+  Dice dice(9);
+  const Shape shape = {2, 70, 3, 45};
+  Cluster cluster(shape);
+  int sum = cluster.load(dice.whole(DType::float64, shape, -99, 99));
+  for (int k = 0; k < 6; ++k) {
+    const Axes order = k == 1 ? Axes{3, 2, 1, 0} : channels_last_order(4);
+    sum = cluster.apply(
+        add,
+        {sum, cluster.load({dice.whole(DType::float64, shape, -99, 99), strides_in_order(shape, order)})});
+  }
+  Case test = cluster.results({sum});
+  test.in_place = true;
+  test.gpu_kernel = "through tiles";
+  check(test);
+}
+
+TEST_CASE("Elements that a vector leaves over are not lost") {
+  Dice dice(10);
+  for (const DType dtype : {DType::uint8, DType::float16, DType::float32, DType::int64}) {
+    const int64_t width = 16 / size_of(dtype);
+    for (const int64_t count : {width, width + 1, 257 * width - 1}) {
+      Case test = one_function(add, {dice.whole(dtype, {count}, 0, 99), dice.whole(dtype, {count}, 0, 99)});
+      test.gpu_kernel = "packs of " + std::to_string(width);
+      check(test);
+    }
+  }
+}
+
 TEST_CASE("A result may replace its input") {
   Dice dice(4);
   const Shape shape = {3, 16, 9, 11};
@@ -262,6 +301,23 @@ TEST_CASE("Reductions of any proportions, type and layout match the evaluator") 
         orders && dice.flip() ? dice.awkward(dtype, shape) : dice.whole(dtype, shape, -size, size);
     check(reduction({x, dice.flip() ? channels_last(shape) : dice.strides(shape)},
                     {combiner, first, static_cast<int>(dice.between(first, 4))}));
+  }
+}
+
+TEST_CASE("Each way in which a GPU's threads share a reduction gives the same sums") {
+  Dice dice(11);
+  for (const auto& [shape, kernel] :
+       std::vector<std::pair<Shape, std::string>>{{{700, 4, 1}, "rows, 1 to a line"},
+                                                  {{37, 100, 1}, "rows, 8 to a line"},
+                                                  {{9, 1000, 1}, "rows, 64 to a line"},
+                                                  {{3, 70'000, 1}, "rows, 256 to a line, in chunks"},
+                                                  {{3, 2, 1000}, "columns, 1 to a line"},
+                                                  {{5, 16, 8}, "columns, 4 to a line"},
+                                                  {{2, 90, 200}, "columns, 8 to a line"},
+                                                  {{1, 9000, 12}, "columns, 64 to a line, in chunks"}}) {
+    Case test = reduction(dice.whole(DType::float32, shape), {Combiner::sum, 1, 2});
+    test.gpu_kernel = kernel;
+    check(test);
   }
 }
 

@@ -6,14 +6,19 @@
 #include <atomic>
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
+#include <cstdlib>
 #include <cstring>
 #include <future>
+#include <numeric>
+#include <sstream>
 #include <thread>
 #include <utility>
 
 #include "core/ir/evaluate.h"
+#include "core/ir/node_error.h"
 #include "core/ir/shape_rules.h"
 #include "devices/cpu/cpu_device.h"
+#include "devices/cuda/gpus.h"
 #include "devices/sim/sim_device.h"
 #include "tests/conformance/devices/cases.h"
 #include "tests/support/close.h"
@@ -92,9 +97,11 @@ struct Placement {
   Operand operand;
   int64_t extent = 0;
   Tensor offsets;  ///< Of each element; absent if row-major.
+  int64_t misalignment = 0;
 
   Placement(DType dtype, const Shape& shape, const Strides& strides) : operand{dtype, shape, strides} {
     extent = operand.count();
+    align(false);
     if (is_row_major(shape, strides)) return;
     Shape at = {0};
     for (size_t axis = 0; axis < shape.size(); ++axis) {
@@ -107,6 +114,12 @@ struct Placement {
     for (int64_t& offset : at) offset += operand.offset;
     extent = std::ranges::max(at) + 1;
     offsets = Tensor::of({operand.count()}, at);
+  }
+
+  void align(bool aligned) {
+    const int64_t size = size_of(operand.dtype);
+    misalignment = aligned ? 0 : size;
+    operand.alignment = aligned ? std::gcd(buffer_alignment, operand.offset * size) : size;
   }
 
   Tensor scatter(const Tensor& value) const {
@@ -161,7 +174,12 @@ void execute(Device& device, Kernel& kernel, std::byte* const* buffers, Parallel
   stream->launch(kernel, buffers, {});
   stream->record(*event);
   while (!event->done()) std::this_thread::yield();
-  if (const std::optional<DeviceFault> fault = device.fault()) std::rethrow_exception(fault->error);
+  const std::optional<DeviceFault> fault = device.fault();
+  try {
+    if (fault) std::rethrow_exception(fault->error);
+  } catch (const Error& error) {
+    throw NodeError(fault->origin, error.what());
+  }
 }
 
 Outcome run_on_device(Device& device, const Case& test, const Prepared& prepared, int threads,
@@ -170,12 +188,13 @@ Outcome run_on_device(Device& device, const Case& test, const Prepared& prepared
   for (const Placement& input : prepared.inputs) request.inputs.push_back(input.operand);
   for (const Placement& output : prepared.outputs) request.outputs.push_back(output.operand);
   const std::unique_ptr<Kernel> kernel = device.compile(request, parallel);
+  device.link(parallel);
 
   std::vector<Guarded> memory;
   std::vector<std::byte*> buffers;
   const auto allocate = [&](const Placement& place) {
     const int64_t size = size_of(place.operand.dtype);
-    buffers.push_back(memory.emplace_back(device, place.extent * size, size).data() +
+    buffers.push_back(memory.emplace_back(device, place.extent * size, place.misalignment).data() +
                       place.operand.offset * size);
     return memory.back().data();
   };
@@ -219,9 +238,76 @@ void on_each_instruction_set(const Body& body) {
   }
 }
 
+Device& gpu() {
+  static const cuda::Gpus gpus = cuda::find_gpus({.cache_folder = cuda::default_cache_folder()});
+  static std::unique_ptr<Device> device;
+  if (gpus.specs.empty()) FAIL(gpus.absence);
+  if (!device || device->fault()) device = gpus.open(gpus.specs[0]);
+  return *device;
+}
+
+bool is_ours(int64_t number) {
+  const char* shard = std::getenv("GRAPHRUN_SHARD");
+  if (shard == nullptr) return true;
+  int own = 0;
+  char slash = 0;
+  int shards = 0;
+  std::istringstream(shard) >> own >> slash >> shards;
+  REQUIRE((own >= 1 && slash == '/' && own <= shards));
+  return number % shards == own - 1;
+}
+
+/// The unit in the last place: at most this much of a number, and this much for the denormals.
+std::pair<double, double> last_place(DType dtype) {
+  switch (dtype) {
+    case DType::float16: return {0x1p-10, 0x1p-24};
+    case DType::bfloat16: return {0x1p-7, 0x1p-133};
+    case DType::float32: return {0x1p-23, 0x1p-149};
+    default: return {0x1p-52, 0x1p-1074};
+  }
+}
+
+void check_on_gpu(const Case& test, int64_t number, Prepared prepared, const std::vector<Tensor>& want) {
+  const auto run_once = [&] {
+    Serial serial;
+    const Outcome outcome = run_on_device(gpu(), test, prepared, 1, serial);
+    INFO(outcome.kernel);
+    for (size_t k = 0; k < want.size(); ++k) {
+      const auto [relative, absolute] = last_place(want[k].dtype());
+      require_close(outcome.results[k], want[k], std::max(test.relative, test.gpu_ulps * relative),
+                    std::max(test.absolute, test.gpu_ulps * absolute));
+    }
+    return outcome.kernel;
+  };
+  for (Placement& input : prepared.inputs) input.align(true);
+  for (Placement& output : prepared.outputs) output.align(true);
+  const std::string kernel = run_once();
+  INFO(kernel);
+  REQUIRE(kernel.find(test.gpu_kernel) != std::string::npos);
+
+  // Each alignment is another kernel to compile.
+  Dice dice(number);
+  if (test.gpu_kernel.empty() && !dice.one_in(4)) return;
+  INFO("misaligned");
+  for (Placement& input : prepared.inputs) input.align(dice.one_in(3));
+  for (Placement& output : prepared.outputs) output.align(dice.flip());
+  if (test.in_place) prepared.outputs.back().align(prepared.inputs[0].misalignment == 0);
+  run_once();
+}
+
 }  // namespace
 
+bool on_gpu() {
+  const char* device = std::getenv("GRAPHRUN_CONFORMANCE");
+  if (device == nullptr) return false;
+  REQUIRE(std::string(device) == "cuda");
+  return true;
+}
+
 void check(const Case& test) {
+  static int64_t count = 0;
+  const int64_t number = count++;
+  if (!is_ours(number)) return;
   const Prepared prepared(test);
   std::vector<Tensor> values;
   std::string inputs;
@@ -231,6 +317,7 @@ void check(const Case& test) {
   }
   INFO(name_of(test.primitive) << " of" << inputs);
   const std::vector<Tensor> want = evaluate(test.primitive, values);
+  if (on_gpu()) return check_on_gpu(test, number, prepared, want);
   Serial serial;
   const Outcome queued = run_on_device(*sim::make_device(sim::spec(0), {}), test, prepared, 1, serial);
   for (size_t k = 0; k < want.size(); ++k) {
@@ -256,6 +343,7 @@ void check(const Case& test) {
 
 std::vector<Tensor> run(const Case& test, int threads) {
   Threaded threaded;
+  if (on_gpu()) return run_on_device(gpu(), test, Prepared(test), threads, threaded).results;
   return run_on_device(*cpu::make_device(cpu::spec(0, "")), test, Prepared(test), threads, threaded).results;
 }
 

@@ -1,6 +1,10 @@
 // Runs a primitive on a device, in every way that the device may be asked to, and holds it to evaluate().
+//
+// GRAPHRUN_CONFORMANCE=cuda tests the first GPU, in place of the CPU and the simulated one. Most of that time
+// goes to compiling, so GRAPHRUN_SHARD=K/N lets N processes, with K from 1 to N, each check every Nth case.
 #pragma once
 
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -26,14 +30,21 @@ struct Case {
   double relative = 0;                  ///< The error allowed in floating-point results.
   double absolute = 0;
   bool in_place = false;  ///< The output lies on input 0.
+  /// The further error allowed on a GPU, in units in the last place, where its C library stands in for the
+  /// host's.
+  int gpu_ulps = 0;
+  std::string gpu_kernel;  ///< A part of the name of the kernel that a GPU must choose for aligned operands.
 };
 
 /// On the simulated GPU's stream, and on the CPU with each instruction set, with one thread, with parts in
 /// shuffled order and with real threads: the results must be the evaluator's, bits must not depend on the
-/// threads, and nothing else may be written.
+/// threads, and nothing else may be written. A GPU is given aligned operands, and then misaligned ones too if
+/// the case names its kernel, or is one in four of the rest.
 void check(const Case& test);
 
-/// The results of one plain run on the CPU.
+bool on_gpu();
+
+/// The results of one plain run on the CPU, or the GPU.
 std::vector<Tensor> run(const Case& test, int threads = 1);
 
 }  // namespace graphrun::testing

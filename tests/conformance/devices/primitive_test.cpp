@@ -9,7 +9,7 @@
 namespace graphrun::testing {
 namespace {
 
-const std::vector<Shape> row_shapes = {{1}, {3, 5}, {2, 3, 16}, {300, 77}, {2, 50'001}};
+const std::vector<Shape> row_shapes = {{1}, {3, 5}, {2, 3, 16}, {300, 77}, {5, 1540}, {2, 50'001}};
 
 /// The rounding of a difference of up to 16 passes through the exponential, and adds to its own error.
 double row_tolerance(DType dtype) { return dtype == DType::float32 ? 2e-6 : 1e-12; }
@@ -66,6 +66,14 @@ TEST_CASE("Concat joins inputs of any layout, empty ones among them") {
   }
 }
 
+TEST_CASE("Concat takes more inputs than a GPU's kernel has room for") {
+  Dice dice(8);
+  Case test{Concat{1}};
+  while (test.inputs.size() < 540)
+    test.inputs.emplace_back(dice.whole(DType::int16, {2, dice.between(1, 2)}, 0, 9999));
+  check(test);
+}
+
 TEST_CASE("Pad surrounds its data, even when there is none") {
   Dice dice(4);
   for (int trial = 0; trial < 60; ++trial) {
@@ -99,6 +107,44 @@ TEST_CASE("Scatter applies its updates in order, and names a row that is out of 
                     "index 9 is out of range for an axis of size 9");
 }
 
+TEST_CASE("Scatter keeps the order of few updates and of thousands, in place too") {
+  Dice dice(9);
+  for (const int64_t count : {1, 7, 4500}) {
+    for (const auto combiner : {std::optional<Combiner>(), std::optional(Combiner::sum)}) {
+      const int64_t rows = count / 3 + 2;
+      // Sums of these round differently in another order.
+      check(
+          {.primitive = Scatter{combiner},
+           .inputs = {dice.normal(DType::float64, {rows, 3}), dice.whole(DType::int64, {count}, 0, rows - 1),
+                      dice.normal(DType::float64, {count, 3})},
+           .in_place = count != 7,
+           .gpu_kernel = count > 7 ? "sorted" : "scatter"});
+    }
+  }
+}
+
+TEST_CASE("Sort is stable over long rows, whether it keeps a few elements or all") {
+  Dice dice(10);
+  for (const auto& [shape, count] : std::vector<std::pair<Shape, int64_t>>{
+           {{2, 2049}, 2049}, {{1, 10'500}, 10'500}, {{2, 9000}, 5}, {{1, 7000}, 3000}}) {
+    const Tensor x = dice.awkward(dice.dtype(real_types | DType::int8), shape);
+    check({.primitive = Sort{count, dice.flip()}, .inputs = {x}, .gpu_kernel = "merged"});
+  }
+}
+
+TEST_CASE("ArgReduce and Prefix carry their totals along a few long lines") {
+  Dice dice(11);
+  for (const Shape& shape : std::vector<Shape>{{2, 70'001, 1}, {1, 20'000, 3}, {1, 2100, 40}}) {
+    for (const bool flag : {false, true}) {
+      const Tensor x = dice.whole(flag ? DType::float32 : DType::int16, shape, -99, 99);
+      check({.primitive = ArgReduce{Combiner::max, 1, flag}, .inputs = {x}, .gpu_kernel = "in chunks"});
+      check({.primitive = Prefix{Combiner::sum, 1, dice.flip(), flag},
+             .inputs = {x},
+             .gpu_kernel = "in chunks"});
+    }
+  }
+}
+
 TEST_CASE("ArgReduce, Prefix and Sort match the evaluator, with ties and NaN") {
   Dice dice(6);
   for (int trial = 0; trial < 100; ++trial) {
@@ -115,7 +161,9 @@ TEST_CASE("ArgReduce, Prefix and Sort match the evaluator, with ties and NaN") {
 
 TEST_CASE("Random gives the same numbers however it is divided") {
   for (const Distribution distribution : {Distribution::uniform, Distribution::normal}) {
-    check({Random{distribution, 7, {3, 2501}}, {Tensor::filled(DType::uint64, {}, 5)}});
+    check({.primitive = Random{distribution, 0x9876'5432'1234'5678, {3, 2501}},
+           .inputs = {Tensor::filled(DType::uint64, {}, 0x5'0000'0005)},
+           .gpu_ulps = distribution == Distribution::normal ? cuda_library_ulps : 0});
   }
 }
 

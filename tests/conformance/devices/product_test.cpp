@@ -18,7 +18,7 @@ Cluster headed(const Head& head, const Argument& a, const Argument& b) {
   Cluster cluster(result_types(head, std::array{&left, &right})[0].shape());
   cluster.fused.head = head;
   cluster.inputs = {a, b};
-  cluster.add(Step::Kind::head, left.dtype);
+  cluster.add(Step::Kind::head, is_half(left.dtype) ? DType::float32 : left.dtype);
   return cluster;
 }
 
@@ -99,7 +99,8 @@ Argument image(const Tensor& value) { return {value, channels_last(value.shape()
 
 Argument weights(const Tensor& value) { return {value, row_major_strides(value.shape()), true}; }
 
-TEST_CASE("Matrix products of any shape and layout match the evaluator, with the steps after them") {
+TEST_CASE("Matrix products of any shape and layout match the evaluator, with the steps after them",
+          "[products]") {
   for (int seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);
     Dice dice(seed);
@@ -116,7 +117,7 @@ TEST_CASE("Matrix products of any shape and layout match the evaluator, with the
   }
 }
 
-TEST_CASE("Convolutions of any geometry match the evaluator, with the steps after them") {
+TEST_CASE("Convolutions of any geometry match the evaluator, with the steps after them", "[products]") {
   for (int seed = 0; seed < 200; ++seed) {
     CAPTURE(seed);
     Dice dice(seed);
@@ -135,7 +136,36 @@ TEST_CASE("Convolutions of any geometry match the evaluator, with the steps afte
   }
 }
 
-TEST_CASE("Products keep every bit of float32's precision") {
+TEST_CASE("A GPU multiplies half factors, and sums in float32", "[products]") {
+  if (!on_gpu()) SKIP("the CPU's factors are widened first");
+  Dice dice(5);
+  // The sums have more bits than either half holds.
+  const auto wide = [&](DType dtype, const Shape& shape) { return dice.whole(dtype, shape, -120, 120); };
+  for (const DType dtype : each_of(half_types)) {
+    const Conv plain{{{1, 1}, {1, 1}, {1, 1}, {1, 1}}};
+    const Conv depthwise{plain.window, 8};
+    for (Cluster cluster :
+         {headed(MatMul{}, wide(dtype, {70, 64}), weights(wide(dtype, {64, 72}))),
+          headed(MatMul{}, factor(dtype, {3, 7, 13}, dice), wide(dtype, {3, 13, 5})),
+          headed(plain, image(wide(dtype, {2, 8, 6, 7})), weights(wide(dtype, {16, 8, 3, 3}))),
+          headed(depthwise, image(wide(dtype, {2, 8, 6, 7})), wide(dtype, {8, 1, 3, 3}))}) {
+      check(with_random_steps(cluster, dice));
+      check(finished(cluster, {cluster.cast(0, dtype)}));
+    }
+  }
+}
+
+TEST_CASE("A window may stride further than 32 bits can count", "[products]") {
+  Dice dice(6);
+  constexpr int64_t far = int64_t{1} << 33;
+  const Window window{{far}, {1}, {far}, {far}};
+  const Argument x = image(dice.whole(DType::float64, {2, 3, 5}));
+  check({Pool{Pool::Kind::max, {2}, window}, {x}, {channels_last({2, 3, 3})}});
+  for (const int64_t filters : {2, 9})
+    check(finished(headed(Conv{window}, x, dice.whole(DType::float64, {filters, 3, 2})), {0}));
+}
+
+TEST_CASE("Products keep every bit of float32's precision", "[products]") {
   Dice dice(1);
   const auto fine = [&](const Shape& shape) { return dice.whole(DType::float32, shape, 1 << 15, 1 << 16); };
   const auto signs = [&](const Shape& shape) { return weights(dice.whole(DType::float32, shape, -1, 1)); };
@@ -145,7 +175,7 @@ TEST_CASE("Products keep every bit of float32's precision") {
       {0}));
 }
 
-TEST_CASE("Activations fused with a product treat NaN and infinities as they do alone") {
+TEST_CASE("Activations fused with a product treat NaN and infinities as they do alone", "[products]") {
   Dice dice(2);
   const Conv pointwise{{{1}, {1}, {0}, {0}}};
   const Cluster product = headed(MatMul{}, dice.whole(DType::float32, {9, 200}, 0, 0),
@@ -170,7 +200,7 @@ TEST_CASE("Activations fused with a product treat NaN and infinities as they do 
   }
 }
 
-TEST_CASE("Tall products, and products with one column, match the evaluator") {
+TEST_CASE("Tall products, and products with one column, match the evaluator", "[products]") {
   Dice dice(4);
   for (const int64_t n : {1, 64, 150}) {
     for (int trial = 0; trial < 6; ++trial) {
@@ -180,7 +210,7 @@ TEST_CASE("Tall products, and products with one column, match the evaluator") {
   }
 }
 
-TEST_CASE("A step may load the weights of the product before it") {
+TEST_CASE("A step may load the weights of the product before it", "[products]") {
   Dice dice(3);
   Cluster cluster = headed(MatMul{}, dice.whole(DType::float32, {200, 200}),
                            weights(dice.whole(DType::float32, {200, 200})));
