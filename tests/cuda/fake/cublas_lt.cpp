@@ -278,14 +278,16 @@ std::vector<double> multiply(const Product& p, uint64_t reduction) {
   return d;
 }
 
-void run(const Product& p, uint64_t reduction, double alpha, double beta) {
-  std::vector<double> d = multiply(p, reduction);
+void run(const Product& p, const Algorithm& algorithm, double alpha, double beta) {
+  // As seen on an H200, operands that are not aligned to vectors get a result that is rounded twice.
+  const Element before_bias = std::ranges::min(algorithm.alignments) < 16 ? p.d.type : p.scale;
+  std::vector<double> d = multiply(p, algorithm.reduction);
   const std::vector<double> c = beta != 0 ? p.c.read() : std::vector<double>();
   const std::vector<double> bias = p.bias ? p.bias->read() : std::vector<double>();
   for (size_t i = 0; i < d.size(); ++i) {
     d[i] *= alpha;
     if (beta != 0) d[i] = round_to(p.scale, d[i] + beta * c[i]);
-    if (p.bias) d[i] = round_to(p.scale, d[i] + bias[i]);
+    if (p.bias) d[i] = round_to(p.scale, round_to(before_bias, d[i]) + bias[i]);
     if (p.activation == CUBLASLT_EPILOGUE_RELU) d[i] = std::fmax(d[i], 0);  // Nothing promises to keep NaN.
     if (p.activation == CUBLASLT_EPILOGUE_GELU) d[i] = tanh_gelu(d[i]);
   }
@@ -463,7 +465,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t oper
     require(!has_conflict(accesses), invalid, "D or the workspace overlaps another operand");
     const CUresult queued = fake::enqueue({"cublasLtMatmul", stream, std::move(accesses), [=] {
                                              scribble(workspace, algorithm.workspace);
-                                             run(p, algorithm.reduction, scale_of_product, scale_of_c);
+                                             run(p, algorithm, scale_of_product, scale_of_c);
                                            }});
     if (queued != CUDA_SUCCESS) throw Refusal{CUBLAS_STATUS_EXECUTION_FAILED};
   });

@@ -438,6 +438,9 @@ void execute(const Context& context, const std::shared_ptr<const Descriptor>& pl
     require(is_aligned(tensor.array.address, tensor.alignment), CUDNN_STATUS_BAD_PARAM_MISALIGNED_POINTER,
             name + " is less aligned than it was declared");
     require(!writes || !tensor.array.overlaps_itself(), bad, "elements of the result share memory");
+    // Planning does not show all that an engine needs.
+    if (tensor.alignment < 16 && plan->engine->has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE))
+      throw Refusal{unsupported};
     append(accesses, tensor.array.runs(writes));
   }
   void* workspace = pack.pointer(CUDNN_ATTR_VARIANT_PACK_WORKSPACE);
