@@ -113,6 +113,20 @@ struct Problem {
     }
     b.count = a.count;
   }
+
+  /// Whether the kernels for tensor cores take it. The others finish a half result in a pass of its own,
+  /// after they have rounded it once already.
+  bool suits_tensor_cores(const LibraryCall& call) const {
+    const auto suits = [](const Matrices& matrices) {
+      return matrices.alignment >= vector_alignment &&
+             matrices.leading * size_of(matrices.dtype) % vector_alignment == 0;
+    };
+    const auto aligned = [](const std::optional<Operand>& addend) {
+      return !addend || alignment_of(*addend) >= vector_alignment;
+    };
+    return a.rows > 1 && suits(a) && suits(b) && suits(result) && aligned(call.residual) &&
+           aligned(call.bias);
+  }
 };
 
 }  // namespace
@@ -271,7 +285,11 @@ std::unique_ptr<GpuKernel> CublasLt::compile(const LibraryCall& call) const {
   const int64_t rows = call.a.count() / call.a.shape.back();
   if (std::max({rows, call.a.shape.back(), call.b.shape.back()}) > std::numeric_limits<int32_t>::max())
     throw Declined("cuBLASLt takes no size beyond 32 bits");
-  return std::make_unique<MatMulKernel>(*session_, call, Problem(call));
+  const Problem problem(call);
+  if (is_half(call.result.dtype) && (call.residual || call.bias || call.gelu) &&
+      !problem.suits_tensor_cores(call))
+    throw Declined("cuBLASLt would round twice");
+  return std::make_unique<MatMulKernel>(*session_, call, problem);
 }
 
 }  // namespace graphrun::cuda

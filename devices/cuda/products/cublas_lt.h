@@ -22,7 +22,7 @@ class CublasLt {
   /// Whether a factor is evenly spaced matrices, whose rows or columns are contiguous and do not overlap.
   static bool can_read(const Operand& factor);
 
-  /// For factors that it can read. Throws Declined if it has no algorithm.
+  /// For factors that it can read. Throws Declined if it has no algorithm that rounds as we do.
   std::unique_ptr<GpuKernel> compile(const LibraryCall& call) const;
 
   struct Session;

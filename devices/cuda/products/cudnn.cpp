@@ -61,6 +61,8 @@ Problem problem_of(const Conv& conv, const LibraryCall& call) {
   if (window.strides.size() > 3) throw Declined("cuDNN convolves over at most 3 axes");
   Problem problem{{}, window.strides, window.dilations, window.pads_before, window.pads_after, call.tf32};
   const auto add = [&](LibraryCall::Buffer buffer, const Operand& operand, const Shape& shape) {
+    // Some engines accept a smaller alignment when they are planned, and refuse it when they run.
+    if (alignment_of(operand) < vector_alignment) throw Declined("cuDNN needs addresses that 16 divides");
     // No engine asks for more than 32 bytes, so layers that differ beyond that share a plan.
     problem.images[buffer] = {operand.dtype, shape, std::min<int64_t>(alignment_of(operand), 32)};
   };
@@ -107,7 +109,7 @@ class GraphWriter {
     std::erase_if(addends, [&](LibraryCall::Buffer buffer) { return !problem_.images.contains(buffer); });
     const auto value_after = [&](size_t additions) {
       if (additions == addends.size()) return stored(result_buffer);
-      const Image sums{problem_.sum_type(), problem_.images.at(result_buffer).shape, 16};
+      const Image sums{problem_.sum_type(), problem_.images.at(result_buffer).shape, vector_alignment};
       return tensor(sums, id_of(bias_buffer) + 1 + static_cast<int64_t>(additions), true);
     };
     Descriptor value = value_after(0);
@@ -231,7 +233,7 @@ class ConvKernel final : public GpuKernel {
     api_.check(api_.cudnnBackendExecute(handle_, plan_.descriptor.raw(), pack_->raw()), "convolve");
   }
 
-  std::string name() const override { return fmt::format("cuDNN engine {}{}", plan_.engine, extras_); }
+  std::string name() const override { return fmt::format("cuDNN{}, by engine {}", extras_, plan_.engine); }
   int64_t scratch_bytes() const override { return plan_.workspace_bytes; }
 
  private:

@@ -20,7 +20,7 @@ class Cudnn {
   static std::string version();
 
   /// For data and weights that are dense and channels-last, with no scale and no GELU. Throws Declined if
-  /// no engine is fit for it.
+  /// no engine is fit for it, or if an operand lacks vector_alignment.
   std::unique_ptr<GpuKernel> compile(const Conv& conv, const LibraryCall& call);
 
  private:

@@ -1,5 +1,4 @@
-// ReLU is never taken. cuBLASLt documents its own as max(x, 0) and promises nothing for NaN, which ours
-// keeps.
+// ReLU is never taken. Ours keeps NaN; cuBLASLt promises nothing for it, and its TF32 kernels give 0.
 #include "devices/cuda/products/epilogue.h"
 
 #include <algorithm>

@@ -12,6 +12,9 @@ namespace graphrun::cuda {
 /// The most that a library asks of an address. Scratch memory and packed constants have it.
 inline constexpr int64_t full_alignment = 256;
 
+/// What the libraries' kernels need in order to load whole vectors.
+inline constexpr int64_t vector_alignment = 16;
+
 /// The largest power of two, up to full_alignment, that divides the address of the first element.
 inline int64_t alignment_of(const Operand& operand) {
   return std::clamp(operand.alignment & -operand.alignment, size_of(operand.dtype), full_alignment);

@@ -131,6 +131,10 @@ class Assembly {
   }
 
  private:
+  bool convolves() const { return std::holds_alternative<Conv>(fused_.head); }
+  bool is_aligned(const Operand& operand) const {
+    return !convolves() || alignment_of(operand) >= vector_alignment;
+  }
   int product_input() const { return static_cast<int>(request_.inputs.size()); }
   Buffer output_buffer(size_t output) const { return {request_.inputs.size() + output}; }
   bool is_finished(size_t output) const { return fused_.results[output].step == epilogue_.last_step; }
@@ -141,10 +145,10 @@ class Assembly {
                  .shape = factor.shape,
                  .strides = row_major_strides(factor.shape),
                  .alignment = full_alignment};
-    const bool convolves = std::holds_alternative<Conv>(fused_.head);
-    if (convolves)
+    if (convolves())
       copy.strides = strides_in_order(copy.shape, channels_last_order(static_cast<int>(copy.shape.size())));
-    const bool as_it_lies = convolves ? laid_out_as(factor, copy) : CublasLt::can_read(factor);
+    const bool as_it_lies =
+        convolves() ? laid_out_as(factor, copy) && is_aligned(factor) : CublasLt::can_read(factor);
     return as_it_lies && dtype == factor.dtype ? factor : copy;
   }
 
@@ -155,6 +159,7 @@ class Assembly {
       const Operand& output = request_.outputs[k];
       if (size_of(output.dtype) != size_of(call_.result.dtype) || !laid_out_as(output, call_.result))
         continue;
+      if (!is_aligned(output)) continue;
       if (is_finished(k)) return k;
       if (may_overwrite(rest_, product_input(), k)) home = k;
     }
@@ -163,7 +168,8 @@ class Assembly {
 
   Place bring_factor(size_t input, const Operand& wanted) {
     const Operand& given = request_.inputs[input];
-    if (wanted.dtype == given.dtype && wanted.strides == given.strides) return Buffer{input};
+    if (wanted.dtype == given.dtype && wanted.strides == given.strides && wanted.alignment == given.alignment)
+      return Buffer{input};
     // A packed input loses its buffer, which a step might need.
     const auto needs_it = [&](const Step& step) { return reads_input(step, static_cast<int>(input)); };
     if (given.constant && std::ranges::none_of(fused_.steps, needs_it)) {
@@ -219,7 +225,7 @@ std::vector<Attempt> attempts_at(const KernelRequest& request, const Options& op
   const auto& fused = std::get<Fused>(request.primitive);
   const DType factors = request.inputs[0].dtype;
   const bool convolves = std::holds_alternative<Conv>(fused.head);
-  // cuBLASLt's GELU is as coarse as TF32, so it is only for results that are coarse already.
+  // cuBLASLt's GELU is off by up to 5e-6, even where the truth is smaller, so it is only for coarse results.
   const bool coarse = is_half(request.outputs[0].dtype) || (options.tf32 && factors == DType::float32);
   std::vector<Attempt> attempts;
   if (const auto epilogue =
