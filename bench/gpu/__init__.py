@@ -1,0 +1,1 @@
+"""The benchmark for a GPU machine, and the archive that takes it there with the tests."""
