@@ -134,6 +134,10 @@ class Device {
   virtual std::unique_ptr<Event> make_event() { GRAPHRUN_UNREACHABLE(); }
   virtual std::optional<DeviceFault> fault() { return std::nullopt; }
 
+  /// From any thread, when the run is given up: ends the kernels that only wait. It takes no lock, since a
+  /// thread that is queueing work behind them may be stuck until then.
+  virtual void interrupt() {}
+
   /// Only for a device that `replays`. The streams are its own.
   virtual std::unique_ptr<Batch> make_batch(std::span<const Launch> /*launches*/) { GRAPHRUN_UNREACHABLE(); }
 

@@ -9,8 +9,14 @@ int cpu_device_count(const Machine& machine) {
       machine.devices, [](const DeviceSpec& spec) { return spec.name.kind == DeviceKind::cpu; }));
 }
 
+bool has_real_gpu(const Machine& machine) {
+  return std::ranges::any_of(machine.devices,
+                             [](const DeviceSpec& spec) { return spec.asynchronous && !spec.simulated; });
+}
+
 Concurrency choose_concurrency(const Concurrency& asked, const Machine& machine) {
-  constexpr int default_streams = 4;
+  // A simulated stream is a thread. A real one costs little, and a graph uses only as many as it is wide.
+  const int default_streams = has_real_gpu(machine) ? 16 : 4;
   Concurrency chosen = asked;
   if (chosen.threads == 0) chosen.threads = std::max({machine.cores, asked.inter_op, asked.intra_op});
   if (chosen.inter_op == 0) chosen.inter_op = chosen.threads;

@@ -46,5 +46,6 @@ struct PlanOptions {
 Concurrency choose_concurrency(const Concurrency& asked, const Machine& machine);
 
 int cpu_device_count(const Machine& machine);
+bool has_real_gpu(const Machine& machine);
 
 }  // namespace graphrun

@@ -23,8 +23,7 @@ PoolOptions pool_options(const Machine& machine, const PlanOptions& options, con
       .flush_denormals = run_options.flush_denormals,
   };
   // A pause would be counted in the step's time. After this long, it adds about 1%.
-  const auto is_real_gpu = [](const DeviceSpec& spec) { return spec.asynchronous && !spec.simulated; };
-  if (std::ranges::any_of(machine.devices, is_real_gpu)) pool.poll_spin_time = std::chrono::milliseconds(25);
+  if (has_real_gpu(machine)) pool.poll_spin_time = std::chrono::milliseconds(25);
   pool.teams = std::min(pool.workers, cpu_device_count(machine));
   if (pool.teams > 1 && machine.bind_thread)
     pool.bind_thread = [&machine, teams = pool.teams](int team) { machine.bind_thread(team, teams); };

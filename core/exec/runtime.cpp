@@ -68,6 +68,7 @@ void Runtime::abort(const Error& error) {
     if (!error_) error_ = error;
   }
   cancellation_.request();
+  for (const std::unique_ptr<Device>& each : devices_) each->interrupt();
 }
 
 void Runtime::throw_if_aborted() const {

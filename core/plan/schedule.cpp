@@ -10,6 +10,7 @@
 
 #include "core/base/sorted.h"
 #include "core/base/text.h"
+#include "core/plan/task_order.h"
 
 namespace graphrun {
 namespace {
@@ -201,13 +202,16 @@ class Scheduler {
     }
   }
 
-  /// A task stays on the stream that its predecessor has just left, or else takes the least loaded.
+  /// A task stays on the stream that its predecessor has just left, or else takes one whose work it waits for
+  /// anyway, or else the least loaded. So a graph uses about as many as it is wide.
   void assign_streams() {
     struct Lane {
       TaskId last;
       double busy_us = 0;
     };
     IdVector<DeviceId, std::vector<Lane>> streams(plan_.devices.size());
+    if (std::ranges::count(schedule_.tasks, TaskKind::enqueue, &Task::kind) == 0) return;
+    const TaskOrder order(schedule_.tasks);
     for (const TaskId id : schedule_.tasks.ids()) {
       Task& task = schedule_.tasks[id];
       if (task.kind != TaskKind::enqueue) continue;
@@ -215,6 +219,9 @@ class Scheduler {
       lanes.resize(options_.streams);
       auto lane = std::ranges::find_if(
           lanes, [&](const Lane& l) { return std::ranges::binary_search(task.predecessors, l.last); });
+      if (lane == lanes.end())
+        lane =
+            std::ranges::find_if(lanes, [&](const Lane& l) { return l.last && order.precedes(l.last, id); });
       if (lane == lanes.end()) lane = std::ranges::min_element(lanes, {}, &Lane::busy_us);
       *lane = {id, lane->busy_us + task.cost_us};
       task.stream = static_cast<int>(lane - lanes.begin());

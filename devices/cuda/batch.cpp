@@ -15,6 +15,8 @@ class GpuBatch final : public Batch {
       auto* stream = static_cast<GpuStream*>(launch.stream);
       const auto lane = static_cast<size_t>(std::ranges::find(lanes_, stream) - lanes_.begin());
       if (lane == lanes_.size()) lanes_.push_back(stream);
+      scratch_bytes_.resize(lanes_.size());
+      scratch_bytes_[lane] = std::max(scratch_bytes_[lane], launch.kernel->scratch_bytes());
       items_.push_back({static_cast<GpuKernel*>(launch.kernel), launch.buffers, launch.origin, lane});
     }
     connect(launches);
@@ -23,8 +25,9 @@ class GpuBatch final : public Batch {
   void launch(Interval* timings) override {
     if (home().cancelled()) return;
     gpu_.submit({}, [&] {
-      for (GpuStream* lane : lanes_) lane->reserve_scratch();
-      if (timings == nullptr && !graph_ && is_warm()) capture();
+      for (size_t lane = 0; lane < lanes_.size(); ++lane) lanes_[lane]->reserve_scratch(scratch_bytes_[lane]);
+      if (timings == nullptr && !graph_ && is_warm())
+        within("while capturing a CUDA graph, which --no-cuda-graphs avoids", [&] { capture(); });
       if (timings == nullptr && graph_) return replay();
       for (GpuStream* lane : lanes_) lane->lend_to(*lane);
       enqueue_all(timings);
@@ -128,6 +131,7 @@ class GpuBatch final : public Batch {
 
   Gpu& gpu_;
   std::vector<GpuStream*> lanes_;
+  std::vector<int64_t> scratch_bytes_;  ///< For each lane.
   std::vector<Item> items_;
   Owned<CUevent> fork_;
   std::vector<CUevent> joins_;

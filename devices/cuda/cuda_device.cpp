@@ -61,15 +61,10 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Kernel> compile(const KernelRequest& request, Parallel& /*parallel*/) override {
     const auto* fused = std::get_if<Fused>(&request.primitive);
-    std::unique_ptr<Kernel> kernel;
-    if (fused != nullptr && !std::holds_alternative<std::monostate>(fused->head)) {
-      gpu_.context().bind();
-      kernel = std::make_unique<BoundKernel>(gpu_.context(), products_.compile(request));
-    } else {
-      kernel = generated_.make(request);
-    }
-    gpu_.scratch_bytes = std::max(gpu_.scratch_bytes, kernel->scratch_bytes());
-    return kernel;
+    if (fused == nullptr || std::holds_alternative<std::monostate>(fused->head))
+      return generated_.make(request);
+    gpu_.context().bind();
+    return std::make_unique<BoundKernel>(gpu_.context(), products_.compile(request));
   }
 
   void link(Parallel& parallel) override {
@@ -82,6 +77,7 @@ class CudaDevice final : public Device {
 
   std::unique_ptr<Event> make_event() override { return cuda::make_event(gpu_); }
   std::optional<DeviceFault> fault() override { return gpu_.fault(); }
+  void interrupt() override { gpu_.alarm().stop_kernels(); }
   std::unique_ptr<Batch> make_batch(std::span<const Launch> launches) override {
     return cuda::make_batch(gpu_, launches);
   }

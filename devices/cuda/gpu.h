@@ -23,9 +23,6 @@ class Gpu {
   void upload(std::byte* to, const std::byte* from, int64_t bytes);
   void download(std::byte* to, const std::byte* from, int64_t bytes);
 
-  /// The most that any of its kernels needs.
-  int64_t scratch_bytes = 0;
-
   /// Called, with the lock held, when the GPU's work is given up. Each must free what waits for a peer.
   std::map<const void*, std::function<void()>> on_stop;
 

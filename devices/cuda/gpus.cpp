@@ -30,7 +30,9 @@ std::variant<std::string, int> start_driver() {
   std::optional<FirstCalls> calls;
   try {
     calls.emplace();
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    if (!std::string_view(error.what()).starts_with("libcuda.so.1: cannot open"))
+      throw error.at("NVIDIA's driver cannot be opened");
     return "NVIDIA's driver is not installed (there is no libcuda.so.1)";
   }
   const CUresult started = calls->cuInit(0);

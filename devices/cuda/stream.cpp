@@ -56,7 +56,7 @@ void GpuStream::launch(Kernel& kernel, std::byte* const* buffers, Ticket ticket)
   if (cancelled()) return;
   gpu_.submit(ticket.origin, [&] {
     lend_to(*this);
-    reserve_scratch();
+    reserve_scratch(kernel.scratch_bytes());
     enqueue(static_cast<GpuKernel&>(kernel), buffers, ticket);
   });
 }
@@ -68,10 +68,12 @@ void GpuStream::enqueue(GpuKernel& kernel, std::byte* const* buffers, Ticket tic
   gpu_.stopwatch().stop(handle(), ticket.timing);
 }
 
-void GpuStream::reserve_scratch() {
-  if (scratch_bytes_ >= gpu_.scratch_bytes) return;
-  scratch_.push_back(gpu_.context().allocate(gpu_.scratch_bytes));
-  scratch_bytes_ = gpu_.scratch_bytes;
+void GpuStream::reserve_scratch(int64_t bytes) {
+  if (scratch_bytes_ >= bytes) return;
+  // It at least doubles, so that what it outgrows never adds up to more than it has.
+  bytes = std::max(bytes, 2 * scratch_bytes_);
+  scratch_.push_back(gpu_.context().allocate(bytes));
+  scratch_bytes_ = bytes;
 }
 
 void GpuStream::lend_to(GpuStream& user) {

@@ -37,7 +37,7 @@ class GpuStream final : public Stream {
   void enqueue(GpuKernel& kernel, std::byte* const* buffers, Ticket ticket);
 
   /// Allocates the scratch memory, which cannot be done while capturing.
-  void reserve_scratch();
+  void reserve_scratch(int64_t bytes);
 
   /// A replayed graph runs on one stream, but stands in for several, and uses their scratch memory. So
   /// before `user` queues work as this stream, it waits for whichever did so last.

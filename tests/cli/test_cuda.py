@@ -122,7 +122,7 @@ def test_a_graph_that_names_no_gpu_never_opens_the_driver(fake_gpus):
 
 
 @pytest.mark.parametrize("flags", [(), ("--no-cuda-graphs",), ("--profile",)], ids=str)
-@pytest.mark.parametrize("streams, widest", [(1, 1), (2, 2), (0, 4)])
+@pytest.mark.parametrize("streams, widest", [(1, 1), (2, 2), (4, 4), (0, 6)])
 def test_streams_bounds_how_many_kernels_may_run_at_once(gpu_outputs, streams, widest, flags):
     model, want = towers(6)
     got, run = gpu_outputs(model, *ON_GPU, f"--streams={streams}", "--steps=3", *flags, seed=streams)
@@ -286,8 +286,10 @@ def test_a_16_bit_product_is_not_widened(fake_gpus, explain, tmp_path, dtype, we
 def test_factors_are_rounded_to_tf32_only_on_request(gpu_outputs, op, shape):
     x = np.full(shape, 1 + 2**-12, np.float32)
     model = graph(node("y", op, "x", np.ones(shape).tolist()), x=x)
-    assert (gpu_outputs(model, *ON_GPU)[0]["y"] == 16 + 2**-8).all()
-    assert (gpu_outputs(model, *ON_GPU, "--tf32")[0]["y"] == 16).all()
+    # It rules out the engine that the fake cuDNN offers ahead of its tensor cores.
+    flags = (*ON_GPU, "--deterministic")
+    assert (gpu_outputs(model, *flags)[0]["y"] == 16 + 2**-8).all()
+    assert (gpu_outputs(model, *flags, "--tf32")[0]["y"] == 16).all()
 
 
 def test_random_numbers_are_the_cpus(gpu_outputs, outputs):
