@@ -1,5 +1,6 @@
 // The transposes of the window operators: each element of the input spreads over a window of the result.
 #include <algorithm>
+#include <utility>
 
 #include "core/base/checked.h"
 #include "core/ops/windows.h"
@@ -49,50 +50,78 @@ Dims transposed_dims(const Call& call, const Shape& kernel, Window& window) {
   return dims;
 }
 
-/// The weights [C, M / groups, ...] as those of a plain convolution, with M filters for each phase of the
-/// strides: the taps that fall on that phase, last first. Its channels are in the order group, phase, filter.
+/// How many taps the kernel has along an axis, counting the gaps of a dilation if there is a stride too.
+int64_t dense_length(const Window& window, const Shape& kernel, size_t axis) {
+  return window.strides[axis] > 1 ? extent_of(window, kernel, axis) : kernel[axis];
+}
+
+/// The weights [C, M, ...] of each group as [groups, phases..., M, C, taps...]: for each phase of the
+/// strides, the taps that fall on it, last first. A phase with a tap fewer than the others starts with a
+/// zero.
 Term phase_filters(Term weights, int64_t groups, const Window& window, const Shape& kernel) {
-  const auto axes = static_cast<int>(kernel.size());
-  Axes phase_axes;
-  Axes tap_axes;
-  weights = split_axis(weights, 0, {groups, divide_evenly(weights.dim(0), groups, "number of channels")});
-  for (int k = 0; k < axes; ++k) {
-    const int axis = 3 + (2 * k);
-    const int64_t stride = window.strides[k];
-    int64_t length = kernel[k];
-    if (stride > 1 && window.dilations[k] > 1) {
-      length = extent_of(window, kernel, k);
-      weights =
-          merge_axes(fit_axis(unsqueeze(weights, axis + 1), axis + 1, window.dilations[k]), axis, axis + 2);
-    }
-    const Dim taps = ceil_div(length, stride);
-    weights = flip(split_axis(fit_axis(weights, axis, taps * stride), axis, {taps, stride}), axis);
-    tap_axes.push_back(axis);
-    phase_axes.push_back(axis + 1);
-  }
   Axes order = {0, 2, 1};
-  order.insert(order.begin() + 1, phase_axes.begin(), phase_axes.end());
-  order.insert(order.end(), tap_axes.begin(), tap_axes.end());
-  return merge_axes(copy_of(transpose(weights, order)), 0, axes + 2);
-}
-
-/// Moves the phases from the channels of `y` to its spatial axes. The result has its channels innermost, as
-/// the next convolution will want; along one axis, nothing has to be copied for that.
-Term interleave_phases(Term y, int64_t groups, Dim filters, const Shape& strides) {
-  const auto axes = static_cast<int>(strides.size());
-  Axes order = {0};
-  Dims dims = {y.dim(0)};
-  for (int k = 0; k < axes; ++k) {
-    order.insert(order.end(), {axes + 3 + k, 2 + k});
-    dims.push_back(y.dim(2 + k) * strides[k]);
+  weights = split_axis(weights, 0, {groups, divide_evenly(weights.dim(0), groups, "number of channels")});
+  for (int k = 0; k < std::ssize(kernel); ++k) {
+    const int axis = 3 + (2 * k);
+    const int64_t length = dense_length(window, kernel, k);
+    if (length > kernel[k]) {
+      const Term spaced = fit_axis(unsqueeze(weights, axis + 1), axis + 1, window.dilations[k]);
+      weights = merge_axes(spaced, axis, axis + 2);
+    }
+    const Dim stride = window.strides[k];
+    const Dim taps = ceil_div(length, stride.size);
+    weights = flip(split_axis(fit_axis(weights, axis, taps * stride), axis, {taps, stride}), axis);
+    order.insert(order.begin() + 1 + k, axis + 1);
+    order.push_back(axis);
   }
-  order.insert(order.end(), {1, axes + 2});
-  const Term phases = split_axis(y, 1, join(join({groups}, static_dims(strides)), {filters}));
-  return move_axis(reshape(transpose(phases, order), join(dims, {filters * groups})), axes + 1, 1);
+  return transpose(weights, order);
 }
 
-/// Each phase of the strides is a plain convolution of the input, so no product with an inserted zero is
-/// taken.
+/// Some phases of a ConvTranspose, as one plain convolution of its input.
+struct Phases {
+  Term filters;
+  Conv conv;
+  Shape first_short;  ///< Along each axis, the phase from which on they start with a zero; 0 if none does.
+
+  /// [N, place, phase, place, phase..., groups, M]: the order of the result, with its channels innermost.
+  Term convolve(Term x, const std::optional<Term>& bias) const {
+    const int axes = x.rank() - 2;
+    // Each axis that is split doubles the number of convolutions.
+    for (int k = 0; k < std::min(axes, 3); ++k) {
+      if (first_short[k] == 0 || conv.window.pads_before[k] == 0) continue;
+      const Term longer = part(k, false).convolve(x, bias);
+      return concat({longer, part(k, true).convolve(x, bias)}, 2 + (2 * k));
+    }
+    const Dims channels = filters.dims(0, axes + 2);
+    const auto merged = [&](Term parameter) { return merge_axes(copy_of(parameter), 0, axes + 2); };
+    Term y = emit(conv, {x, merged(filters)});
+    if (bias) {
+      const Dims spaced = join(join({channels.front()}, Dims(axes, 1)), {channels.back()});
+      y = add_bias(y, merged(broadcast(reshape(*bias, spaced), channels)));
+    }
+    Axes order = {0};
+    for (int k = 0; k < axes; ++k) order.insert(order.end(), {axes + 3 + k, 2 + k});
+    order.insert(order.end(), {1, axes + 2});
+    return transpose(split_axis(y, 1, channels), order);
+  }
+
+  /// The phases along axis `k` that have all their taps, or the others without their zero.
+  Phases part(int k, bool shorter) const {
+    Phases some = *this;
+    const int64_t boundary = std::exchange(some.first_short[k], 0);
+    if (!shorter) {
+      some.filters = slice_axis(filters, 1 + k, 0, boundary);
+      return some;
+    }
+    const int taps = static_cast<int>(first_short.size()) + 3 + k;
+    some.filters = slice_axis(filters, 1 + k, boundary, filters.dim(1 + k) - boundary);
+    some.filters = slice_axis(some.filters, taps, 1, filters.dim(taps) - 1);
+    --some.conv.window.pads_before[k];
+    return some;
+  }
+};
+
+/// Each phase of the strides is a plain convolution, so the input is never spread out with zeros.
 Term transposed_convolution(const Call& call) {
   const Term x = call.input(0);
   const Term weights = call.input(1);
@@ -104,33 +133,32 @@ Term transposed_convolution(const Call& call) {
   const int64_t groups = call.integer("group", 1);
   Window window = stated_window(call, kernel.size());
   const Dims dims = transposed_dims(call, kernel, window);
-  const Term filters = phase_filters(weights, groups, window, kernel);
+  Phases phases{.filters = phase_filters(weights, groups, window, kernel), .conv = {.groups = groups}};
+  const Dim channels = weights.dim(1) * groups;
+  if (const auto bias = call.optional_input(2)) require_shape(*bias, {channels}, "the bias");
 
   // The convolution's pads leave out the strides that the result skips whole, and reach to its end.
-  Conv conv{.groups = groups};
+  Window& plain = phases.conv.window;
   Dims starts = {0, 0};
   for (int k = 0; k < std::ssize(kernel); ++k) {
     const int64_t stride = window.strides[k];
+    const int64_t length = dense_length(window, kernel, k);
     const int64_t dilation = stride == 1 ? window.dilations[k] : 1;
-    const int64_t reach = (filters.dim(k + 2).size - 1) * dilation;
+    const int64_t reach = (ceil_div(length, stride) - 1) * dilation;
     const int64_t skipped = std::min(window.pads_before[k] / stride, reach);
     starts.emplace_back(window.pads_before[k] - (skipped * stride));
     const int64_t places = std::max<int64_t>(ceil_div((starts.back() + dims[k]).size, stride), 1);
-    conv.window.strides.push_back(1);
-    conv.window.dilations.push_back(dilation);
-    conv.window.pads_before.push_back(reach - skipped);
-    conv.window.pads_after.push_back(std::max<int64_t>(checked_add(places, skipped) - x.dim(k + 2).size, 0));
+    plain.strides.push_back(1);
+    plain.dilations.push_back(dilation);
+    plain.pads_before.push_back(reach - skipped);
+    plain.pads_after.push_back(std::max<int64_t>(checked_add(places, skipped) - x.dim(k + 2).size, 0));
+    phases.first_short.push_back(length % stride);
   }
-  const Dim channels = weights.dim(1) * groups;
-  std::optional<Term> bias = call.optional_input(2);
-  if (bias) {
-    require_shape(*bias, {channels}, "the bias");
-    const Dims per_phase = {groups, product(static_dims(window.strides)), weights.dim(1)};
-    bias = merge_axes(copy_of(broadcast(reshape(*bias, {groups, 1, weights.dim(1)}), per_phase)), 0, 3);
-  }
-  const Term y =
-      interleave_phases(add_bias(emit(conv, {x, filters}), bias), groups, weights.dim(1), window.strides);
-  return slice(y, {.starts = starts, .steps = Shape(x.rank(), 1), .dims = join({x.dim(0), channels}, dims)});
+  const Term y = phases.convolve(x, call.optional_input(2));
+  Dims merged = {x.dim(0)};
+  for (int axis = 1; axis < y.rank(); axis += 2) merged.push_back(y.dim(axis) * y.dim(axis + 1));
+  return slice(move_axis(reshape(y, merged), x.rank() - 1, 1),
+               {.starts = starts, .steps = Shape(x.rank(), 1), .dims = join({x.dim(0), channels}, dims)});
 }
 
 /// The indices count in the shape that the windows cover. A larger output_shape pads that with zeros.

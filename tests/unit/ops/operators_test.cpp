@@ -277,8 +277,8 @@ TEST_CASE("long lowerings have the same primitives whatever a symbolic size is")
     return std::ranges::count_if(text | std::views::split(' '),
                                  [&](auto word) { return std::ranges::equal(word, primitive); });
   };
-  CHECK(count(y("ConvTranspose", R"("image", [[[[1, 2, 3]]], [[[4, 5, 6]]]])", R"("strides": [2, 2])"),
-              "Conv") == 1);
+  CHECK(count(y("ConvTranspose", R"("image", [[[[1, 2]]], [[[4, 5]]]])", R"("strides": [2, 2])"), "Conv") ==
+        1);
   CHECK(count(y("Resize", R"("image", null, [1, 1, 2, 0.5])", R"("mode": "linear")"), "Gather") == 4);
   CHECK(count(y("Einsum", R"("x", "image")", R"("equation": "bi,bcij->bjc")"), "MatMul") == 1);
   // The batch is the time here, and then the depth of the product.
