@@ -7,6 +7,7 @@
 
 #include "core/base/text.h"
 #include "core/model/scope.h"
+#include "core/model/structural.h"
 
 namespace graphrun {
 namespace {
@@ -113,6 +114,8 @@ Selection select(const Outline& outline, const Strings& fetch_globs, const Strin
   const std::vector<NamedUse> nodes = nodes_of(outline);
   for (const std::string& glob : fetch_globs) {
     std::vector<NamedUse> found = matches(values, glob);
+    std::erase_if(found,
+                  [&](const NamedUse& value) { return makes_container(outline.items[value.use.item].op); });
     if (const std::optional<Use> exact = find_value(outline, values, glob)) found = {{glob, *exact}};
     if (found.empty()) found = matches(nodes, glob);
     if (found.empty()) refuse_glob(outline, "--fetch", glob, values);

@@ -50,6 +50,11 @@ const StructuralOperator* find_structural(std::string_view name) {
   return found == table.end() ? nullptr : &*found;
 }
 
+bool makes_container(std::string_view op) {
+  if (op.starts_with("Sequence")) return op != "SequenceAt" && op != "SequenceLength";
+  return op == "SplitToSequence" || op == "Optional";
+}
+
 void check_structural(const StructuralOperator& op, const ModelNode& node) {
   const auto count = std::ssize(node.inputs);
   if (count < op.least_inputs || (op.most_inputs >= 0 && count > op.most_inputs)) {

@@ -25,6 +25,9 @@ std::span<const StructuralOperator> structural_operators();
 /// Null for any other operator.
 const StructuralOperator* find_structural(std::string_view name);
 
+/// Whether its results are sequences or optionals, whatever its inputs are.
+bool makes_container(std::string_view op);
+
 /// Refuses the wrong number of inputs, and unknown or missing attributes.
 void check_structural(const StructuralOperator& op, const ModelNode& node);
 

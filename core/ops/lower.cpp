@@ -209,11 +209,10 @@ Bindings Lowering::lower_operation(const CallSite& site, const Bindings& argumen
 
 /// Work on constants and shapes is done now. Work on data never is, or each new input would need a new plan.
 Values Lowering::lower_host_work(const CallSite& site, const HostWork& work) {
-  const bool before = std::exchange(may_fold_, false);
   try {
-    for (const ValueId input : work.inputs) site.frame.builder.elements(input);
+    const Folding folding(*this, false);
+    return fold_host_work(site.frame.builder, work);
   } catch (const ValueUnknown&) {
-    may_fold_ = before;
     leave_to_host(site, as_bindings(work.inputs), [run = work.run](std::span<const Datum> in) {
       std::vector<Tensor> tensors;
       for (const Datum& datum : in) tensors.push_back(std::get<Tensor>(datum));
@@ -221,8 +220,6 @@ Values Lowering::lower_host_work(const CallSite& site, const HostWork& work) {
       return std::vector<Datum>(tensors.begin(), tensors.end());
     });
   }
-  may_fold_ = before;
-  return fold_host_work(site.frame.builder, work);
 }
 
 uint64_t Lowering::random_key(const CallSite& site) const {

@@ -65,7 +65,9 @@ List split_to_sequence(const ops::Attributes& attributes, Term x, std::optional<
   if (!std::ranges::is_sorted(starts, {}, &Dim::size) || starts.back().size != x.dim(axis).size)
     refuse("cannot split axis {} of {} into the sizes {}", axis, to_string(x.shape()),
            to_string(sizes(lengths)));
-  const bool keeps_axis = split || attributes.flag("keepdims", true);
+  // ONNX says that `split` overrides keepdims, but PyTorch writes unbind() with both, and a split of 1.
+  const bool single_rows = !split || (split->rank() == 0 && numbers_of(*split)[0].size == 1);
+  const bool keeps_axis = !single_rows || attributes.flag("keepdims", true);
   Values parts;
   for (size_t k = 0; k < lengths.size(); ++k) {
     const Term part = slice_axis(x, axis, starts[k], lengths[k]);

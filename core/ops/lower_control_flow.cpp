@@ -142,15 +142,12 @@ VariableId Lowering::temporary(const CallSite& site, const Type& type) {
 
 /// A scalar's value, if it is known; without `may_fold`, if it is known whatever the stage's inputs are.
 std::optional<int64_t> Lowering::known_integer(Frame& frame, ValueId value, bool may_fold) {
-  const bool before = std::exchange(may_fold_, may_fold && may_fold_);
-  std::optional<int64_t> result;
+  const Folding folding(*this, may_fold);
   try {
-    result = frame.builder.elements(value).value.integer_at(0);
+    return frame.builder.elements(value).value.integer_at(0);
   } catch (const ValueUnknown&) {
-    result = std::nullopt;
+    return std::nullopt;
   }
-  may_fold_ = before;
-  return result;
 }
 
 Bindings Lowering::lower_branch(const CallSite& site, const Bindings& arguments) {
@@ -168,8 +165,10 @@ Bindings Lowering::lower_branch(const CallSite& site, const Bindings& arguments)
       taken = known_integer(site.frame, condition, true);
       if (!taken) throw;
     } catch (const PlacedError&) {
-      // Exporters guard a side that only suits some shapes with a flag among the inputs.
-      taken = request_.problems == nullptr ? known_integer(site.frame, condition, true) : std::nullopt;
+      // Exporters guard a side that only suits some shapes with a flag, which a later stage will know.
+      if (request_.problems != nullptr) throw;
+      taken = known_integer(site.frame, condition, true);
+      if (!taken && &site.frame == &top_) throw Blocked{};
       if (!taken) throw;
     }
   }
@@ -375,7 +374,9 @@ Lowering::LoopPlan Lowering::plan_scan(const CallSite& site, const Values& input
       .first = first,
       .hidden = 1,
       .starts =
-          [=](const CallSite& outer) { return outer.builder().constant(Tensor::of<bool>({}, {trips.size > 0})); },
+          [=](const CallSite& outer) {
+            return outer.builder().constant(Tensor::of<bool>({}, {trips.size > 0}));
+          },
       .trip =
           [=, this, &node](const CallSite& inner, const Values& current) {
             Values arguments(current.begin() + 1, current.end());

@@ -81,6 +81,21 @@ class Lowering {
 
   struct LoopPlan;
 
+  /// While it lives, unless `allowed`, the elements of the stage's parameters count as unknown.
+  class Folding {
+   public:
+    Folding(Lowering& lowering, bool allowed) : flag_(lowering.may_fold_), before_(flag_) {
+      flag_ &= allowed;
+    }
+    Folding(const Folding&) = delete;
+    Folding& operator=(const Folding&) = delete;
+    ~Folding() { flag_ = before_; }
+
+   private:
+    bool& flag_;
+    bool before_;
+  };
+
   // lower.cpp
   void mark_needed(const Region& region, std::span<const Use> results);
   void lower_items(Frame& frame, const Region& region);
@@ -101,7 +116,8 @@ class Lowering {
   Binding capture_any(Frame& frame, const Binding& outer, OriginId origin);
   ValueId capture(Frame& frame, ValueId outer, OriginId origin);
   Tensor parameter_elements(int index);
-  static ValueId typed(const CallSite& site, const Binding& argument, std::optional<DType> dtype = std::nullopt);
+  static ValueId typed(const CallSite& site, const Binding& argument,
+                       std::optional<DType> dtype = std::nullopt);
   static Binding settled(const CallSite& site, const Binding& argument,
                          std::optional<DType> dtype = std::nullopt);
   static std::vector<NodeId> turn_of(const CallSite& site, VariableId variable);

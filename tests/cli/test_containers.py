@@ -55,7 +55,8 @@ FIXED = {
 }
 STAGED = {
     "a loop that reads one list and appends to another": f"""
-        rows = SplitToSequence<keepdims = 0>(x)
+        one = Neg(minus)
+        rows = SplitToSequence<keepdims = 0>(x, one)
         count = SequenceLength(rows)
         empty = SequenceEmpty()
         all = Loop(count, "", empty) <{ON_SEQUENCE} {{
@@ -155,6 +156,10 @@ def test_a_long_loop_appends_with_the_same_plans_on_every_trip(graphrun):
 
 
 PAIR = node("pair", "SequenceConstruct", "x", "x")
+
+
+def test_a_glob_fetches_the_tensors_and_passes_over_the_sequences(outputs):
+    assert set(outputs(graph(PAIR, node("y", "SequenceAt", "pair", 0), x=1.0), "--fetch=*")) == {"x", "y"}
 
 
 @pytest.mark.parametrize(

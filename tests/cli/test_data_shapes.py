@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.cli.onnx_text import assert_as_onnx_runtime, assert_same, normal, parse, saved
-from tests.cli.support import assert_close, declare, graph, having, node, repeat
+from tests.cli.support import assert_close, branch, declare, graph, having, node, repeat
 
 RANDOM = np.random.default_rng(0)
 
@@ -130,6 +130,13 @@ def test_a_shape_that_takes_real_work_is_computed_by_the_run(outputs, explain, s
     work = graph_on(node("top", "ReduceMax", "x", keepdims=0), node("y", "Range", 0, "top", 1), x=x)
     assert_close(outputs(work, x=x), {"y": np.arange(6)})
     assert is_staged(explain(work)) == staged
+
+
+def test_a_condition_that_takes_real_work_still_guards_a_side_that_does_not_fit(outputs):
+    x = np.ones(100_000, np.float32)
+    sides = [node("bad", "Reshape", "x", [3, 3])], [node("good", "Neg", "top")]
+    nodes = node("top", "ReduceMax", "x"), node("none", "Less", "top", 0), branch("y", "none", *sides)
+    assert_close(outputs(graph_on(*nodes, x=x), x=x), {"y": [-1]})
 
 
 def test_a_condition_beyond_the_axis_fails_the_run(graphrun):
