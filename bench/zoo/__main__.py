@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 
 from bench import machine
@@ -58,6 +59,7 @@ def parse_options() -> argparse.Namespace:
     )
     add("--rounds", type=int, default=2, metavar="N", help="runs of each engine (%(default)s)")
     add("--seconds", type=float, default=0.5, metavar="S", help="timed length of a run (%(default)s)")
+    add("--round-trip", action="store_true", help="give graphrun the model converted to JSON and back")
     add("--graphrun", type=Path, metavar="PATH", help="check this binary, and do not build")
     options = parser.parse_args()
     if unknown := [name for name in options.models if name not in names]:
@@ -86,23 +88,31 @@ def judge(
     return both, f"{both} is under {LEAST_COSINE}"
 
 
-def compare(model: Model, size: Size, options: argparse.Namespace) -> Result:
+def compare(model: Model, our_file: Path, size: Size, options: argparse.Namespace) -> Result:
     with tempfile.TemporaryDirectory() as folder:
         inputs = Path(folder, "inputs.npz")
         np.savez(inputs, allow_pickle=False, **model.inputs(np.random.default_rng(0), *size))
-        shared = [str(model.file()), f"--load-inputs={inputs}", f"--duration={options.seconds}"]
+        shared = [f"--load-inputs={inputs}", f"--duration={options.seconds}"]
         threads = options.threads
         commands: list[Command] = [
             [
                 str(options.graphrun),
                 "run",
+                str(our_file),
                 *shared,
                 "--json",
                 "--warmup=2",
                 "--steps=5",
                 f"--threads={threads}",
             ],
-            [sys.executable, "-m", "bench.peers.onnx_runtime", *shared, f"--intra-op={threads}"],
+            [
+                sys.executable,
+                "-m",
+                "bench.peers.onnx_runtime",
+                str(model.file()),
+                *shared,
+                f"--intra-op={threads}",
+            ],
         ]
         rounds = [[run_for_outputs(command, threads) for command in commands] for _ in range(options.rounds)]
         (_, got), (_, want) = rounds[-1]
@@ -114,17 +124,36 @@ def compare(model: Model, size: Size, options: argparse.Namespace) -> Result:
     return Result(model, size, agreement, ours, theirs, faults)
 
 
+def round_trip(source: Path, folder: Path, graphrun: Path) -> Path:
+    for target in (folder / "model.json", folder / "model.onnx"):
+        machine.run([str(graphrun), "convert", str(source), str(target), "--json"], 1)
+        source = target
+    onnx.checker.check_model(source)
+    return source
+
+
 def check(model: Model, options: argparse.Namespace, results: list[Result]) -> list[str]:
     """Adds to `results`, and returns the faults."""
     print(model.name, file=sys.stderr)
     faults = []
     try:
-        for size in model.sizes:
-            results.append(compare(model, size, options))
-            faults += [f"{model.name} at {size}: {fault}" for fault in results[-1].faults]
-        # It must also run as it is, with every input generated.
-        machine.run([str(options.graphrun), "run", str(model.file()), "--json"], options.threads)
-    except (machine.EngineError, subprocess.CalledProcessError, OSError) as error:
+        with tempfile.TemporaryDirectory() as folder:
+            file = (
+                round_trip(model.file(), Path(folder), options.graphrun)
+                if options.round_trip
+                else model.file()
+            )
+            for size in model.sizes:
+                results.append(compare(model, file, size, options))
+                faults += [f"{model.name} at {size}: {fault}" for fault in results[-1].faults]
+            # It must also run as it is, with every input generated.
+            machine.run([str(options.graphrun), "run", str(file), "--json"], options.threads)
+    except (
+        machine.EngineError,
+        subprocess.CalledProcessError,
+        OSError,
+        onnx.checker.ValidationError,
+    ) as error:
         faults.append(f"{model.name}: {error}")
     return faults
 

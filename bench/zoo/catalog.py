@@ -72,15 +72,13 @@ def spectrogram(rng: np.random.Generator, batch: int) -> Arrays:
 
 def transcript(rng: np.random.Generator, batch: int, length: int, past: int) -> Arrays:
     """With no past, the graph takes the branch that makes the first keys."""
-    return (
-        {
-            "input_ids": rng.integers(1, 50_000, (batch, length)),
-            "encoder_hidden_states": rng.standard_normal((batch, 1500, 384), np.float32),
-            "use_cache_branch": np.array([past > 0]),
-        }
-        | past_keys(rng, 4, (batch, 6, past, 64), "decoder.")
-        | past_keys(rng, 4, (batch, 6, 1500 if past else 0, 64), "encoder.")
-    )
+    inputs: Arrays = {
+        "input_ids": rng.integers(1, 50_000, (batch, length)),
+        "encoder_hidden_states": rng.standard_normal((batch, 1500, 384), np.float32),
+        "use_cache_branch": np.array([past > 0]),
+    }
+    inputs |= past_keys(rng, 4, (batch, 6, past, 64), "decoder.")
+    return inputs | past_keys(rng, 4, (batch, 6, 1500 if past else 0, 64), "encoder.")
 
 
 def phonemes(rng: np.random.Generator, batch: int, length: int) -> Arrays:

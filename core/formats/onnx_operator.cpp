@@ -191,8 +191,9 @@ std::vector<onnx::TypeProto> OnnxOperator::result_types(const onnx::NodeProto& n
     *input.mutable_type() = inputs[k];
     clear_shapes(*input.mutable_type());
   }
-  const onnx::ShapeInferenceOptions strict(true, 1);
-  ask_onnx([&] { onnx::shape_inference::InferShapes(alone, onnx::OpSchemaRegistry::Instance(), strict); });
+  const onnx::ShapeInferenceOptions types_only(true, 0);
+  ask_onnx(
+      [&] { onnx::shape_inference::InferShapes(alone, onnx::OpSchemaRegistry::Instance(), types_only); });
   for (onnx::ValueInfoProto& value : *graph.mutable_value_info()) {
     clear_shapes(*value.mutable_type());
     const auto output = std::ranges::find(node.output(), value.name());
