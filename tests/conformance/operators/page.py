@@ -62,4 +62,4 @@ def read_table(name):
 
 
 def write_table(name, table):
-    PAGE.write_text(_section(name).sub(lambda _: table, PAGE.read_text()))
+    PAGE.write_text(_section(name).sub(lambda _: table, PAGE.read_text(), count=1))
