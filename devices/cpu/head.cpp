@@ -3,6 +3,8 @@
 //
 // Activations are never absorbed. oneDNN's relu and clip turn NaN into 0, and its gelu turns infinity into
 // NaN; its one exact relu, elu with an alpha of 0, costs more than a pass of our own over the result.
+#include "core/device/head.h"
+
 #include <algorithm>
 
 #include "devices/cpu/product.h"
@@ -11,34 +13,6 @@
 namespace graphrun::cpu {
 namespace {
 
-/// The arguments of `step` that are earlier steps.
-template <typename AnyStep>
-auto earlier_steps(AnyStep& step) {
-  const std::span args(step.args);
-  if (step.kind == Step::Kind::lookup) return args.subspan(1, 1);
-  return args.first(step.kind == Step::Kind::apply ? info(step.function).arity : 0);
-}
-
-bool reads_input(const Step& step, int input) {
-  if (step.kind == Step::Kind::gather && step.args[1] == input) return true;
-  using enum Step::Kind;
-  return (step.kind == load || step.kind == lookup || step.kind == gather) && step.args[0] == input;
-}
-
-int channel_axis(const Fused& fused) {
-  return std::holds_alternative<Conv>(fused.head) ? 1 : static_cast<int>(fused.space.size()) - 1;
-}
-
-/// The head's result, with its channels innermost.
-Operand product_of(const Fused& fused, DType dtype) {
-  const int channels = channel_axis(fused);
-  Shape moved = sizes(fused.space);
-  std::rotate(moved.begin() + channels, moved.begin() + channels + 1, moved.end());
-  Strides strides = row_major_strides(moved);
-  std::rotate(strides.begin() + channels, strides.end() - 1, strides.end());
-  return {dtype, sizes(fused.space), strides};
-}
-
 std::optional<PostOp::Spread> spread_of(const Operand& input, const Operand& product, int channels) {
   const Walk walk(input);
   Strides strides(product.shape.size());
@@ -46,16 +20,6 @@ std::optional<PostOp::Spread> spread_of(const Operand& input, const Operand& pro
   strides[channels] = 1;
   if (walk == Walk(product.shape, strides)) return PostOp::Spread::channel;
   return walk == Walk(product) ? std::optional(PostOp::Spread::whole) : std::nullopt;
-}
-
-/// The step that takes `step`, if nothing else does and it does so once.
-std::optional<int> only_user(const Fused& fused, int step) {
-  if (std::ranges::count(fused.results, step, &Fused::Result::step) != 0) return std::nullopt;
-  std::vector<int> users;
-  for (int index = step + 1; index < std::ssize(fused.steps); ++index) {
-    users.insert(users.end(), std::ranges::count(earlier_steps(fused.steps[index]), step), index);
-  }
-  return users.size() == 1 ? std::optional(users[0]) : std::nullopt;
 }
 
 /// The arithmetic that follows the head, with no use for the values on the way.
@@ -84,27 +48,6 @@ Chain find_chain(const Fused& fused, const KernelRequest& request, const Operand
     chain.steps.push_back(*user);
   }
   return chain;
-}
-
-/// The cluster that is left once the value of the step `done` can be loaded from `input`.
-Fused rest_of(const Fused& fused, int done, int input) {
-  std::vector<Step> steps = fused.steps;
-  std::vector<bool> live(steps.size());
-  for (const Fused::Result& result : fused.results) live[result.step] = true;
-  for (auto index = static_cast<int>(steps.size()); index-- > 0;) {
-    Step& step = steps[index];
-    if (index == done || step.kind == Step::Kind::head) step = {Step::Kind::load, step.dtype, {}, {input}};
-    for (const int arg : earlier_steps(step)) live[arg] = live[arg] || live[index];
-  }
-  Fused rest{.space = fused.space, .results = fused.results};
-  std::vector<int> renumbered(steps.size());
-  for (size_t index = 0; index < steps.size(); ++index) {
-    if (!live[index]) continue;
-    renumbered[index] = static_cast<int>(rest.steps.size());
-    for (int& arg : earlier_steps(rest.steps.emplace_back(steps[index]))) arg = renumbered[arg];
-  }
-  for (Fused::Result& result : rest.results) result.step = renumbered[result.step];
-  return rest;
 }
 
 /// The two kernels take the same buffers: the inputs, the product, and the outputs that the steps store.
