@@ -261,7 +261,8 @@ struct Cudnn::Session {
     return started;
   }
 
-  /// Only building a plan shows whether an engine that the heuristics offer takes the graph.
+  /// Only building a plan shows whether an engine that the heuristics offer takes the graph. Engines refuse
+  /// with all manner of statuses.
   std::optional<Plan> try_config(const Descriptor& config, const Problem& problem) const try {
     const Descriptor engine =
         config.get_descriptors(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
@@ -276,7 +277,7 @@ struct Cudnn::Session {
     const int64_t workspace = plan.get<int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE).at(0);
     if (workspace > workspace_limit) return std::nullopt;
     return Plan{plan, engine.get<int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX).at(0), workspace};
-  } catch (const Declined&) {
+  } catch (const Error&) {
     return std::nullopt;
   }
 
