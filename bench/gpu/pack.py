@@ -14,7 +14,7 @@ from bench.gpu import skeletons
 
 NAME = "graphrun-gpu"
 LIMIT = 64 * 2**20
-PROGRAMS = ("graphrun", "tests/test_devices", "tests/cuda/test_rules")
+PROGRAMS = ("graphrun", "tests/test_devices", "tests/test_engine", "tests/cuda/test_rules")
 TOOLCHAIN = DEPS / "build"
 
 

@@ -79,3 +79,6 @@ foreach(test cuda_conformance cuda_conformance_without_libraries)
 endforeach()
 set_property(TEST cuda_conformance_without_libraries APPEND PROPERTY ENVIRONMENT_MODIFICATION
   LD_LIBRARY_PATH=path_list_prepend:${fakes}/without_cublas LD_LIBRARY_PATH=path_list_prepend:${fakes}/without_cudnn)
+
+add_test(NAME cuda_graphs COMMAND test_engine --rng-seed 1 "[cuda]")
+graphrun_on_fake(cuda_graphs FAKE_CUDA_DEVICES=2 FAKE_CUDA_SEED=1)

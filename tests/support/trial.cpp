@@ -2,6 +2,7 @@
 
 #include "core/engine/pipeline.h"
 #include "devices/cpu/cpu_device.h"
+#include "devices/cuda/gpus.h"
 
 namespace graphrun::testing {
 
@@ -19,9 +20,14 @@ Setup serial_setup(int level) {
 Machine machine_for(const Setup& setup) {
   Machine machine{.cores = setup.cores};
   for (int index = 0; index < setup.cpus; ++index) machine.devices.push_back(cpu::spec(index, "test"));
-  for (int index = 0; index < setup.gpus; ++index) machine.devices.push_back(sim::spec(index));
-  machine.open = [simulation = setup.simulation](const DeviceSpec& spec) {
-    return spec.simulated ? sim::make_device(spec, simulation) : cpu::make_device(spec);
+  for (int index = 0; index < setup.gpus && !setup.cuda; ++index) machine.devices.push_back(sim::spec(index));
+  const cuda::Gpus gpus =
+      setup.cuda ? cuda::find_gpus({.cache_folder = cuda::default_cache_folder()}) : cuda::Gpus();
+  if (!gpus.absence.empty()) fail("{}", gpus.absence);
+  for (const DeviceSpec& spec : gpus.specs) machine.devices.push_back(spec);
+  machine.open = [simulation = setup.simulation, open_gpu = gpus.open](const DeviceSpec& spec) {
+    if (spec.name.kind == DeviceKind::cpu) return cpu::make_device(spec);
+    return spec.simulated ? sim::make_device(spec, simulation) : open_gpu(spec);
   };
   return machine;
 }

@@ -15,6 +15,7 @@ struct Setup {
   int cpus = 2;
   int gpus = 2;
   int cores = 4;
+  bool cuda = false;  ///< The GPUs are all that the CUDA driver has, not simulated ones.
   sim::Options simulation;
   PlanOptions plan{.verify = true};
   WorkloadOptions workload;

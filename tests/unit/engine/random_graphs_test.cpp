@@ -91,12 +91,8 @@ TEST_CASE("at every level of optimisation, a graph gives what its nodes give one
   }
 }
 
-TEST_CASE(
-    "any pins, threads and order of streams give the serial run's results, before and after a warm-up") {
-  const uint64_t seed = GENERATE(seeds(250));
-  Sample sample(seed);
-  const Setup setup = sample.any_setup();
-  CAPTURE(seed, setup.plan.level, setup.plan.placement.leave_data_on_devices, sample.batch);
+void require_serial_results(const Sample& sample, const Setup& setup) {
+  CAPTURE(setup.plan.level, setup.plan.placement.leave_data_on_devices, sample.batch);
   const std::vector<Tensors> wanted = results_of(Trial(sample.json, sample.serial(0)));
   Trial trial(sample.json, setup);
   for (const Tensors& outputs : wanted) sample.require_step(trial, outputs);
@@ -105,6 +101,25 @@ TEST_CASE(
   Recorder recorder(trial.session().workers(), 0);
   trial.session().measure({.warmup = 3, .steps = steps - 1}, &recorder, {});
   sample.require_step(trial, wanted.back());
+}
+
+TEST_CASE(
+    "any pins, threads and order of streams give the serial run's results, before and after a warm-up") {
+  const uint64_t seed = GENERATE(seeds(250));
+  CAPTURE(seed);
+  Sample sample(seed);
+  require_serial_results(sample, sample.any_setup());
+}
+
+// Hidden, because it needs a driver, real or fake.
+TEST_CASE("CUDA's streams, replayed graphs and collectives give the serial run's results", "[.cuda]") {
+  const uint64_t seed = GENERATE(seeds(16));
+  CAPTURE(seed);
+  Sample sample(seed);
+  Setup setup = sample.any_setup();
+  setup.cuda = true;
+  if (sample.dice.flip()) setup.plan.placement.device = DeviceName{DeviceKind::gpu, 0};
+  require_serial_results(sample, setup);
 }
 
 TEST_CASE("clusters are the same at every batch size") {
