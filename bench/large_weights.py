@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-LAYERS = 72
-WIDTH = 2896
+LAYERS = 64
+WIDTH = 3072
 
 
 def write(stem: Path) -> None:

@@ -51,7 +51,7 @@ struct Object {
 
 /// Where a string would be a name, the non-finite numbers have only their bare form.
 std::string number_text(const Number& number) {
-  const std::string text = std::visit([](auto x) { return fmt::to_string(x); }, number);
+  std::string text = std::visit([](auto x) { return fmt::to_string(x); }, number);
   const auto* real = std::get_if<double>(&number);
   if (real == nullptr) return text;
   if (std::isnan(*real)) return "NaN";
