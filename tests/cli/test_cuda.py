@@ -298,7 +298,7 @@ def test_random_numbers_are_the_cpus(gpu_outputs, outputs):
     )
     got, want = gpu_outputs(model, *ON_GPU, "--steps=3")[0], outputs(model, "--steps=3")
     np.testing.assert_array_equal(got["u"], want["u"])
-    np.testing.assert_allclose(got["n"], want["n"], atol=1e-6)
+    np.testing.assert_array_equal(got["n"], want["n"])
 
 
 def test_compiled_kernels_are_kept_and_a_damaged_one_is_made_again(gpu_outputs, tmp_path):

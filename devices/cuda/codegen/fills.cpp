@@ -29,13 +29,25 @@ constexpr std::string_view random_numbers = R"(
     if (item < $packs) return store(&out0[item * 4], values);
     $singly)";
 
+/// The series of core/tensor/random.cpp, so that the bits are the same.
 constexpr std::string_view box_muller = R"(
     #pragma unroll
     for (int k = 0; k < 4; k += 2) {
-      const float radius = sqrtf(-2 * logf(1 - values.at[k]));
-      const float angle = 2 * $pi * values.at[k + 1];
-      values.at[k] = radius * cosf(angle);
-      values.at[k + 1] = radius * sinf(angle);
+      const int bits = __float_as_int(1 - values.at[k]);
+      const int exponent = (bits - 0x3f3504f3) >> 23;
+      const float mantissa = __int_as_float(bits - exponent * (1 << 23));
+      const float s = (mantissa - 1) / (mantissa + 1);
+      const float w = s * s;
+      const float series = 1 + w * (1.0f / 3 + w * (1.0f / 5 + w * (1.0f / 7 + w * (1.0f / 9))));
+      const float radius = sqrtf(-2 * (float(exponent) * $ln2 + 2 * s * series));
+      const int quarter = int(values.at[k + 1] * 4 + 0.5f);
+      const float a = (values.at[k + 1] - float(quarter) * 0.25f) * (2 * $pi);
+      const float z = a * a;
+      const float sine = a * (1 - z * (1.0f / 6 - z * (1.0f / 120 - z * (1.0f / 5040 - z * (1.0f / 362880)))));
+      const float cosine = 1 - z * (0.5f - z * (1.0f / 24 - z * (1.0f / 720 - z * (1.0f / 40320))));
+      const float sign = quarter & 2 ? -1 : 1;
+      values.at[k] = radius * (quarter & 1 ? -sign * sine : sign * cosine);
+      values.at[k + 1] = radius * (quarter & 1 ? sign * cosine : sign * sine);
     })";
 
 }  // namespace
@@ -89,6 +101,7 @@ std::string write(const Random& random, Module& module) {
       {"key", std::to_string(random.key) + "ull"},
       {"uniform", for_each_lane(width, "values.at[lane] = float(words.at[lane] >> 8) * 0x1p-24f;")},
       {"shaping", random.distribution == Distribution::normal ? box_muller : ""},
+      {"ln2", real_literal(std::numbers::ln2, DType::float32)},
       {"pi", real_literal(std::numbers::pi, DType::float32)},
       {"packs", result.packs(width) ? result.count() / width : 0},
       {"singly",

@@ -162,8 +162,7 @@ TEST_CASE("ArgReduce, Prefix and Sort match the evaluator, with ties and NaN") {
 TEST_CASE("Random gives the same numbers however it is divided") {
   for (const Distribution distribution : {Distribution::uniform, Distribution::normal}) {
     check({.primitive = Random{distribution, 0x9876'5432'1234'5678, {3, 2501}},
-           .inputs = {Tensor::filled(DType::uint64, {}, 0x5'0000'0005)},
-           .gpu_ulps = distribution == Distribution::normal ? cuda_library_ulps : 0});
+           .inputs = {Tensor::filled(DType::uint64, {}, 0x5'0000'0005)}});
   }
 }
 

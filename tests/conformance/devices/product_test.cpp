@@ -200,6 +200,31 @@ TEST_CASE("Activations fused with a product treat NaN and infinities as they do 
   }
 }
 
+TEST_CASE("NaN and infinities pass through products and convolutions", "[products]") {
+  Dice dice(8);
+  for (const DType dtype : each_of(on_gpu() ? float_types : real_types)) {
+    for (const int64_t channels : {8, 64}) {
+      const auto spoiled = [&](const Shape& shape) {
+        Tensor values = dice.whole(DType::float32, shape, -3, 3);
+        for (const float special : {NAN, INFINITY, -INFINITY})
+          values.mutable_values<float>()[dice.between(0, values.count() - 1)] = special;
+        return values.cast(dtype);
+      };
+      const auto factor_of = [&](const Shape& shape) { return weights(dice.whole(dtype, shape, 1, 3)); };
+      const Conv conv{{{1, 1}, {1, 1}, {1, 1}, {1, 1}}};
+      for (Cluster cluster :
+           {headed(MatMul{}, spoiled({40, channels}), factor_of({channels, 16})),
+            headed(conv, image(spoiled({2, channels, 6, 7})), factor_of({16, channels, 3, 3}))}) {
+        check(finished(cluster, {0}));
+        Cluster rounded = cluster;
+        check(finished(rounded, {rounded.cast(0, dtype)}));
+        const Tensor ones = Tensor::filled(cluster.dtype(0), sizes(cluster.fused.space), 1);
+        check(finished(cluster, {cluster.apply(add, {0, cluster.load({ones, per_channel(cluster)})})}));
+      }
+    }
+  }
+}
+
 TEST_CASE("Tall products, and products with one column, match the evaluator", "[products]") {
   Dice dice(4);
   for (const int64_t n : {1, 64, 150}) {

@@ -4,6 +4,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
+#include <numbers>
 
 #include "core/base/files.h"
 #include "core/tensor/convert.h"
@@ -134,6 +135,21 @@ TEST_CASE("a random element depends on its index, not on where a thread starts")
   CHECK(part == std::vector(whole.begin() + 7, whole.begin() + 16));
   fill_random(Distribution::normal, 5, 2, 7, part);
   CHECK(part[0] != whole[7]);
+}
+
+TEST_CASE("normal numbers are Box and Muller's transform of the uniform ones") {
+  std::vector<float> uniform(200'000);
+  std::vector<float> normal(uniform.size());
+  fill_random(Distribution::uniform, 9, 0, 0, uniform);
+  fill_random(Distribution::normal, 9, 0, 0, normal);
+  double worst = 0;
+  for (size_t i = 0; i < uniform.size(); ++i) {
+    const double radius = std::sqrt(-2 * std::log(1.0 - uniform[i & ~size_t{1}]));
+    const double angle = 2 * std::numbers::pi * uniform[i | 1U];
+    const double want = radius * (i % 2 == 0 ? std::cos(angle) : std::sin(angle));
+    worst = std::max(worst, std::abs(normal[i] - want) / (std::abs(want) + 1e-9));
+  }
+  CHECK(worst < 4 * std::numeric_limits<float>::epsilon());
 }
 
 TEST_CASE("random tensors have the mean and variance of their distribution") {
