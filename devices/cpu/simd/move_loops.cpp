@@ -99,27 +99,9 @@ struct TableInMemory {
 
   TableInMemory(const int32_t* table, int64_t /*size*/) : entries(table) {}
 
-  HWY_INLINE Pair operator[](Pair index) const { return {find(index[0]), find(index[1])}; }
-
- private:
-#if HWY_TARGET == HWY_AVX2
-  /// AVX2's gather is microcode on many processors: on Zen 3 it takes 1.6 times as long as this.
-  HWY_INLINE Words find(Words index) const {
-    const Tag tag;
-    HWY_ALIGN std::array<uint32_t, lanes> rows;
-    hn::Store(index, tag, reinterpret_cast<int32_t*>(rows.data()));
-    // Reading them back is quicker than the extractions that the compiler would make of it.
-    asm("" : "+m"(rows));
-    const auto pair = [&](size_t k) HWY_ATTR {
-      const hn::Repartition<int64_t, Tag> wide;
-      return hn::BitCast(wide,
-                         hn::OddEven(hn::Set(tag, entries[rows[k + 1]]), hn::Set(tag, entries[rows[k]])));
-    };
-    return hn::BitCast(tag, hn::OddEvenBlocks(hn::OddEven(pair(6), pair(4)), hn::OddEven(pair(2), pair(0))));
+  HWY_INLINE Pair operator[](Pair index) const {
+    return {hn::GatherIndex(Tag(), entries, index[0]), hn::GatherIndex(Tag(), entries, index[1])};
   }
-#else
-  HWY_INLINE Words find(Words index) const { return hn::GatherIndex(Tag(), entries, index); }
-#endif
 };
 
 /// The entries' low and high halves are kept apart, as a permutation of 16-bit lanes reaches twice as many
@@ -196,18 +178,49 @@ void look_up_words(const std::byte* entries, int64_t size, const std::byte* indi
   look_up_each<uint32_t, int32_t, Masked>(entries, size, indices, out, count);
 }
 
+#if HWY_TARGET == HWY_AVX2
+/// The same by plain loads. AVX2's gather is microcode on many processors, and on Zen 3 is slower than these.
+template <bool Masked>
+void look_up_by_loads(const std::byte* entries, int64_t size, const std::byte* indices, std::byte* out,
+                      int64_t count) {
+  const Tag tag;
+  const hn::RebindToUnsigned<Tag> naturals;
+  const auto mask = static_cast<uint32_t>(Masked ? size - 1 : -1);
+  for (; count >= lanes; count -= lanes, indices += sizeof(Words), out += sizeof(Words)) {
+    const auto* rows = reinterpret_cast<const uint32_t*>(indices);
+    // A negative index, or one out of range, is left to the loop that takes them.
+    if (!Masked &&
+        !hn::AllTrue(naturals, hn::LoadU(naturals, rows) < hn::Set(naturals, static_cast<uint32_t>(size))))
+      break;
+    const auto entry = [&](int k) HWY_ATTR {
+      return hn::Set(tag, reinterpret_cast<const int32_t*>(entries)[rows[k] & mask]);
+    };
+    const auto pair = [&](int k) HWY_ATTR {
+      return hn::BitCast(hn::Repartition<int64_t, Tag>(), hn::OddEven(entry(k + 1), entry(k)));
+    };
+    const auto found = hn::OddEvenBlocks(hn::OddEven(pair(6), pair(4)), hn::OddEven(pair(2), pair(0)));
+    hn::StoreU(hn::BitCast(tag, found), tag, reinterpret_cast<int32_t*>(out));
+  }
+  look_up_words<TableInMemory, Masked>(entries, size, indices, out, count);
+}
+#endif
+
 CopyLoop find_copy_loop(DType dtype) {
   return with_bits(dtype, []<typename T>() -> CopyLoop { return copy<T>; });
 }
 
 template <bool Masked>
-LookupLoop word_lookup_loop(int64_t size) {
+LookupLoop word_lookup_loop([[maybe_unused]] int64_t size) {
+#if HWY_TARGET == HWY_AVX2
+  return look_up_by_loads<Masked>;
+#else
   // Only AVX-512 has the registers, and a permutation of two of them.
   if constexpr (lanes == 16) {
     if (size <= TableInRegisters<2>::capacity) return look_up_words<TableInRegisters<2>, Masked>;
     if (size <= TableInRegisters<8>::capacity) return look_up_words<TableInRegisters<8>, Masked>;
   }
   return look_up_words<TableInMemory, Masked>;
+#endif
 }
 
 LookupLoop find_masked_lookup_loop(int64_t size) { return word_lookup_loop<true>(size); }
