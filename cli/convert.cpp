@@ -66,10 +66,18 @@ WrittenModel convert(const Options& options) {
   if (extension != ".json" && extension != ".onnx")
     refuse("{}: the name must end in .json or .onnx, to choose the format", printable(options.other));
   if (options.external_data && extension != ".onnx") refuse("--external-data goes only with an .onnx file");
-  if (std::error_code ignored; fs::equivalent(options.graph, target, ignored))
-    refuse("{}: it would overwrite the file that it is made from", printable(options.other));
 
-  Model model = read_model(options.graph, {{options.allowed_folders.begin(), options.allowed_folders.end()}});
+  std::vector<fs::path> sources = {options.graph};
+  Model model = read_model(
+      options.graph, {.allowed_folders = {options.allowed_folders.begin(), options.allowed_folders.end()},
+                      .opened = &sources});
+  for (const fs::path& written :
+       {target, extension == ".json" ? json_weights_path(target) : onnx_weights_path(target)}) {
+    std::error_code ignored;
+    if (std::ranges::any_of(sources,
+                            [&](const fs::path& source) { return fs::equivalent(source, written, ignored); }))
+      refuse("{}: writing it would overwrite a file that it is made from", printable(written.string()));
+  }
   if (extension == ".json") return write_json_model(model, target);
   complete_output_types(model);
   return write_onnx_model(make_outline(model, operator_catalog()), target, options.external_data);

@@ -19,6 +19,8 @@ struct ReadOptions {
   std::vector<std::filesystem::path> allowed_folders;
   /// With it, the refusal of an ONNX model also counts the operators that are not supported.
   const OperatorCatalog* catalog = nullptr;
+  /// If not null, it gets the path of each weight file that is opened.
+  std::vector<std::filesystem::path>* opened = nullptr;
 };
 
 /// Reads a JSON graph or an ONNX model. With `problems`, whatever the reader can step over is listed

@@ -200,7 +200,7 @@ class JsonWriter {
 
 WrittenModel write_json_model(const Model& model, const std::filesystem::path& path) {
   // Not STEM.safetensors: beside a downloaded model.onnx, that is the model's PyTorch checkpoint.
-  const auto weights_path = std::filesystem::path(path).replace_extension(".weights.safetensors");
+  const auto weights_path = json_weights_path(path);
   JsonWriter writer(weights_path.filename().string());
   AtomicFile file(path);
   file.write(within(model.file, [&] { return writer.text(model); }));

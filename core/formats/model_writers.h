@@ -13,6 +13,12 @@ struct WrittenModel {
   Strings losses;                            ///< What the format could not keep, a sentence each.
 };
 
+/// Where the weights of the graph at `path` go, if they are apart from it.
+inline std::filesystem::path json_weights_path(std::filesystem::path path) {
+  return path.replace_extension(".weights.safetensors");
+}
+inline std::filesystem::path onnx_weights_path(std::filesystem::path path) { return path += ".data"; }
+
 /// One node per line. All but the smallest tensors go to STEM.weights.safetensors, beside it.
 WrittenModel write_json_model(const Model& model, const std::filesystem::path& path);
 

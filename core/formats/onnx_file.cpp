@@ -1,6 +1,7 @@
 #include "core/formats/onnx_file.h"
 
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+#include "core/formats/model_writers.h"
 
 #include <exception>
 #include <utility>
@@ -37,7 +38,7 @@ struct Sink final : google::protobuf::io::CopyingOutputStream {
 }  // namespace
 
 OnnxFile::OnnxFile(const std::filesystem::path& path, bool external_data)
-    : path_(path), data_path_(path.string() + ".data"), file_(path) {
+    : path_(path), data_path_(onnx_weights_path(path)), file_(path) {
   if (external_data) data_.emplace(data_path_);
 }
 

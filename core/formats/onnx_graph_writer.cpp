@@ -201,8 +201,13 @@ void OnnxGraphWriter::write_loop(OriginId id, Target& target) {
   Operands operands = operands_of(id);
   operands.resize(controls);
   Strings inputs = names_of({item.op, opset_}, operands, node.name(), target);
+  inputs.resize(controls);
   Types types;
   if (counted) types = {onnx_scalar_type(DType::int64), onnx_scalar_type(DType::boolean)};
+  // Exporters write conditions of shape [1] too.
+  if (const auto given = counted ? types_.find(inputs[1]) : types_.end();
+      given != types_.end() && given->second.has_tensor_type())
+    types[1] = given->second;
   for (const std::string& name : loop_values(id, controls, target)) {
     inputs.push_back(name);
     const onnx::TypeProto& type = types_[name];

@@ -77,6 +77,7 @@ WeightFiles::File& WeightFiles::open(std::string_view location) {
   if (fs::is_other(path, ignored)) refuse("{}: it is not a regular file", printable(path.string()));
   const FileBytes contents = FileBytes::open(path);
   in_file(path, [&] { reject_lfs_pointer(contents.text); });
+  if (options_.opened != nullptr) options_.opened->push_back(path);
   return files_.emplace(location, File{path, contents}).first->second;
 }
 

@@ -16,6 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 from safetensors.numpy import load_file
 
 from tests.cli.networks import ResNet
+from tests.cli.onnx_text import parse, saved
 from tests.cli.support import GRAPHS, ROOT, assert_close, body, branch, declare, graph, node, repeat
 
 SCHEMA = ROOT / "docs" / "graph.schema.json"
@@ -293,3 +294,28 @@ def test_the_schema_accepts_what_convert_writes(validator, convert):
 )
 def test_the_schema_rejects_a_misspelling(validator, wrong):
     assert not validator.is_valid(graph(wrong, x=X))
+
+
+@pytest.mark.parametrize("extension, flags", [(".onnx", ["--external-data"]), (".json", [])])
+def test_the_weights_of_a_renamed_source_are_not_overwritten(
+    graphrun, convert, resnet, tmp_path, extension, flags
+):
+    first = convert(resnet, "net" + extension, *flags, infer=False)
+    renamed = first.rename(tmp_path / ("renamed" + extension))
+    before = {path: path.stat().st_ino for path in tmp_path.iterdir()}
+    assert "overwrite" in graphrun("convert", renamed, first, *flags, status=2).stderr
+    assert {path: path.stat().st_ino for path in tmp_path.iterdir()} == before
+
+
+def test_a_loop_whose_condition_is_a_list_of_one_survives(convert, tmp_path):
+    model = parse("""g(int64 n, bool[1] go, float[2] x) => (float[2] y) {
+        y = Loop(n, go, x) <body = b(int64 i, bool[1] c, float[2] v) => (bool[1] d, float[2] w) {
+            d = Identity(c)
+            w = Add(v, v)
+        }>
+    }""")
+    back = convert(convert(saved(model, tmp_path), "loop.json"), "back.onnx")
+    assert onnx_runtime(back, n=np.array(3), go=np.array([True]), x=np.float32([1, 2]))["y"].tolist() == [
+        8,
+        16,
+    ]
