@@ -8,9 +8,11 @@
 namespace graphrun {
 namespace {
 
+constexpr int64_t image_size = 224;
+
 /// By a word in the dimension's name. An image's sizes are only right together, so no search finds them.
-constexpr auto usual_sizes =
-    std::to_array<std::pair<std::string_view, int64_t>>({{"channel", 3}, {"height", 224}, {"width", 224}});
+constexpr auto usual_sizes = std::to_array<std::pair<std::string_view, int64_t>>(
+    {{"channel", 3}, {"height", image_size}, {"width", image_size}});
 
 /// Primitives lowered in all, which keeps the search for what cannot be found to a second or so.
 constexpr int64_t most_work = 500'000;
@@ -52,6 +54,10 @@ DimSizes guess_dims(const Model& model, const Strings& open,
     }
   }
   improves(usual);
+  // Those of an image whose names say nothing.
+  DimSizes square = usual;
+  for (const std::string& name : open) square.try_emplace(name, image_size);
+  if (!furthest.works && square.size() > usual.size() + 1 && attempt(square).works) return square;
   for (bool progress = true; progress && !furthest.works;) {
     progress = false;
     for (const int64_t size : candidates(model)) {

@@ -21,6 +21,7 @@ class Call : public Attributes {
   int opset() const { return invocation_.opset; }
   int results_wanted() const { return invocation_.results_wanted; }
   int results_named() const { return static_cast<int>(invocation_.node.outputs.size()); }
+  bool omits_result(int k) const { return k >= results_named() || invocation_.node.outputs[k].empty(); }
   uint64_t random_key() const { return invocation_.random_key; }
 
   /// The type that the matching inputs share, before any widening.

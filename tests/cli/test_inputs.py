@@ -104,3 +104,10 @@ def test_an_image_that_cannot_be_one_pixel_gets_the_usual_size(generated):
 def test_a_fault_that_no_size_mends_is_reported_at_size_1(refusal):
     work = graph(node("y", "MatMul", "x", "w"), inputs=[declare("x", [2, "n", 3])]) | weights(4, 4)
     assert "[2,1,3]" in refusal(work)
+
+
+def test_an_image_gets_a_usual_size_whatever_its_dimensions_are_called(generated):
+    work = graph(
+        node("y", "Conv", "x", np.ones((1, 3, 3, 3)).tolist()), inputs=[declare("x", ["N", 3, "H", "W"])]
+    )
+    assert generated(work)["x"].shape == (1, 3, 224, 224)

@@ -97,3 +97,40 @@ def test_an_opset_from_the_future_gets_a_warning(graphrun, opset, warnings):
     done = graphrun("run", graph(node("y", "Neg", 1)) | {"opset": opset}, "--json")
     assert len(having(done.json["warnings"], code="opset-unknown")) == warnings
     assert done.json["outputs"][0]["data"] == [-1]
+
+
+@pytest.mark.parametrize("start, limit, delta", [(0.3, 4.3, 1), (0.1, 2.1, 0.5), (4.3, 0.3, -1)])
+def test_a_range_of_floats_stops_before_its_limit(outputs, start, limit, delta):
+    got = outputs(graph(node("y", "Range", start, limit, float(delta))))["y"]
+    np.testing.assert_allclose(got, start + delta * np.arange(4), 1e-6)
+
+
+def test_a_large_whole_exponent_keeps_its_parity(outputs):
+    assert outputs(graph(node("y", "Pow", "x", "n"), x=[-1.0, -1.0], n=[2**24 + 1, 2**24]))["y"].tolist() == [
+        -1,
+        1,
+    ]
+
+
+def test_the_old_clip_has_finite_default_bounds(outputs):
+    model = graph(node("y", "Clip", "x"), inputs=[declare("x", [2])]) | {"opset": 9}
+    largest = np.finfo(np.float32).max
+    assert outputs(model, x=np.float32([np.inf, -np.inf]))["y"].tolist() == [largest, -largest]
+
+
+def test_the_old_batch_normalization_does_not_train_for_outputs_with_no_name(outputs, tmp_path):
+    text = (
+        "g(float[2,1] x, float[1] s, float[1] m) => (float[2,1] y) { y = BatchNormalization(x, s, m, m, s) }"
+    )
+    model = parse(text, 9)
+    model.graph.node[0].output.extend([""] * 4)
+    got = outputs(saved(model, tmp_path), x=np.float32([[3], [5]]), s=np.float32([4]), m=np.float32([1]))
+    np.testing.assert_allclose(got["y"], [[5], [9]], 1e-5)
+
+
+@pytest.mark.parametrize("mask", [[[True]], [[0.0], [0.0]]], ids=str)
+def test_attention_at_opset_23_broadcasts_a_mask_over_the_keys(outputs, mask):
+    values = np.float32([[[[1], [2], [6]]]])
+    given = {"q": np.zeros((1, 1, 2, 1), np.float32), "v": values, "mask": mask}
+    model = graph(node("y", "Attention", "q", "v", "v", "mask"), **given) | {"opset": 23}
+    np.testing.assert_allclose(outputs(model)["y"].ravel(), [3, 3], 1e-6)

@@ -45,10 +45,12 @@ std::optional<Term> attention_bias(const Call& call, Term scores) {
     const int last = mask->rank() - 1;
     if (mask->dim(last).size > dims[3].size)
       refuse("attn_mask {} is longer than the {} keys", to_string(mask->shape()), dims[3].size);
+    // From opset 24 on a short mask is padded, even one of length 1. Before, that one is broadcast.
+    const Dim length = call.opset() < 24 && mask->dim(last).size == 1 ? mask->dim(last) : dims[3];
     if (mask->dtype() == DType::boolean) {
-      allow_only(fit_axis(*mask, last, dims[3], 0));
+      allow_only(fit_axis(*mask, last, length, 0));
     } else {
-      bias = fit_axis(cast(*mask, scores.dtype()), last, dims[3], -infinity);
+      bias = fit_axis(cast(*mask, scores.dtype()), last, length, -infinity);
     }
   }
   if (call.flag("is_causal")) {

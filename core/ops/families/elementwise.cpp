@@ -61,7 +61,9 @@ Term modulo(const Call& call) {
 DType power_type(DType base, DType exponent) {
   if (base == exponent) return base;
   if (is_integer(base)) return is_float(exponent) ? DType::float64 : DType::int64;
-  return exponent == DType::float64 ? exponent : base;
+  // A narrower type would lose the lowest bit of a large whole exponent, and with it the sign.
+  return exponent == DType::float64 || (is_integer(exponent) && size_of(exponent) >= 4) ? DType::float64
+                                                                                        : base;
 }
 
 Term power(const Call& call) {
@@ -91,8 +93,11 @@ Term choose(const Call& call) { return where(call.input(0), call.input(1), call.
 
 Term clip(const Call& call) {
   Term x = call.input(0);
-  if (call.has("min")) x = max(x, call.real("min"));
-  if (call.has("max")) x = min(x, call.real("max"));
+  // As attributes, the bounds are by default float32's largest numbers.
+  const bool bounded = call.opset() < 11 && is_float(x.dtype());
+  constexpr double largest = std::numeric_limits<float>::max();
+  if (call.has("min") || bounded) x = max(x, call.real("min", -largest));
+  if (call.has("max") || bounded) x = min(x, call.real("max", largest));
   if (const auto low = call.optional_input(1)) x = max(x, as_scalar(*low, "min"));
   if (const auto high = call.optional_input(2)) x = min(x, as_scalar(*high, "max"));
   return x;

@@ -48,7 +48,9 @@ Dim range_length(Term start, Term limit, Term delta) {
   const std::array numbers = {numbers_of(start)[0], numbers_of(limit)[0], numbers_of(delta)[0]};
   if (real(delta) == 0) refuse("delta is 0");
   if (is_integer(start.dtype())) return integer_range_length(numbers[0], numbers[1], numbers[2]);
-  const double length = std::ceil((real(limit) - real(start)) / real(delta));
+  // The difference is rounded to the type, or else Range(0.3, 4.3, 1) would end with its limit.
+  const double span = Tensor::filled(start.dtype(), {}, real(limit) - real(start)).double_at(0);
+  const double length = std::ceil((std::isinf(span) ? real(limit) - real(start) : span) / real(delta));
   if (!(length < 0x1p62)) {
     refuse("the range from {} to {} by {} has no usable length", real(start), real(limit), real(delta));
   }

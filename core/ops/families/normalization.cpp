@@ -147,8 +147,9 @@ Terms batch_normalization(const Call& call) {
   };
   const Term running_mean = parameter(3, "the mean");
   const Term running_variance = parameter(4, "the variance");
-  if (call.opset() < 14 ? call.results_wanted() == 1 && call.results_named() <= 1
-                        : !call.flag("training_mode"))
+  const bool omits_statistics =
+      std::ranges::all_of(std::array{1, 2, 3, 4}, [&](int k) { return call.omits_result(k); });
+  if (call.opset() < 14 ? call.results_wanted() == 1 && omits_statistics : !call.flag("training_mode"))
     return {normalized(running_mean, running_variance)};
 
   Axes axes = axis_range(end, x.rank());
