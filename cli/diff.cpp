@@ -61,8 +61,9 @@ Facts placement_of(const Json& result) {
 Facts transfers_of(const Json& result) {
   Facts facts;
   for (const Json& transfer : result.at("transfers")) {
-    std::string& sizes = facts[fmt::format("{} from {} to {}", text_of(transfer, "tensor"),
-                                           text_of(transfer, "from"), text_of(transfer, "to"))];
+    std::string& sizes =
+        facts[fmt::format("{} from {} to {}", text_of(transfer, "tensor"), text_of(transfer, "from"),
+                          transfer.value("reason", "") == "all-reduce" ? "all" : text_of(transfer, "to"))];
     sizes += (sizes.empty() ? "" : " and ") + exact_bytes(transfer, "bytes");
   }
   return facts;

@@ -107,9 +107,12 @@ class Drawing {
     bodies_[node.device] += fmt::format(
         "    {}{} [label=\"{}\\n{}\", style=filled, fillcolor=\"#fde0dd\", shape={}];\n", lower_case(op),
         id.index(), op, escape(transfer.tensor), node.is<Send>() ? "invhouse" : "house");
-    connect(fmt::format("send{}", id.index()), fmt::format("recv{}", id.index()),
-            fmt::format(R"( [label=" {}", color="#c0392b", penwidth=2])",
-                        transfer.reason == "control" ? "control" : format_bytes(transfer.bytes)));
+    const Collective senders = transfer.collective.value_or(Collective{id, 1});
+    for (int k = 0; k < senders.members; ++k) {
+      connect(fmt::format("send{}", senders.first.index() + k), fmt::format("recv{}", id.index()),
+              fmt::format(R"( [label=" {}", color="#c0392b", penwidth=2])",
+                          transfer.reason == "control" ? "control" : format_bytes(transfer.bytes)));
+    }
   }
 
   /// A view that is only a part of some node, or that the planner added, is no box of its own.

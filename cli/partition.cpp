@@ -45,7 +45,8 @@ class Partitions {
         const bool sends = node.is<Send>();
         const Transfer& transfer =
             program.transfers[sends ? node.as<Send>()->transfer : node.as<Recv>()->transfer];
-        const std::string other = to_string(plan_.devices[sends ? transfer.to : transfer.from].name);
+        const std::string other =
+            transfer.collective ? "all" : to_string(plan_.devices[sends ? transfer.to : transfer.from].name);
         entries_[node.device].push_back(
             {fmt::format("{} {} {}", transfer.tensor, sends ? "to" : "from", other), sends ? "Send" : "Recv",
              program.origins[node.origin].replica, format_bytes(transfer.bytes)});

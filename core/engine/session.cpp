@@ -105,12 +105,17 @@ double Session::timed_step() {
 /// from the least of those times.
 void Session::warm_up(const StepCounts& counts, Measurement& measurement, const Progress& progress) {
   constexpr int64_t last_profiled = 4;
-  const bool refines = is_static() && workers() > 1 && counts.warmup.value_or(last_profiled) >= 3;
-  const int64_t profiled_until = refines ? std::min(last_profiled, counts.warmup.value_or(last_profiled)) : 0;
+  // A GPU captures its graphs in a step that is not profiled, and that must not be a timed one.
+  const int64_t spared = std::ranges::any_of(plan().devices, &DeviceSpec::replays) ? 1 : 0;
+  const int64_t available = counts.warmup ? *counts.warmup - spared : last_profiled;
+  const bool refines = is_static() && workers() > 1 && available >= 3;
+  const int64_t profiled_until = refines ? std::min(last_profiled, available) : 0;
   Recorder recorder(workers(), 0);
   Steadiness steadiness;
   int64_t& done = measurement.warmup;
-  while (counts.warmup ? done < *counts.warmup : !steadiness.reached()) {
+  while (counts.warmup
+             ? done < *counts.warmup
+             : !steadiness.reached() || (spared > 0 && done <= std::max<int64_t>(profiled_until, 1))) {
     stages_.record_to(done >= 1 && done < profiled_until ? &recorder : nullptr);
     steadiness.add(timed_step());
     if (++done == profiled_until) {

@@ -179,7 +179,7 @@ void Executor::transfer(LiveTask& recv, Agenda& agenda) {
   if (LiveCollective* collective = recv.collective) {
     const size_t members = collective->shares.size();
     collective->shares[recv.transfer.index() - planned.collective->first.index()] = {
-        recv.stream, recv.calls[0].buffers[0], send.calls[0].buffers[0], {planned.producer, timing}};
+        recv.stream, recv.calls[0].buffers[0], send.calls[0].buffers[0], {planned.consumers[0], timing}};
     if (collective->arrived.fetch_add(1, std::memory_order_acq_rel) + 1 == members)
       combine(*collective, agenda);
     return;

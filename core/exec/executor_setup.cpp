@@ -151,6 +151,12 @@ std::vector<std::string> Executor::describe_progress() const {
       if (task.kind != TaskKind::recv) continue;
       if (call == nullptr && rendezvous_.waiting(task.transfer) != Rendezvous::Side::recv) continue;
       const Transfer& transfer = program.transfers[task.transfer];
+      if (transfer.collective) {
+        waiting.push_back(fmt::format("waiting on {}: {}, for the replicas' values; this one's comes from {}",
+                                      device(transfer.to), describe(program.origins[transfer.consumers[0]]),
+                                      describe(program.origins[transfer.producer])));
+        continue;
+      }
       waiting.push_back(fmt::format("waiting on {}: the Recv of {}, for its Send on {}, which {} {}",
                                     device(transfer.to), quote(transfer.tensor), device(transfer.from),
                                     call != nullptr ? "is queued behind" : "waits for",

@@ -108,14 +108,10 @@ void LoadedPlan::upload_constants(const Plan& plan, RegionId region, Runtime& ru
     const Tensor& tensor = node.as<Constant>()->value;
     std::byte*& address = constants_[{tensor.identity(), node.device}];
     if (address != nullptr) return;
-    Device& device = runtime.device(node.device);
-    if (!device.spec().asynchronous) {
-      address = const_cast<std::byte*>(tensor.data());  // Kernels only read their inputs.
-      return;
-    }
-    address = owned_.emplace_back(device.allocate(tensor.byte_size())).get();
-    device.upload(address, tensor.raw().data(), tensor.byte_size());
-    tensor.release_pages();
+    // Kernels only read their inputs.
+    address = plan.devices[node.device].asynchronous
+                  ? owned_.emplace_back(runtime.constant(node.device, tensor)).get()
+                  : const_cast<std::byte*>(tensor.data());
   };
   for (const NodeId id : graph.nodes.ids()) {
     const Node& node = graph.nodes[id];

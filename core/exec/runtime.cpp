@@ -29,6 +29,17 @@ std::vector<std::pair<DeviceId, OriginId>> Runtime::running_on_streams() const {
   return running;
 }
 
+Memory Runtime::constant(DeviceId id, const Tensor& tensor) {
+  const std::pair key(tensor.identity(), id);
+  if (Memory known = constants_[key].lock()) return known;
+  const Memory copy = device(id).allocate(tensor.byte_size());
+  device(id).upload(copy.get(), tensor.raw().data(), tensor.byte_size());
+  tensor.release_pages();
+  Memory shared(copy.get(), [this, key, copy](std::byte* /*address*/) { constants_.erase(key); });
+  constants_[key] = shared;
+  return shared;
+}
+
 std::byte* Runtime::variable(const Variable& variable) {
   Stored& stored = variables_[{variable.origin, variable.internal, variable.device}];
   if (!stored.memory) {

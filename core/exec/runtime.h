@@ -30,6 +30,10 @@ class Runtime {
   /// The origins of what the devices' streams are running. Any thread may ask, except while loading.
   std::vector<std::pair<DeviceId, OriginId>> running_on_streams() const;
 
+  /// A copy of a constant on an asynchronous device, which all the plans that hold it share. They must hold
+  /// the tensor too.
+  Memory constant(DeviceId id, const Tensor& tensor);
+
   /// The bytes of a variable that outlives a step. The first call makes them, from its initial value.
   std::byte* variable(const Variable& variable);
 
@@ -61,6 +65,7 @@ class Runtime {
   mutable std::mutex error_mutex_;
   std::optional<Error> error_;
   std::map<std::tuple<OriginId, bool, DeviceId>, Stored> variables_;  ///< By origin, `internal` and device.
+  std::map<std::pair<const void*, DeviceId>, std::weak_ptr<std::byte>> constants_;
   std::map<std::pair<DeviceId, int>, std::unique_ptr<Stream>> streams_;
   std::map<std::vector<DeviceId>, std::shared_ptr<Communicator>> communicators_;
   ThreadPool pool_;

@@ -53,6 +53,7 @@ Site copy_site_of(const Plan& plan, const Site& recv, TransferId transfer) {
   const Transfer& made = plan.program.transfers[transfer];
   site.kernel = to_string(plan.devices[made.from].name) + " to " + to_string(plan.devices[made.to].name);
   if (made.collective) {
+    site.name = plan.program.origins[made.consumers[0]].name;
     site.op = "AllReduce";
     site.kernel = fmt::format("NCCL among {} GPUs", made.collective->members);
   }

@@ -112,7 +112,7 @@ class Expander {
                                                     device,
                                                     device,
                                                     type.byte_size(),
-                                                    origin,
+                                                    graph.producer(input).origin,
                                                     {origin},
                                                     "all-reduce",
                                                     collective});

@@ -37,7 +37,8 @@ class Narrower {
     const auto* map = source.as<Map>();
     const bool widens =
         map != nullptr && map->function == Function::cast && is_half(from_.type(source.inputs[0]).dtype);
-    return widens ? source.inputs[0] : ValueId();
+    // A Cast that the user wrote stays, since it may be pinned.
+    return widens && !from_.values[source.outputs[0]].label.origin ? source.inputs[0] : ValueId();
   }
 
   /// Weights were widened when constants were folded. Null if narrowing would change them.

@@ -165,6 +165,14 @@ class Batcher {
     return {fmt::format("{}, which the host runs", describe(origin)), "control-flow"};
   }
 
+  bool works_in_regions(DeviceId device) const {
+    return std::ranges::any_of(plan_.regions, [&](const Segment& segment) {
+      return std::ranges::any_of(segment.schedule.tasks, [&](const Task& task) {
+        return task.kind == TaskKind::enqueue && task.device == device;
+      });
+    });
+  }
+
   void explain() {
     std::map<DeviceId, int> counts;
     for (const Tasks& members : groups_) counts[tasks_[members[0]].device] += is_batched(members[0]) ? 1 : 0;
@@ -177,6 +185,10 @@ class Batcher {
     const TaskId first = members[0];
     std::string_view reason = region_ ? "control-flow" : "whole-step";
     std::string detail = region_ ? "; the host starts it each time round its loop or branch" : "";
+    if (!region_ && works_in_regions(tasks_[first].device)) {
+      reason = "control-flow";
+      detail = "; the same GPU's loops and branches are graphs of their own";
+    }
     if (parts > 1) {
       detail += fmt::format("; {}'s work is in {} parts", to_string(plan_.devices[tasks_[first].device].name),
                             parts);

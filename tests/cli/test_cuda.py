@@ -318,3 +318,42 @@ def test_compiled_kernels_are_kept_and_a_damaged_one_is_made_again(gpu_outputs, 
         run()
         assert entry.read_bytes() != damaged
     run(cache=entry / "not a folder")
+
+
+@pytest.mark.parametrize("warmup", [2, 3, 4, 5])
+def test_a_graph_is_captured_in_the_warm_up_and_not_in_a_timed_step(fake_gpus, warmup):
+    assert (
+        fake_gpus("run", towers(2)[0], *ON_GPU, "--threads=2", f"--warmup={warmup}").calls("cuGraphLaunch")
+        >= 2
+    )
+
+
+def test_the_plans_of_a_loop_whose_shapes_change_share_one_copy_of_the_weights(gpu_outputs):
+    w = np.eye(128, dtype=np.float32)
+    steps = [node("m", "MatMul", "v", "w", device="gpu:0"), node("longer", "Concat", "m", "x", axis=0)]
+    loop = repeat("loop", 4, {"v": "x"}, *steps, results=["longer"], outputs=["i", "y"])
+    got, run = gpu_outputs(
+        graph(node("w", "Constant", value=tensor(w)), loop, outputs=["y"], x=normal(1, 128))
+    )
+    assert_close(got, {"y": np.repeat(normal(1, 128), 5, 0)})
+    assert w.nbytes < run.report["bytes"]["to_device"] < 2 * w.nbytes
+
+
+def test_a_collective_is_shown_as_one_between_all_its_gpus(fake_gpus):
+    step = body("part", node("n", "Neg", "part"), all_reduce("total", "n"))
+    model = graph(node("y", "Replicate", "x", devices=["gpu:0", "gpu:1"], body=step), x=normal(2, 3))
+    assert "y/n to all" in fake_gpus("partition", model, devices=2).stdout
+    drawing = fake_gpus("partition", model, "--dot", devices=2).stdout
+    assert all(f"send{a} -> recv{b} " in drawing for a in (0, 1) for b in (0, 1))
+    copies = fake_gpus("run", model, "--profile", "--json", devices=2).json["copies"]
+    assert [entry["name"] for entry in having(copies, op="AllReduce")] == ["y/total"] * 2
+
+
+def test_a_cast_that_the_user_wrote_is_not_narrowed_away(explain):
+    nodes = [
+        node("wide", "Cast", "x", to="float32", device="cpu:0"),
+        node("y", "MatMul", "wide", "wide", device="gpu:0"),
+    ]
+    assert not having(
+        explain(graph(*nodes, inputs=[declare("x", [4, 4], "float16")]))["decisions"], action="narrowed"
+    )
