@@ -228,9 +228,12 @@ std::vector<Attempt> attempts_at(const KernelRequest& request, const Options& op
   // cuBLASLt's GELU is off by up to 5e-6, even where the truth is smaller, so it is only for coarse results.
   const bool coarse = is_half(request.outputs[0].dtype) || (options.tf32 && factors == DType::float32);
   std::vector<Attempt> attempts;
-  if (const auto epilogue =
-          find_epilogue(fused, request, {.scale = !convolves, .gelu = !convolves && coarse}))
-    attempts.push_back({*epilogue, factors});
+  // One of cuDNN's engines gave 0 for a float16 result that overflowed, so rounding is left to our kernel.
+  const std::optional<Epilogue> epilogue =
+      convolves && is_half(factors)
+          ? std::nullopt
+          : find_epilogue(fused, request, {.scale = !convolves, .gelu = !convolves && coarse});
+  if (epilogue) attempts.push_back({*epilogue, factors});
   attempts.push_back({no_epilogue(fused), factors});
   // Few of cuDNN's engines give float32 from half factors.
   if (convolves && is_half(factors)) attempts.push_back({no_epilogue(fused), DType::float32});
