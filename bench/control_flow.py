@@ -60,7 +60,8 @@ def write_counting(stem: Path) -> None:
     model = onnx.parser.parse_model("""
         <ir_version: 10, opset_import: ["" : 21]>
         counting (int64 count, float x, float step) => (float last) {
-            last = Loop (count, "", x) <body = trip (int64 i, bool go, float value) => (bool go, float grown) {
+            last = Loop (count, "", x)
+                <body = trip (int64 i, bool go, float value) => (bool go, float grown) {
                 grown = Add (value, step)
             }>
         }""")

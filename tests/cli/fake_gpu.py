@@ -31,7 +31,7 @@ class FakeGpus:
     folder: Path
 
     def environment(self, **settings):
-        """Each keyword sets the FAKE_CUDA_ variable of its name, except `cache`, and `without` some libraries."""
+        """A keyword other than `cache` and `without` sets the FAKE_CUDA_ variable of its name."""
         cache = settings.pop("cache", self.libraries / "cache")
         hidden = [self.libraries / f"without_{name}" for name in settings.pop("without", "").split()]
         ours = {

@@ -1,5 +1,6 @@
 """The CUDA back end, as users run it, over the fake driver. Nothing here has touched a real GPU."""
 
+import itertools
 import json
 
 import ml_dtypes
@@ -207,7 +208,7 @@ def test_kernels_and_copies_are_timed_by_events_on_their_streams_rows(fake_gpus,
     assert {row_of["p0", "op"], row_of["p1", "op"]} == {"stream 0", "stream 1"}
     assert (row_of["x", "copy"], row_of["y", "copy"]) == ("copies in", "copies out")
     path = [timed[key] for key in (("x", "copy"), ("p1", "op"), ("s1", "op"), ("y", "op"), ("y", "copy"))]
-    assert all(end(a) <= b["ts"] + 1 for a, b in zip(path, path[1:], strict=False))
+    assert all(end(a) <= b["ts"] + 1 for a, b in itertools.pairwise(path))
     assert run.calls("cuEventElapsedTime") >= 2 * len(timed)
 
 

@@ -1,4 +1,4 @@
-"""Whatever goes wrong on a GPU ends in a clear error, over the fake driver; and the fake notices what is missing."""
+"""Over the fake driver: whatever goes wrong on a GPU ends in a clear error, and a missing wait is noticed."""
 
 import signal
 import subprocess
