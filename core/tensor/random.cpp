@@ -27,7 +27,7 @@ float logarithm(float x) {
 
 /// The cosine and the sine of a fraction of a turn, in [0, 1).
 std::pair<float, float> direction(float turn) {
-  const auto quarter = static_cast<int>(turn * 4 + 0.5F);
+  const auto quarter = (static_cast<int>(turn * 8) + 1) / 2;
   const float a = (turn - static_cast<float>(quarter) * 0.25F) * (2 * std::numbers::pi_v<float>);
   const float z = a * a;
   const float sine = a * (1 - z * (1.0F / 6 - z * (1.0F / 120 - z * (1.0F / 5040 - z * (1.0F / 362880)))));

@@ -1,4 +1,7 @@
 // Softmax and the normalizations. Their primitives work on the last axis, so others are moved or merged.
+#include <algorithm>
+#include <array>
+
 #include "core/ops/call.h"
 
 namespace graphrun::ops {
