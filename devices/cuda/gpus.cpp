@@ -91,7 +91,7 @@ DeviceSpec describe_gpu(Platform& platform, int ordinal) {
 }
 
 Gpus open_gpus(const Options& options, int driver_version) {
-  const auto platform = std::shared_ptr<Platform>(new Platform{options, std::make_shared<const Driver>()});
+  const auto platform = std::make_shared<Platform>(options, std::make_shared<const Driver>());
   int count = 0;
   check(*platform->driver, platform->driver->cuDeviceGetCount(&count));
   if (count == 0) return {.absence = "NVIDIA's driver sees no GPU"};
