@@ -1,12 +1,13 @@
 """The checkout's folders, and the Python environments that `./dev` installs in it."""
 
 import functools
+import os
 import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-DEPS = ROOT / ".deps"
+DEPS = Path(os.environ.get("GRAPHRUN_DEPS") or ROOT / ".deps")
 WORKLOADS = DEPS / "workloads"
 DOWNLOADS = DEPS / "huggingface"
 

@@ -1,7 +1,7 @@
 # Sourced by ./dev, which defines $root and die(): installs the lists in environments/ into .deps/.
 # A line of a list is a conda-forge package or, after "pypi:", one for pip.
 
-deps=$root/.deps
+deps=${GRAPHRUN_DEPS:-$root/.deps}
 
 has() { command -v "$1" >/dev/null; }
 
