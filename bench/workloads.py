@@ -1,5 +1,6 @@
 """What is measured: the table of workloads, and the files that they read."""
 
+import hashlib
 import subprocess
 import sys
 import tempfile
@@ -18,6 +19,10 @@ class Writer:
     writes_json: bool = False
     peers: tuple[str, ...] = ("onnxruntime", "openvino")
     """Those that can run its graphs."""
+
+    def fingerprint(self) -> str:
+        """Of the text, as a file's time is new in each clone."""
+        return hashlib.sha256((ROOT / "bench" / f"{self.module}.py").read_bytes()).hexdigest()
 
 
 SYNTHETIC = Writer("synthetic", "bench", True, ("onnxruntime", "openvino", "tensorflow", "tensorflow-xla"))
@@ -52,10 +57,16 @@ class Workload:
         return WORKLOADS / f"{self.graph}.{suffix}"
 
     def write_files(self) -> None:
-        """Does nothing if they are newer than their writer. The inputs land last, and mark a whole set."""
-        inputs, source = self.file("in.npz"), ROOT / "bench" / f"{self.writer.module}.py"
-        if inputs.exists() and inputs.stat().st_mtime > source.stat().st_mtime:
+        """Keeps those that are there, unless they are known to come from another text of their writer."""
+        stamp, fingerprint = self.file("writer"), self.writer.fingerprint()
+        if not self.file("in.npz").exists() or (stamp.exists() and stamp.read_text() != fingerprint):
+            self.run_writer()
+        elif stamp.exists():
             return
+        stamp.write_text(fingerprint)
+
+    def run_writer(self) -> None:
+        """The inputs land last, and mark a whole set."""
         python = python_of(self.writer.environment)
         print(f"writing {self.graph}", file=sys.stderr)
         WORKLOADS.mkdir(parents=True, exist_ok=True)
@@ -64,7 +75,7 @@ class Workload:
             subprocess.run(
                 [python, "-m", module, folder, self.graph], cwd=ROOT, stdout=sys.stderr, check=True
             )
-            for file in sorted(Path(folder).iterdir(), key=lambda file: file.name == inputs.name):
+            for file in sorted(Path(folder).iterdir(), key=lambda file: file.name.endswith(".in.npz")):
                 file.replace(WORKLOADS / file.name)
 
 
