@@ -61,6 +61,16 @@ Tensors evaluate_fused(const Fused& fused, Inputs in) {
   return results;
 }
 
+Tensors evaluate_chained(const Chained& chained, Inputs in) {
+  Tensors passed;
+  for (const Chained::Link& link : chained.links) {
+    passed.insert(passed.end(), in.begin(), in.begin() + link.inputs);
+    in = in.subspan(link.inputs);
+    passed = evaluate(primitive_of(link), passed);
+  }
+  return passed;
+}
+
 }  // namespace
 
 std::vector<Tensor> evaluate(const Primitive& primitive, std::span<const Tensor> inputs) {
@@ -77,6 +87,7 @@ std::vector<Tensor> evaluate(const Primitive& primitive, std::span<const Tensor>
       primitive, [&](const Constant& constant) { return Tensors{constant.value}; },
       [&](const Delay&) { return Tensors{inputs[0]}; },
       [&](const Fused& fused) { return evaluate_fused(fused, inputs); },
+      [&](const Chained& chained) { return evaluate_chained(chained, inputs); },
       [&](const auto& kind) -> Tensors {
         if constexpr (requires { evaluator::compute(kind, inputs, shape); }) {
           return Tensors{evaluator::compute(kind, inputs, shape)};

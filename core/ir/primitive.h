@@ -122,6 +122,9 @@ struct Window {
 struct Conv {
   Window window;
   int64_t groups = 1;
+  /// If not 0, a device may compute squares of this many results a side by Winograd's method, which
+  /// rounds differently.
+  int winograd_tile = 0;
 };
 
 struct Pool {
@@ -215,6 +218,17 @@ struct Fused {
   std::optional<Reduce> tail;
 };
 
+/// Kernels that a CPU runs as one, a few rows at a time, so that the values between them stay in its cache.
+/// Each link has one result, which is the first input of the next. The inputs are the links' others, in
+/// order.
+struct Chained {
+  struct Link {
+    std::variant<Fused, Softmax> work;
+    int inputs = 0;  ///< Not counting the result of the link before.
+  };
+  std::vector<Link> links;
+};
+
 // ---- The runtime's own.
 
 /// A snapshot of a variable.
@@ -263,12 +277,14 @@ struct Recv {
 
 using Primitive = std::variant<Input, Constant, View, Map, Iota, Reduce, ArgReduce, Prefix, Sort, MatMul,
                                Conv, Pool, Gather, Scatter, Concat, Pad, Softmax, Normalize, Random, Delay,
-                               Fused, Read, Write, If, Loop, AllReduce, Send, Recv>;
+                               Fused, Chained, Read, Write, If, Loop, AllReduce, Send, Recv>;
 
 template <typename... Kinds>
 bool is_any_of(const Primitive& primitive) {
   return (std::holds_alternative<Kinds>(primitive) || ...);
 }
+
+Primitive primitive_of(const Chained::Link& link);
 
 /// "MatMul"
 std::string_view name_of(const Primitive& primitive);

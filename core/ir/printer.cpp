@@ -55,6 +55,12 @@ std::string text(const Fused& fused) {
   return fmt::format("{{{}}}", fmt::join(parts, "; "));
 }
 
+std::string text(const Chained& chained) {
+  Texts parts;
+  for (const Chained::Link& link : chained.links) parts.push_back(to_string(primitive_of(link)));
+  return fmt::format("{{{}}}", fmt::join(parts, " | "));
+}
+
 std::string text(const Constant& constant) {
   constexpr int64_t most_shown = 8;
   if (constant.value.count() > most_shown) return {};
@@ -95,7 +101,10 @@ std::string parameters(const Primitive& primitive) {
       },
       [](const Sort& p) { return text({p.count}) + flag(p.descending, "descending"); },
       [](const MatMul&) { return std::string(); },
-      [](const Conv& p) { return format("{} groups={}", text(p.window), p.groups); },
+      [](const Conv& p) {
+        return format("{} groups={}{}", text(p.window), p.groups,
+                      flag(p.winograd_tile != 0, format("winograd={}", p.winograd_tile)));
+      },
       [](const Pool& p) {
         constexpr std::array kinds = {"max", "average", "average-with-pads"};
         return format("{} {} {}{}", kinds[static_cast<size_t>(p.kind)], to_string(p.size), text(p.window),
@@ -111,7 +120,8 @@ std::string parameters(const Primitive& primitive) {
         return format("{} key={:x}", p.distribution == Distribution::normal ? "normal" : "uniform", p.key);
       },
       [](const Delay& p) { return format("{}us{}", p.microseconds, flag(p.busy, "busy")); },
-      [](const Fused& p) { return text(p); }, [](const Read& p) { return format("${}", p.variable.index()); },
+      [](const Fused& p) { return text(p); }, [](const Chained& p) { return text(p); },
+      [](const Read& p) { return format("${}", p.variable.index()); },
       [](const Write& p) {
         return format("${}{}", p.variable.index(), flag(p.first != 0, format("from {}", p.first)));
       },

@@ -422,6 +422,20 @@ Types rule(const Fused& fused, Inputs in) {
   return types;
 }
 
+Types rule(const Chained& chained, Inputs in) {
+  Types passed;
+  for (const Chained::Link& link : chained.links) {
+    GRAPHRUN_ASSERT(link.inputs <= std::ssize(in));
+    std::vector<const Type*> taken(in.begin(), in.begin() + link.inputs);
+    if (!passed.empty()) taken.insert(taken.begin(), passed.data());
+    in = in.subspan(link.inputs);
+    passed = result_types(primitive_of(link), taken);
+    GRAPHRUN_ASSERT(passed.size() == 1);
+  }
+  GRAPHRUN_ASSERT(in.empty());
+  return passed;
+}
+
 Type rule(const Read& read, Inputs in) {
   require_count(in, 0);
   return read.type;
