@@ -102,12 +102,19 @@ struct Variable {
   int64_t byte_size() const { return initial ? initial.byte_size() : bytes; }
 };
 
-/// Transfers that happen as one, each from a device to itself: every Recv gets the combination of all that
-/// the Sends offer.
+/// Transfers that happen as one, each from a device to itself. Each has the `bytes` of the whole value.
 struct Collective {
+  enum class Kind : uint8_t {
+    all_reduce,      ///< Every Recv gets the combination of all that the Sends offer.
+    reduce_scatter,  ///< Each Recv gets its own part of that combination.
+    all_gather,      ///< Every Recv gets all that the Sends offer, end to end.
+  };
+
   TransferId first;  ///< The others follow it.
   int members = 0;
   Combiner combiner = Combiner::sum;
+  Kind kind = Kind::all_reduce;
+  bool across_ranks = false;  ///< Its members are the CPUs of different processes, not the GPUs of one.
 };
 
 /// One value, or one control edge, on its way between two devices.
@@ -118,7 +125,7 @@ struct Transfer {
   int64_t bytes = 0;
   OriginId producer;
   std::vector<OriginId> consumers;
-  std::string_view reason;  ///< "input", "output", "edge", "control" or "all-reduce".
+  std::string_view reason;  ///< "input", "output", "edge", "control", or a collective's kind.
   std::optional<Collective> collective;
 };
 
