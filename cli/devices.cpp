@@ -3,6 +3,7 @@
 #include "cli/json.h"
 #include "cli/setup.h"
 #include "core/base/text.h"
+#include "devices/cpu/peaks.h"
 
 namespace graphrun::cli {
 
@@ -11,6 +12,7 @@ int devices_command(const Options& options) {
   const cuda::Gpus gpus = find_gpus(options);
   const Machine machine = make_machine(options, topology, gpus);
   const Strings libraries = gpus.specs.empty() ? Strings() : gpus.libraries();
+  const cpu::Peaks peaks = cpu::measure_peaks(topology, topology.usable_cores);
   Json json = {{"devices", Json::array()}};
   Table table("lll");
   for (const DeviceSpec& device : machine.devices) {
@@ -36,6 +38,11 @@ int devices_command(const Options& options) {
   if (options.json) {
     json.update({{"threads", topology.usable_cores},
                  {"threads_reason", topology.usable_cores_reason},
+                 {"peaks",
+                  {{"core_gflops_per_s", peaks.one.gflops_per_s},
+                   {"core_gb_per_s", peaks.one.gb_per_s},
+                   {"gflops_per_s", peaks.all.gflops_per_s},
+                   {"gb_per_s", peaks.all.gb_per_s}}},
                  {"numa_nodes", topology.numa_nodes},
                  {"memory_bytes", topology.memory_bytes},
                  {"memory_reason", topology.memory_reason},
@@ -48,6 +55,13 @@ int devices_command(const Options& options) {
   print_line("\nthreads  {} by default: {}", topology.usable_cores, topology.usable_cores_reason);
   print_line("memory   {} ({}), in {}", format_bytes(topology.memory_bytes), topology.memory_reason,
              count_of(topology.numa_nodes, "NUMA node"));
+  print_line(
+      "peaks    {:.0f} GFLOP/s in float32 and {:.1f} GB/s of memory traffic on one core, as measured now",
+      peaks.one.gflops_per_s, peaks.one.gb_per_s);
+  if (peaks.threads > 1) {
+    print_line("         {:.0f} GFLOP/s and {:.1f} GB/s on all {}", peaks.all.gflops_per_s,
+               peaks.all.gb_per_s, peaks.threads);
+  }
   if (!gpus.absence.empty()) print_line("GPUs     none: {}; --sim-gpus=N simulates them", gpus.absence);
   for (const std::string& library : libraries)
     print_line("{:<8} {}", &library == libraries.data() ? "CUDA" : "", library);

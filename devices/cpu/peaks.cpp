@@ -1,0 +1,86 @@
+#include "devices/cpu/peaks.h"
+
+#include <algorithm>
+#include <atomic>
+#include <limits>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include "core/base/cancellation.h"
+#include "core/base/error.h"
+#include "core/base/memory.h"
+#include "core/base/parallel.h"
+#include "devices/cpu/simd/probe_loops.h"
+
+namespace graphrun::cpu {
+namespace {
+
+/// The least time in which `threads` threads, which start together, all get through `work(thread)`.
+double least_us(const Topology& topology, int threads, int trials, FunctionRef<void(int)> work) {
+  std::vector<std::vector<Clock::time_point>> starts(trials, std::vector<Clock::time_point>(threads));
+  auto ends = starts;
+  std::atomic<int> arrivals = 0;
+  const auto take_part = [&](int thread) {
+    // Left to itself, the system may take longer than the whole probe to spread new threads.
+    bind_thread(processors_of(topology, thread, threads));
+    for (int trial = 0; trial < trials; ++trial) {
+      arrivals.fetch_add(1);
+      while (arrivals.load() < (trial + 1) * threads) std::this_thread::yield();
+      starts[trial][thread] = Clock::now();
+      work(thread);
+      ends[trial][thread] = Clock::now();
+    }
+  };
+  std::vector<std::jthread> crew;
+  try {
+    for (int thread = 0; thread < threads; ++thread) crew.emplace_back(take_part, thread);
+  } catch (const std::system_error& error) {
+    arrivals.fetch_add(trials * threads);
+    fail("cannot start {} threads: {}", threads, error.what());
+  }
+  crew.clear();
+  double least = std::numeric_limits<double>::infinity();
+  for (int trial = 0; trial < trials; ++trial)
+    least =
+        std::min(least, microseconds_between(std::ranges::min(starts[trial]), std::ranges::max(ends[trial])));
+  return least;
+}
+
+double gflops_per_s(const Topology& topology, int threads) {
+  constexpr int64_t rounds = 200'000;
+  constexpr int trials = 24;
+  const ProbeLoops loops = probe_loops();
+  const double time = least_us(topology, threads, trials, [&](int) { loops.multiply_add(rounds, 0.5F); });
+  return static_cast<double>(rounds * loops.flops_per_round * threads) / time / 1e3;
+}
+
+/// Each thread has pages of its own, which it touches first, so that they lie on its NUMA node.
+double gb_per_s(const Topology& topology, int threads) {
+  constexpr int64_t mebibyte = int64_t{1} << 20U;
+  constexpr int trials = 3;
+  const int64_t wanted = std::min(std::max(128, 16 * threads) * mebibyte, topology.memory_bytes / 8);
+  const int64_t share = std::max<int64_t>(1, wanted / threads / mebibyte) * mebibyte;
+  const int64_t count = share / int64_t{sizeof(float)};
+  const Memory memory = allocate_host(share * threads);
+  const auto part = [&](int thread) { return reinterpret_cast<float*>(memory.get()) + thread * count; };
+  const ProbeLoops loops = probe_loops();
+  least_us(topology, threads, 1, [&](int thread) { std::fill_n(part(thread), count, 0.0F); });
+  const double time =
+      least_us(topology, threads, trials, [&](int thread) { loops.update(part(thread), count); });
+  return static_cast<double>(2 * share * threads) / time / 1e3;
+}
+
+}  // namespace
+
+Peaks measure_peaks(const Topology& topology, int threads) {
+  Peaks peaks{.threads = std::clamp(threads, 1, topology.usable_cores)};
+  peaks.all = peaks.one = {gflops_per_s(topology, 1), gb_per_s(topology, 1)};
+  if (peaks.threads == 1) return peaks;
+  // On a busy machine the threads may never all run at once, but one of them alone could do this much.
+  peaks.all = {std::max(peaks.one.gflops_per_s, gflops_per_s(topology, peaks.threads)),
+               std::max(peaks.one.gb_per_s, gb_per_s(topology, peaks.threads))};
+  return peaks;
+}
+
+}  // namespace graphrun::cpu
