@@ -1,18 +1,26 @@
 """Time graphrun beside other engines. Exits with 1 if an engine fails or graphrun's outputs are wrong."""
 
 import argparse
-import dataclasses
-import json
 import subprocess
 import sys
+import textwrap
+import time
+from collections.abc import Iterator
 from pathlib import Path
 
-from bench import machine
+from bench import machine, results
 from bench.checkout import DEPS, ROOT, dev
 from bench.engines import ENGINES, contenders
-from bench.measure import measure_memory, time_workload
-from bench.report import Report
-from bench.workloads import MEMORY, TIMED, Workload
+from bench.loading import measure_memory, measure_planning, measure_start
+from bench.measure import peak_gflops_per_s, time_workload
+from bench.publish import publish
+from bench.report import markdown
+from bench.results import Results, ResultsError
+from bench.workloads import ALL, MEMORY, PLANNED, STARTED, Workload
+
+GROUPS = list(dict.fromkeys(workload.group for workload in ALL))
+MAIN_GROUPS = ("synthetic", "models")
+PAGE = ROOT / "docs" / "benchmarks.md"
 
 
 def positive(text: str) -> int:
@@ -21,88 +29,138 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def list_groups() -> str:
+    lines = (
+        textwrap.fill(
+            " ".join(workload.name for workload in ALL if workload.group == group),
+            initial_indent=f"  {group:<11}",
+            subsequent_indent=" " * 13,
+            width=100,
+            break_on_hyphens=False,
+        )
+        for group in GROUPS
+    )
+    return "\n".join(["groups, and their workloads:", *lines])
+
+
 def parse_options() -> argparse.Namespace:
-    names = [workload.name for workload in TIMED + MEMORY]
-    defaults = [workload.name for workload in TIMED + MEMORY if workload.default]
-    others = [name for name in names if name not in defaults]
-    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__)
+    parser = argparse.ArgumentParser(
+        "./dev bench", None, __doc__, list_groups(), formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     add = parser.add_argument
-    add(
-        "workloads",
-        nargs="*",
-        default=defaults,
-        metavar="WORKLOAD",
-        help=f"by default {', '.join(defaults)}; on request {', '.join(others)}",
-    )
-    add(
-        "--engines",
-        nargs="+",
-        choices=ENGINES,
-        default=ENGINES,
-        metavar="ENGINE",
-        help="by default all: %(choices)s",
-    )
+    add("names", nargs="*", metavar="NAME", help="workloads or groups; by default every group but `others`")
+    add("--engines", nargs="+", choices=ENGINES, default=ENGINES, metavar="ENGINE", help="%(choices)s")
     add(
         "--threads",
         nargs="+",
         type=positive,
-        default=[len(machine.cpus_by_core())],
         metavar="N",
-        help="by default one per core",
+        help="by default one per core, and also 1 for `synthetic` and `models`",
     )
-    add("--rounds", type=positive, default=3, metavar="N", help="runs of each engine (%(default)s)")
-    add("--seconds", type=float, default=2.0, metavar="S", help="timed length of a run (%(default)s)")
+    add("--rounds", type=positive, default=3, metavar="N", help="turns of each engine (%(default)s)")
+    add("--seconds", type=float, default=1.0, metavar="S", help="timed length of a turn (%(default)s)")
+    add("--default-only", action="store_true", help="leave out graphrun's other thread settings")
+    add("--every-setting", action="store_true", help="also try the thread settings that should not win")
     add("--graphrun", type=Path, metavar="PATH", help="time this binary, and do not build")
     add(
         "--save",
         type=Path,
         default=DEPS / "bench.json",
         metavar="FILE",
-        help="the results as JSON (.deps/bench.json)",
+        help="add the results to this JSON file (.deps/bench.json)",
     )
+    add("--show", action="store_true", help="print all the saved results; with no NAME, measure nothing")
+    add("--publish", action="store_true", help="likewise, and write them to docs/benchmarks.md and its chart")
     options = parser.parse_args()
-    if unknown := [name for name in options.workloads if name not in names]:
-        parser.error(f"no workload is named {unknown[0]}; there are {', '.join(names)}")
+    known = {*GROUPS, *(workload.name for workload in ALL)}
+    if unknown := [name for name in options.names if name not in known]:
+        parser.error(f"no workload or group is named {unknown[0]}\n{list_groups()}")
+    if not options.seconds > 0:
+        parser.error("--seconds must be above 0")
+    if not options.save.parent.is_dir():
+        parser.error(f"there is no folder {options.save.parent}")
+    if not (options.names or options.show or options.publish):
+        options.names = [group for group in GROUPS if group != "others"]
     return options
 
 
-def choose(workloads: list[Workload], names: list[str]) -> list[Workload]:
-    """A graph's name brings its variants too."""
-    return [workload for workload in workloads if workload.name in names or workload.graph in names]
+def measure(workload: Workload, options: argparse.Namespace, binary: Path) -> Iterator[Results]:
+    """Each result as soon as it is whole."""
+    cores, found = len(machine.cpus_by_core()), Results(machine.describe())
+    counts = options.threads or list(dict.fromkeys([cores, 1] if workload.group in MAIN_GROUPS else [cores]))
+    ours = "graphrun" in options.engines
+    if workload in (*STARTED, *PLANNED, *MEMORY):
+        if not ours:
+            return
+        if workload in PLANNED:
+            found.plannings = measure_planning(workload, binary, max(counts), options.rounds)
+        elif workload in STARTED:
+            workload.write_files()
+            # A row with no target is there for its memory, which does not vary.
+            rounds = options.rounds if workload.target else 1
+            found.starts = [measure_start(workload, binary, max(counts), rounds)]
+        else:
+            workload.write_files()
+            found.footprints = [measure_memory(workload, binary, max(counts))]
+        yield found
+        return
+    workload.write_files()
+    others = workload.group in MAIN_GROUPS and not options.default_only
+    for threads in counts:
+        rivals = contenders(workload, options.engines, binary, threads, others, options.every_setting)
+        if rivals and threads >= workload.min_threads:
+            comparison = time_workload(
+                workload, rivals, threads, options.rounds, options.seconds, found.versions
+            )
+            comparison.peak_gflops_per_s = peak_gflops_per_s(binary, threads, workload.avx2) if ours else None
+            found.comparisons.append(comparison)
+            yield found
 
 
-def measure(options: argparse.Namespace, report: Report) -> None:
+def measure_all(options: argparse.Namespace, saved: Results | None) -> bool:
+    """Saves as it goes, and goes on after a failure. Returns whether all went well."""
     binary = (options.graphrun or ROOT / "build" / "graphrun").resolve()
+    fresh, failed, start = Results(machine.describe()), False, time.monotonic()
+    if saved is None or saved.machine != fresh.machine:
+        saved = fresh
     if "graphrun" in options.engines:
         if not options.graphrun:
             dev("build")
-        report.versions["graphrun"] = subprocess.check_output([binary, "--version"], text=True).split()[-1]
-        for workload in choose(MEMORY, options.workloads):
-            workload.write_files()
-            report.footprints.append(measure_memory(workload, binary, max(options.threads)))
-    for workload in choose(TIMED, options.workloads):
-        for threads in options.threads:
-            rivals = contenders(workload, options.engines, binary, threads)
-            if rivals and threads >= workload.min_threads:
-                workload.write_files()
-                report.add(time_workload(workload, rivals, threads, options.rounds, options.seconds))
+        fresh.versions["graphrun"] = subprocess.check_output([binary, "--version"], text=True).split()[1]
+    chosen = [
+        workload for name in options.names for workload in ALL if name in (workload.name, workload.group)
+    ]
+    for workload in dict.fromkeys(chosen):
+        try:
+            for found in measure(workload, options, binary):
+                fresh = fresh.merged(found)
+                results.save(saved.merged(fresh), options.save)
+        except (machine.EngineError, subprocess.CalledProcessError) as error:
+            print(f"bench: {workload.name}: {error}", file=sys.stderr)
+            failed = True
+    if not (options.show or options.publish):
+        print(markdown(fresh))
+    print(f"saved {options.save} after {time.monotonic() - start:.0f} s", file=sys.stderr)
+    return not failed and all(engine != "graphrun" for engine, _, _ in fresh.mismatches())
 
 
 def main() -> int:
     options = parse_options()
-    report = Report(machine.describe(), options.rounds, options.seconds)
     try:
-        measure(options, report)
-    except (machine.EngineError, subprocess.CalledProcessError, OSError) as error:
+        well = not options.names or measure_all(options, results.read(options.save))
+        if options.show or options.publish:
+            if (saved := results.read(options.save)) is None:
+                raise ResultsError(f"{options.save} holds no results yet")
+            print(markdown(saved))
+            if options.publish:
+                publish(saved, PAGE)
+    except (ResultsError, subprocess.CalledProcessError, OSError) as error:
         print(f"bench: {error}", file=sys.stderr)
         return 1
-    finally:
-        # What was measured before a failure or an interrupt is still worth having.
-        if report.comparisons or report.footprints:
-            print(report.markdown())
-            options.save.write_text(json.dumps(dataclasses.asdict(report), indent=2) + "\n")
-            print(f"saved {options.save}", file=sys.stderr)
-    return 0 if report.graphrun_is_right() else 1
+    except KeyboardInterrupt:
+        print("bench: interrupted; --show prints what was measured", file=sys.stderr)
+        return 130
+    return 0 if well else 1
 
 
 if __name__ == "__main__":

@@ -1,30 +1,32 @@
 """Who is measured: the command lines of graphrun and of each peer."""
 
+import itertools
+import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
 from bench.checkout import python_of
-from bench.workloads import Workload
+from bench.workloads import Workload, dim_flags
 
 Command = list[str]
+
+CAPPED_TO_AVX2 = ["env", "GRAPHRUN_MAX_ISA=avx2", "ONEDNN_MAX_CPU_ISA=AVX2"]
 
 
 @dataclass(frozen=True)
 class Contender:
-    """A row of the results. The fastest of its settings is the one that counts."""
+    """An engine at one setting."""
 
-    name: str
+    engine: str
+    setting: str
     command: Command
-    """Takes --duration and --save-outputs, and prints what `graphrun bench --json` calls latency_us."""
-    settings: list[str]
-
-    def command_with(self, setting: str) -> Command:
-        return [*self.command, *shlex.split(setting)]
+    """Takes --duration, --steps and --save-outputs, and prints latency_us as `graphrun bench` does."""
 
 
 @dataclass(frozen=True)
 class Peer:
+    title: str
     module: str
     environment: str
     suffix: str = "onnx"
@@ -32,43 +34,101 @@ class Peer:
     inter_op: bool = True
     """Whether the number of nodes that run at once is a setting of its own."""
     always_rewrites: bool = False
+    obeys_cap: bool = False
+    learns_costs: bool = False
+    """Whether it times its first steps, to learn which nodes are cheap enough to run inline."""
 
 
 PEERS = {
-    "onnxruntime": Peer("onnx_runtime", "bench"),
-    "openvino": Peer("open_vino", "bench-openvino", inter_op=False, always_rewrites=True),
-    "tensorflow": Peer("tensor_flow", "bench-tensorflow", "json"),
-    "tensorflow-xla": Peer("tensor_flow", "bench-tensorflow", "json", ("--xla",), always_rewrites=True),
+    "onnxruntime": Peer("ONNX Runtime", "onnx_runtime", "bench"),
+    "openvino": Peer(
+        "OpenVINO", "open_vino", "bench-openvino", inter_op=False, always_rewrites=True, obeys_cap=True
+    ),
+    "tensorflow": Peer("TensorFlow", "tensor_flow", "bench-tensorflow", "json", learns_costs=True),
+    "tensorflow-xla": Peer(
+        "TensorFlow with XLA",
+        "tensor_flow",
+        "bench-tensorflow",
+        "json",
+        ("--xla",),
+        inter_op=False,
+        always_rewrites=True,
+    ),
 }
 ENGINES = ["graphrun", *PEERS]
+TITLES = {"graphrun": "graphrun"} | {name: peer.title for name, peer in PEERS.items()}
 
 
 def graph_arguments(workload: Workload, suffix: str) -> Command:
     rewrites = [] if workload.rewrites else ["-O0"]
-    return [str(workload.file(suffix)), "--load-inputs", str(workload.file("in.npz")), *rewrites]
+    return [str(workload.file(suffix)), "--load-inputs", str(workload.values("in.npz")), *rewrites]
 
 
-def graphrun_command(binary: Path, subcommand: str, workload: Workload, threads: int) -> Command:
-    graph = graph_arguments(workload, "json" if workload.writer.writes_json else "onnx")
-    return [str(binary), subcommand, *graph, "--json", f"--threads={threads}"]
+def graphrun_command(
+    binary: Path, subcommand: str, workload: Workload, threads: int, suffix: str | None = None
+) -> Command:
+    """It finds the thread count in its affinity mask, so that the settings are its own defaults."""
+    graph = graph_arguments(workload, suffix or ("json" if workload.writer.writes_json else "onnx"))
+    extra = [f"--threads={threads}"] if threads > len(os.sched_getaffinity(0)) else []
+    return [*(CAPPED_TO_AVX2 if workload.avx2 else []), str(binary), subcommand, *graph, "--json", *extra]
 
 
-def peer_contender(name: str, workload: Workload, threads: int) -> Contender:
+def peer_command(name: str, workload: Workload) -> Command:
     peer = PEERS[name]
-    program = [str(python_of(peer.environment)), "-m", f"bench.peers.{peer.module}", *peer.flags]
-    counts = dict.fromkeys([threads, 1])
-    settings = [f"--intra-op={intra}" for intra in counts]
-    if peer.inter_op:
-        settings = [f"--inter-op={inter} {setting}" for inter in reversed(counts) for setting in settings]
-    return Contender(name, [*program, *graph_arguments(workload, peer.suffix)], settings)
+    command = [str(python_of(peer.environment)), "-m", f"bench.peers.{peer.module}", *peer.flags]
+    command += graph_arguments(workload, peer.suffix)
+    if name == "onnxruntime":
+        command += dim_flags(workload.file("onnx"), workload.values("in.npz"))
+    if peer.learns_costs and workload.nodes != "large":
+        command.append("--warmup=150")
+    return [*(CAPPED_TO_AVX2 if workload.avx2 else []), *command]
 
 
-def contenders(workload: Workload, engines: list[str], binary: Path, threads: int) -> list[Contender]:
-    """Those of `engines` that can run the workload, graphrun first."""
-    command = graphrun_command(binary, "bench", workload, threads)
-    ours = [
-        Contender("graphrun", command, [setting]) for setting in workload.settings if "graphrun" in engines
-    ]
-    able = [name for name in workload.writer.peers if workload.rewrites or not PEERS[name].always_rewrites]
-    peers = [name for name in able if workload.peers and name in engines]
-    return ours + [peer_contender(name, workload, threads) for name in peers]
+def peer_settings(name: str, workload: Workload, threads: int, every: bool) -> list[str]:
+    """Unless `every`, only those that could win on a graph of this kind."""
+    inter = [1, threads] if (every or workload.branches) and PEERS[name].inter_op else [1]
+    intra = {"tiny": [1], "small": [threads, 1], "large": [threads]}["small" if every else workload.nodes]
+    pairs = dict.fromkeys(itertools.product(inter, intra))
+    return [f"--inter-op={a} --intra-op={b}" if PEERS[name].inter_op else f"--intra-op={b}" for a, b in pairs]
+
+
+def oversubscribed(threads: int) -> str:
+    return f"--inter-op={2 * threads}"
+
+
+def other_settings(workload: Workload, threads: int, every: bool) -> list[str]:
+    """What graphrun's default is held against: too many threads, and each kind of parallelism left out."""
+    wanted = {
+        oversubscribed(threads): True,
+        "--inter-op=1": True,
+        "--intra-op=1": every or workload.branches,
+        "--threads=1": every or workload.nodes != "large",
+    }
+    return [setting for setting, tried in wanted.items() if tried and threads > 1]
+
+
+def can_run(name: str, workload: Workload) -> bool:
+    peer = PEERS[name]
+    return (
+        name in workload.writer.peers
+        and not workload.settings
+        and (workload.rewrites or not peer.always_rewrites)
+        and (peer.obeys_cap or not workload.avx2)
+    )
+
+
+def contenders(
+    workload: Workload, engines: list[str], binary: Path, threads: int, others: bool, every: bool
+) -> list[Contender]:
+    """Those of `engines` that can run the workload. graphrun's default is first; `others` adds the rest."""
+    ours = list(workload.settings or ["", *(other_settings(workload, threads, every) if others else [])])
+    found = []
+    for name in ENGINES:
+        if name not in engines or not (name == "graphrun" or can_run(name, workload)):
+            continue
+        if name == "graphrun":
+            command, settings = graphrun_command(binary, "bench", workload, threads), ours
+        else:
+            command, settings = peer_command(name, workload), peer_settings(name, workload, threads, every)
+        found += [Contender(name, setting, [*command, *shlex.split(setting)]) for setting in settings]
+    return found

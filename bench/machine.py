@@ -5,23 +5,32 @@ import os
 import platform
 import re
 import shlex
+import signal
 import subprocess
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from bench.checkout import ROOT
+
+Document = dict[str, Any]
 
 
 class EngineError(Exception):
     """An engine's process failed."""
 
+    def __init__(self, message: str, status: int) -> None:
+        super().__init__(message)
+        self.status = status
+
 
 @dataclass(frozen=True)
 class Finished:
-    document: dict[str, Any]
-    peak_rss_bytes: int
+    document: Document
+    answered_ms: float
+    """From before the process started until it began to print."""
 
 
 def cpus_by_core() -> list[list[int]]:
@@ -48,17 +57,56 @@ def describe() -> str:
     return f"{processor} ({cores}; {' '.join(features)}), Linux {platform.release()}"
 
 
+class Process:
+    """A command on some of the CPUs. Equal thread counts get the same CPUs. Leaving `with` ends it."""
+
+    def __init__(self, command: list[str], threads: int) -> None:
+        self.command = command
+        self.errors = tempfile.TemporaryFile("w+")  # noqa: SIM115, as __exit__ closes it
+        # The child inherits the mask. Setting it there would need a fork, which copies this process.
+        own = os.sched_getaffinity(0)
+        os.sched_setaffinity(0, choose_cpus(threads))
+        try:
+            self.child = subprocess.Popen(
+                command, cwd=ROOT, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.errors
+            )
+        finally:
+            os.sched_setaffinity(0, own)
+        assert self.child.stdin and self.child.stdout
+        self.input, self.output = self.child.stdin, self.child.stdout
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self.child, self.errors:
+            self.child.kill()
+
+    def failure(self) -> EngineError:
+        status = self.child.wait()
+        self.errors.seek(0)
+        return EngineError(f"{shlex.join(self.command)}\nexited with {status}:\n{self.errors.read()}", status)
+
+    def answer(self) -> Document:
+        """The next line that a resident peer prints. It is then stopped, as its idle threads would spin."""
+        if not (line := self.output.readline()):
+            raise self.failure()
+        self.child.send_signal(signal.SIGSTOP)
+        return dict(json.loads(line))
+
+    def ask(self) -> Document:
+        self.child.send_signal(signal.SIGCONT)
+        os.write(self.input.fileno(), b"\n")
+        return self.answer()
+
+
 def run(command: list[str], threads: int) -> Finished:
-    """Runs a command that prints one JSON document. Equal thread counts get the same CPUs."""
-    cpus = choose_cpus(threads)
-    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
-        with subprocess.Popen(
-            command, cwd=ROOT, stdout=stdout, stderr=stderr, preexec_fn=lambda: os.sched_setaffinity(0, cpus)
-        ) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-            process.returncode = os.waitstatus_to_exitcode(status)
-        stdout.seek(0)
-        stderr.seek(0)
-        if process.returncode != 0:
-            raise EngineError(f"{shlex.join(command)}\nexited with {process.returncode}:\n{stderr.read()}")
-        return Finished(json.load(stdout), usage.ru_maxrss * 1024)
+    """Runs a command that prints one JSON document."""
+    start = time.perf_counter()
+    with Process(command, threads) as process:
+        text = process.output.read(1)
+        answered = time.perf_counter()
+        text += process.output.read()
+        if process.child.wait() != 0:
+            raise process.failure()
+    return Finished(json.loads(text), (answered - start) * 1000)

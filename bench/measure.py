@@ -1,9 +1,9 @@
-"""The method: a process for each run, the same CPUs for all, alternating rounds, and checked outputs."""
+"""The method: a process for each contender, the same CPUs for all, alternating rounds, checked outputs."""
 
-import statistics
+import contextlib
+import functools
 import sys
 import tempfile
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -11,50 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench import machine
-from bench.engines import Command, Contender, graphrun_command, peer_contender
+from bench.engines import CAPPED_TO_AVX2, Command, Contender, oversubscribed, peer_command
 from bench.outputs import mismatch
+from bench.results import Comparison, Timing
 from bench.workloads import Workload
 
 Arrays = dict[str, NDArray[Any]]
 
-TRIAL_SECONDS = 0.5
-MEMORY_ALLOWANCE = 100_000_000
-
-
-@dataclass
-class Timing:
-    """One contender's rounds on one workload."""
-
-    workload: str
-    threads: int
-    engine: str
-    setting: str
-    version: str | None = None
-    minima_us: list[float] = field(default_factory=list)
-    medians_us: list[float] = field(default_factory=list)
-    mismatch: str | None = None
-    state_bytes: int | None = None
-    """The optimiser's state on the last replica."""
-
-    @property
-    def min_us(self) -> float:
-        return min(self.minima_us)
-
-    @property
-    def median_us(self) -> float:
-        return statistics.median(self.medians_us)
-
-
-@dataclass(frozen=True)
-class Footprint:
-    """graphrun's peak memory on one workload."""
-
-    workload: str
-    data_bytes: int
-    """The inputs, outputs and external weights, which any engine must hold."""
-    limit_bytes: int
-    peak_rss_bytes: int
-    mismatch: str | None
+HOPELESS = 1.4
+"""A setting that is this much slower than another of its engine gets no more rounds."""
 
 
 def load(path: Path) -> Arrays:
@@ -68,63 +33,100 @@ def run_for_outputs(command: Command, threads: int) -> tuple[machine.Finished, A
         return machine.run([*command, "--save-outputs", str(path)], threads), load(path)
 
 
-def reference_outputs(workload: Workload, threads: int) -> Arrays:
+def reference_outputs(workload: Workload, threads: int, from_onnx_runtime: Arrays | None = None) -> Arrays:
+    """The writer's if it gives them, or else ONNX Runtime's, which are kept for the runs that lack it."""
     if workload.file("out.npz").exists():
         return load(workload.file("out.npz"))
-    reference = peer_contender("onnxruntime", workload, threads)
-    return run_for_outputs(reference.command_with(reference.settings[0]), threads)[1]
+    kept = workload.values("reference.npz")
+    if not workload.is_current(kept):
+        outputs = from_onnx_runtime
+        if outputs is None:
+            command = [*peer_command("onnxruntime", workload), f"--intra-op={threads}"]
+            outputs = run_for_outputs(command, threads)[1]
+        np.savez(workload.values("partial.npz"), allow_pickle=False, **outputs)
+        workload.values("partial.npz").replace(kept)
+    return load(kept)
 
 
-def state_bytes(workload: Workload, document: dict[str, Any]) -> int:
+@functools.cache
+def peak_gflops_per_s(binary: Path, threads: int, avx2: bool) -> float | None:
+    """The best multiply-add rate that graphrun measures on these threads' CPUs. An old binary has none."""
+    command = [*(CAPPED_TO_AVX2 if avx2 else []), str(binary), "devices", "--json"]
+    peaks = [machine.run(command, threads).document.get("peaks") for _ in range(3)]
+    return max((float(peak["gflops_per_s"]) for peak in peaks if peak), default=None)
+
+
+def state_bytes(workload: Workload, document: machine.Document) -> int:
     """The last replica's, since the first shares its device with the host's whole copy."""
     state = [entry for entry in document["variables"] if entry["name"].endswith(workload.state)]
     last = max(entry["replica"] for entry in state)
     return sum(entry["bytes"] for entry in state if entry["replica"] == last)
 
 
-def best_setting(contender: Contender, threads: int) -> str:
-    """Chosen by the minimum, which noise moves least."""
+class Entrant:
+    """A contender's turns. A peer loads once and waits between them; graphrun starts anew for each."""
 
-    def trial(setting: str) -> float:
-        command = [*contender.command_with(setting), f"--duration={TRIAL_SECONDS}"]
-        return float(machine.run(command, threads).document["latency_us"]["min"])
+    def __init__(self, contender: Contender, workload: Workload, comparison: Comparison, file: Path) -> None:
+        self.contender, self.workload, self.comparison, self.file = contender, workload, comparison, file
+        self.timing = Timing(contender.engine, contender.setting)
+        self.outputs: list[Arrays] = []
+        self.resident: machine.Process | None = None
+        # A large batch's step is long enough to be steady by itself.
+        steps = ["--steps=2"] if workload.batch == 1 else ["--steps=1", "--warmup=1"]
+        self.command = [*contender.command, f"--duration={comparison.seconds}", *steps]
+        self.command += ["--save-outputs", str(file)]
 
-    return contender.settings[0] if len(contender.settings) == 1 else min(contender.settings, key=trial)
+    def take_turn(self) -> None:
+        threads = self.comparison.threads
+        document = self.resident.ask() if self.resident else machine.run(self.command, threads).document
+        self.timing.minima_us.append(document["latency_us"]["min"])
+        self.timing.medians_us.append(document["latency_us"]["p50"])
+        self.comparison.flops = self.comparison.flops or document.get("flops_per_step")
+        if not self.workload.state:
+            self.outputs.append(load(self.file))
+            return
+        self.timing.state_bytes = state_bytes(self.workload, document)
+        # Training goes on from step to step, and the reference is for the first.
+        self.outputs.append(run_for_outputs([*self.contender.command, "--warmup=0", "--steps=1"], threads)[1])
+
+    def still_counts(self) -> bool:
+        """graphrun's default always does, and so do the settings whose cost is the point."""
+        engine, setting = self.timing.engine, self.timing.setting
+        if engine == "graphrun" and setting in ("", oversubscribed(self.comparison.threads)):
+            return True
+        best = min(timing.min_us for timing in self.comparison.of(engine))
+        return bool(self.workload.settings) or self.timing.min_us < HOPELESS * best
 
 
 def time_workload(
-    workload: Workload, contenders: list[Contender], threads: int, rounds: int, seconds: float
-) -> list[Timing]:
-    print(f"{workload.name}, {threads} threads: choosing the peers' settings", file=sys.stderr)
-    want = reference_outputs(workload, threads)
-    timings = [Timing(workload.name, threads, c.name, best_setting(c, threads)) for c in contenders]
-    order = list(zip(contenders, timings, strict=True))
-    for index in range(rounds):
-        print(f"{workload.name}, {threads} threads: round {index + 1} of {rounds}", file=sys.stderr)
-        for contender, timing in order:
-            command = [*contender.command_with(timing.setting), f"--duration={seconds}"]
-            finished, got = run_for_outputs(command, threads)
-            timing.version = finished.document.get("version")
-            timing.minima_us.append(finished.document["latency_us"]["min"])
-            timing.medians_us.append(finished.document["latency_us"]["p50"])
-            if workload.state:
-                timing.state_bytes = state_bytes(workload, finished.document)
-                # Training goes on from step to step, and the reference is for the first.
-                one_step = [*contender.command_with(timing.setting), "--warmup=0", "--steps=1"]
-                got = run_for_outputs(one_step, threads)[1]
-            timing.mismatch = timing.mismatch or mismatch(got, want)
-        order.reverse()
-    return timings
-
-
-def measure_memory(workload: Workload, binary: Path, threads: int) -> Footprint:
-    print(f"{workload.name}: peak memory", file=sys.stderr)
-    # graphrun goes first: a child's peak starts from the size of its parent, which the arrays will swell.
-    finished, got = run_for_outputs(graphrun_command(binary, "run", workload, threads), threads)
-    want = reference_outputs(workload, threads)
-    data = sum(array.nbytes for array in [*load(workload.file("in.npz")).values(), *want.values()])
-    if workload.file("onnx.data").exists():
-        data += workload.file("onnx.data").stat().st_size
-    return Footprint(
-        workload.name, data, data + MEMORY_ALLOWANCE, finished.peak_rss_bytes, mismatch(got, want)
-    )
+    workload: Workload,
+    contenders: list[Contender],
+    threads: int,
+    rounds: int,
+    seconds: float,
+    versions: dict[str, str],
+) -> Comparison:
+    """Adds the peers' versions to `versions`."""
+    print(f"{workload.name}, {threads} threads: {len(contenders)} contenders", file=sys.stderr)
+    comparison = Comparison(workload.name, threads, seconds, [])
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        entrants = [Entrant(c, workload, comparison, folder / f"{k}.npz") for k, c in enumerate(contenders)]
+        comparison.timings = [entrant.timing for entrant in entrants]
+        # The peers load side by side, as that is not timed.
+        for entrant in entrants:
+            if entrant.timing.engine != "graphrun":
+                entrant.resident = stack.enter_context(
+                    machine.Process([*entrant.command, "--resident"], threads)
+                )
+        versions |= {e.timing.engine: e.resident.answer()["version"] for e in entrants if e.resident}
+        order = entrants
+        for _ in range(rounds):
+            for entrant in order:
+                entrant.take_turn()
+            order = [entrant for entrant in reversed(order) if entrant.still_counts()]
+    theirs = next((e.outputs[0] for e in entrants if e.timing.engine == "onnxruntime"), None)
+    want = reference_outputs(workload, threads, theirs)
+    for entrant in entrants:
+        entrant.timing.mismatch = next(filter(None, (mismatch(got, want) for got in entrant.outputs)), None)
+    return comparison

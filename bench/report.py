@@ -1,89 +1,201 @@
-"""The results, and their Markdown form."""
+"""The results as Markdown."""
 
-from dataclasses import dataclass, field
+import statistics
+from collections.abc import Iterator
 
-from bench.measure import Footprint, Timing
+from bench.engines import ENGINES, TITLES, oversubscribed
+from bench.results import Comparison, Footprint, Planning, Results, Start, Timing
+from bench.workloads import ALL, MEAN_TARGET, MODELS, Workload
 
+Row = dict[str, str]
 
-@dataclass
-class Report:
-    machine: str
-    rounds: int
-    seconds: float
-    versions: dict[str, str] = field(default_factory=dict)
-    comparisons: list[list[Timing]] = field(default_factory=list)
-    """Each is one workload at one thread count."""
-    footprints: list[Footprint] = field(default_factory=list)
-
-    def add(self, timings: list[Timing]) -> None:
-        self.comparisons.append(timings)
-        self.versions |= {timing.engine: timing.version for timing in timings if timing.version}
-
-    def graphrun_is_right(self) -> bool:
-        ours = [timing for timings in self.comparisons for timing in timings if timing.engine == "graphrun"]
-        return not any(t.mismatch for t in ours) and not any(f.mismatch for f in self.footprints)
-
-    def markdown(self) -> str:
-        versions = ", ".join(f"{engine} {version}" for engine, version in self.versions.items())
-        parts = [f"Machine: {self.machine}", f"Versions: {versions}"]
-        if self.comparisons:
-            rows = [timing_row(timing, timings[0]) for timings in self.comparisons for timing in timings]
-            parts += [
-                table(rows),
-                f"{self.rounds} alternating rounds of {self.seconds:g} s. A ratio is the row's time over"
-                " that of the workload's first row, so above 1 the first is faster. Outputs are compared with"
-                " ONNX Runtime's, or where it cannot run the graph with numpy's.",
-            ]
-        if states := [state_row(t) for timings in self.comparisons for t in timings if t.state_bytes]:
-            parts.append(table(states))
-        if self.footprints:
-            parts.append(table([footprint_row(footprint) for footprint in self.footprints]))
-        return "\n\n".join(parts)
+WORKLOADS = {workload.name: workload for workload in ALL}
+HEADINGS = {
+    "synthetic": "Batch 1",
+    "models": "Batch 1",
+    "batch8": "Batch 8",
+    "avx2": "Capped to AVX2",
+    "loops": "Loops",
+    "others": "Other architectures and shapes",
+}
+MOST_OVERSUBSCRIBED = 1.15
+MOST_OVER_BEST = 1.05
+MOST_GROWTH = 12
 
 
 def milliseconds(microseconds: float) -> str:
     return f"{microseconds / 1000:.4g}"
 
 
+def figure(value: float) -> str:
+    """Three digits, or all that are before the point."""
+    return f"{value:.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def ratio(value: float) -> str:
+    return f"{value:.2f}" if value < 10 else figure(value)
+
+
 def megabytes(count: int) -> str:
     return f"{count / 1e6:.0f}"
 
 
-def timing_row(timing: Timing, first: Timing) -> dict[str, str]:
+def judged(text: str, met: bool) -> str:
+    return text if met else f"**{text}**"
+
+
+def in_order(comparisons: list[Comparison]) -> list[Comparison]:
+    """As in the table of workloads. One that has left it is dropped."""
+    known = [comparison for comparison in comparisons if comparison.workload in WORKLOADS]
+    return sorted(known, key=lambda c: (-c.threads, list(WORKLOADS).index(c.workload)))
+
+
+def target_of(comparison: Comparison) -> float | None:
+    workload = WORKLOADS[comparison.workload]
+    if comparison.threads > 1:
+        return workload.target
+    return 1 if workload.group == "models" else None
+
+
+def shown_share(comparison: Comparison, timing: Timing) -> float | None:
+    """None for a graph whose work is not floating-point arithmetic."""
+    share = comparison.share_of_peak(timing)
+    return share if share and WORKLOADS[comparison.workload].nodes != "tiny" else None
+
+
+def time_cell(comparison: Comparison, timing: Timing) -> str:
+    share = shown_share(comparison, timing)
+    return figure(timing.min_us / 1000) + (f" ({share:.0%})" if share else "")
+
+
+def speed_cells(speedups: tuple[float, float], target: float | None) -> Row:
     return {
-        "workload": timing.workload,
-        "threads": str(timing.threads),
-        "engine": timing.engine,
-        "setting": timing.setting,
-        "min ms": milliseconds(timing.min_us),
-        "median ms": milliseconds(timing.median_us),
-        "ratio of minima": f"{timing.min_us / first.min_us:.2f}",
-        "ratio of medians": f"{timing.median_us / first.median_us:.2f}",
-        "outputs": timing.mismatch or "match",
+        "speed": judged(ratio(speedups[0]), speedups[0] >= (target or 0)),
+        "by medians": ratio(speedups[1]),
+        "target": f"{target:g}" if target else "",
     }
 
 
-def state_row(timing: Timing) -> dict[str, str]:
+def comparison_row(comparison: Comparison) -> Row:
+    row = {"workload": f"`{WORKLOADS[comparison.workload].graph}`"}
+    for engine in ENGINES:
+        timing = comparison.counted(engine)
+        row[TITLES[engine]] = time_cell(comparison, timing) if timing else ""
+    speedups = comparison.speedups()
+    return row | (speed_cells(speedups, target_of(comparison)) if speedups else {})
+
+
+def mean_rows(comparisons: list[Comparison]) -> list[Row]:
+    """One row if all the models are there, and none otherwise."""
+    graphs = {model.graph for model in MODELS}
+    found = [s for c in comparisons if WORKLOADS[c.workload].graph in graphs and (s := c.speedups())]
+    if len(found) < len(MODELS):
+        return []
+    by_minima, by_medians = (statistics.geometric_mean(column) for column in zip(*found, strict=True))
+    last = comparisons[-1]
+    target = MEAN_TARGET if WORKLOADS[last.workload].group == "models" and last.threads > 1 else 1
+    return [{"workload": "the models' geometric mean"} | speed_cells((by_minima, by_medians), target)]
+
+
+def settings_row(comparison: Comparison) -> Row:
+    default, *others = comparison.of("graphrun")
+    over_best = default.min_us / min(timing.min_us for timing in (default, *others))
+    row = {"workload": f"`{comparison.workload}`", "threads": str(comparison.threads)}
+    row["default over the best"] = judged(ratio(over_best), over_best <= MOST_OVER_BEST)
+    for timing in others:
+        cost = timing.min_us / default.min_us
+        bounded = timing.setting == oversubscribed(comparison.threads)
+        row[f"`{timing.setting}`"] = judged(ratio(cost), not bounded or cost <= MOST_OVERSUBSCRIBED)
+    return row
+
+
+def flags_row(workload: Workload, timing: Timing) -> Row:
     return {
-        "workload": timing.workload,
-        "setting": timing.setting,
-        "optimiser state on a replica, MB": megabytes(timing.state_bytes or 0),
+        "workload": f"`{workload.name}`",
+        "flags": f"`{timing.setting}`",
+        "ms": figure(timing.min_us / 1000),
+        "optimiser state on a replica, MB": megabytes(timing.state_bytes) if timing.state_bytes else "",
     }
 
 
-def footprint_row(footprint: Footprint) -> dict[str, str]:
+def start_row(start: Start) -> Row:
+    workload, speed = WORKLOADS[start.workload], start.theirs_ms / start.ours_ms
     return {
-        "workload": footprint.workload,
+        "model": f"`{workload.graph}`",
+        "graphrun, ms": figure(start.ours_ms),
+        "ONNX Runtime, ms": figure(start.theirs_ms),
+        "speed": judged(ratio(speed), speed >= (workload.target or 0)),
+        "target": f"{workload.target:g}" if workload.target else "",
+        "graphrun, MB": judged(megabytes(start.our_bytes), start.our_bytes <= start.their_bytes),
+        "ONNX Runtime, MB": megabytes(start.their_bytes),
+    }
+
+
+def planning_row(planning: Planning) -> Row:
+    (few, many), (quick, slow) = planning.nodes, planning.ours_ms
+    return {
+        "shape": f"`{WORKLOADS[planning.workload].graph}`",
+        "file": planning.suffix.upper(),
+        "level": "`-O2`" if planning.rewrites else "`-O0`",
+        f"{few:,} nodes, ms": figure(quick),
+        f"{many:,} nodes, ms": judged(figure(slow), slow < planning.theirs_ms),
+        "growth": judged(figure(slow / quick), slow / quick < MOST_GROWTH),
+        f"ONNX Runtime, {many:,} nodes, ms": ("" if planning.they_finished else "over ")
+        + figure(planning.theirs_ms),
+    }
+
+
+def footprint_row(footprint: Footprint) -> Row:
+    peak, limit = footprint.peak_rss_bytes, footprint.limit_bytes
+    return {
+        "workload": f"`{footprint.workload}`",
         "inputs, outputs and weights, MB": megabytes(footprint.data_bytes),
-        "graphrun's peak, MB": megabytes(footprint.peak_rss_bytes),
-        "limit, MB": megabytes(footprint.limit_bytes),
-        "within it": "yes" if footprint.peak_rss_bytes < footprint.limit_bytes else "no",
-        "outputs": footprint.mismatch or "match",
+        "graphrun's peak, MB": judged(megabytes(peak), peak < limit),
+        "limit, MB": megabytes(limit),
     }
 
 
-def table(rows: list[dict[str, str]]) -> str:
-    headings = list(rows[0])
-    widths = [max(len(heading), *(len(row[heading]) for row in rows)) for heading in headings]
-    lines = [headings, ["-" * width for width in widths], *(list(row.values()) for row in rows)]
-    return "\n".join(f"| {' | '.join(map(str.ljust, cells, widths))} |" for cells in lines)
+def sections(results: Results) -> Iterator[tuple[str, list[Row]]]:
+    comparisons = in_order(results.comparisons)
+    with_peers = [c for c in comparisons if not WORKLOADS[c.workload].settings]
+    for heading in dict.fromkeys(HEADINGS.values()):
+        chosen = [c for c in with_peers if HEADINGS[WORKLOADS[c.workload].group] == heading]
+        for threads in dict.fromkeys(c.threads for c in chosen):
+            some = [c for c in chosen if c.threads == threads]
+            peak = max(c.peak_gflops_per_s or 0 for c in some)
+            title = f"{heading}, {threads} thread{'s' if threads > 1 else ''}"
+            title += f" (peak {peak:.0f} GFLOP/s)" if peak else ""
+            yield title, [*map(comparison_row, some), *mean_rows(some)]
+    yield "Thread settings", [settings_row(c) for c in with_peers if len(c.of("graphrun")) > 1]
+    alone = [(WORKLOADS[c.workload], c) for c in comparisons if c not in with_peers]
+    yield "Training", [flags_row(workload, timing) for workload, c in alone for timing in c.timings]
+    yield "First result and peak memory", [start_row(s) for s in results.starts if s.workload in WORKLOADS]
+    yield "Planning", [planning_row(p) for p in results.plannings if p.workload in WORKLOADS]
+    yield "Large values", [footprint_row(footprint) for footprint in results.footprints]
+
+
+def markdown(results: Results) -> str:
+    """Times are in ms, with their share of the peak. A figure that misses its target is bold."""
+    versions = [
+        f"{TITLES[name]} {results.versions[name]}"
+        for name in ENGINES
+        if name in results.versions and name != "tensorflow-xla"
+    ]
+    parts = [f"Machine: {results.machine}. Engines: {', '.join(versions)}."]
+    if lengths := sorted({(len(c.timings[0].minima_us), c.seconds) for c in results.comparisons}):
+        parts[0] += f" Rounds: {', or '.join(f'{rounds} of {seconds:g} s' for rounds, seconds in lengths)}."
+    for title, rows in sections(results):
+        parts += [f"### {title}", table(rows)] if rows else []
+    faults = [f"- {TITLES[engine]}, `{name}`: {fault}" for engine, name, fault in results.mismatches()]
+    return "\n\n".join(
+        [*parts, *(["Wrong outputs:", "\n".join(faults)] if faults else ["All outputs match."])]
+    )
+
+
+def table(rows: list[Row]) -> str:
+    """A column that is empty in every row is left out."""
+    headings = [key for key in {key: 0 for row in rows for key in row} if any(row.get(key) for row in rows)]
+    cells = [[row.get(heading, "") for heading in headings] for row in rows]
+    widths = [max(map(len, column)) for column in zip(headings, *cells, strict=True)]
+    lines = [headings, ["-" * width for width in widths], *cells]
+    return "\n".join(f"| {' | '.join(map(str.ljust, line, widths))} |" for line in lines)

@@ -1,11 +1,16 @@
 """What is measured: the table of workloads, and the files that they read."""
 
+import dataclasses
+import functools
 import hashlib
 import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
+
+import numpy as np
 
 from bench.checkout import ROOT, WORKLOADS, python_of
 
@@ -27,25 +32,35 @@ class Writer:
 
 SYNTHETIC = Writer("synthetic", "bench", True, ("onnxruntime", "openvino", "tensorflow", "tensorflow-xla"))
 CONTROL_FLOW = Writer("control_flow", "bench", True, ("onnxruntime",))
+LARGE_GRAPHS = Writer("large_graphs", "bench", True, ("onnxruntime",))
 EXPORTED = Writer("models", "bench-export")
+ARCHITECTURES = Writer("architectures", "bench-export")
 PUBLISHED = Writer("published", "bench")
 
 
 @dataclass(frozen=True)
 class Workload:
-    """One comparison: graphrun with its first setting, against its other settings and the peers."""
+    """A graph with its inputs, and how it is to be run."""
 
     graph: str
     writer: Writer
+    group: str
     variant: str = ""
     """Tells apart the workloads that share a graph."""
-    settings: tuple[str, ...] = ("",)
-    """graphrun's flags, one row of the results for each entry."""
-    peers: bool = True
+    target: float | None = None
+    """The speed that is wanted against the best peer's, on more than one thread."""
+    nodes: Literal["tiny", "small", "large"] = "large"
+    """Whether threads inside a node cannot pay, may pay, or must pay."""
+    branches: bool = False
+    """Whether running nodes side by side may pay."""
+    settings: tuple[str, ...] = ()
+    """If given, graphrun is compared with itself under these flags, and with no peer."""
     rewrites: bool = True
     """False to time the executor alone, with every engine's graph rewriting off."""
+    batch: int = 1
+    avx2: bool = False
+    """Whether the engines are kept from using wider instructions."""
     min_threads: int = 1
-    default: bool = True
     state: tuple[str, ...] = ()
     """The endings of the names of the variables that are an optimiser's state."""
 
@@ -56,14 +71,22 @@ class Workload:
     def file(self, suffix: str) -> Path:
         return WORKLOADS / f"{self.graph}.{suffix}"
 
+    def values(self, suffix: str) -> Path:
+        """A file whose contents depend on the batch."""
+        return self.file(suffix if self.batch == 1 else f"batch{self.batch}.{suffix}")
+
+    def is_current(self, file: Path) -> bool:
+        """Whether a file that is derived from the writer's was made after them."""
+        return file.exists() and file.stat().st_mtime >= self.file("in.npz").stat().st_mtime
+
     def write_files(self) -> None:
         """Keeps those that are there, unless they are known to come from another text of their writer."""
         stamp, fingerprint = self.file("writer"), self.writer.fingerprint()
         if not self.file("in.npz").exists() or (stamp.exists() and stamp.read_text() != fingerprint):
             self.run_writer()
-        elif stamp.exists():
-            return
         stamp.write_text(fingerprint)
+        if not self.is_current(self.values("in.npz")):
+            self.write_batch()
 
     def run_writer(self) -> None:
         """The inputs land last, and mark a whole set."""
@@ -78,35 +101,98 @@ class Workload:
             for file in sorted(Path(folder).iterdir(), key=lambda file: file.name.endswith(".in.npz")):
                 file.replace(WORKLOADS / file.name)
 
+    def write_batch(self) -> None:
+        """Each row is the one sample with its elements rotated: valid, and unlike the others."""
+        with np.load(self.file("in.npz")) as sample:
+            rows = {
+                name: np.concatenate([np.roll(value, shift) for shift in range(self.batch)])
+                for name, value in sample.items()
+            }
+        partial = self.values("partial.npz")
+        np.savez(partial, allow_pickle=False, **rows)
+        partial.replace(self.values("in.npz"))
+
+
+@functools.cache
+def declared_dims(model: Path) -> dict[str, list[str]]:
+    import onnx  # The GPU benchmark imports this module on machines that lack it.
+
+    inputs = onnx.load(model, load_external_data=False).graph.input
+    return {value.name: [dim.dim_param for dim in value.type.tensor_type.shape.dim] for value in inputs}
+
+
+def dim_flags(model: Path, inputs: Path) -> list[str]:
+    """The sizes that the inputs give to the model's symbols. A peer that read them would hold it twice."""
+    with np.load(inputs) as values:
+        sizes = {
+            symbol: size
+            for name, symbols in declared_dims(model).items()
+            for symbol, size in zip(symbols, values[name].shape, strict=True)
+        }
+    # A fixed 0 fails shape inference in a branch that is not taken.
+    return [f"--dim={symbol}={size}" for symbol, size in sizes.items() if symbol and size]
+
+
+def variants(workloads: list[Workload], variant: str, batch: int = 1, avx2: bool = False) -> list[Workload]:
+    return [
+        dataclasses.replace(workload, group=variant, variant=variant, target=1, batch=batch, avx2=avx2)
+        for workload in workloads
+    ]
+
+
+MODELS = [
+    Workload("resnet18", EXPORTED, "models", target=1.3),
+    Workload("resnet50", EXPORTED, "models", target=1.15),
+    Workload("googlenet", EXPORTED, "models", target=1.15, branches=True),
+    Workload("mobilenetv2", EXPORTED, "models", target=1.1),
+    Workload("minilm", EXPORTED, "models", target=1.05),
+    Workload("bert", EXPORTED, "models", target=1.05),
+    Workload("vit", EXPORTED, "models", target=1.05),
+]
+MEAN_TARGET = 1.15
+"""For the geometric mean over MODELS."""
+
+OTHER_MODELS = (
+    *("vgg11", "squeezenet", "densenet121", "efficientnet-b0", "convnext-tiny", "resnext50", "gpt2-blocks"),
+    *("resnet18-96", "resnet18-400", "minilm-24", "minilm-384"),
+)
 
 TIMED = [
-    Workload("chain", SYNTHETIC, rewrites=False),
-    Workload("stencil", SYNTHETIC, rewrites=False),
-    Workload("towers", SYNTHETIC),
-    Workload("towers", SYNTHETIC, "inter-op", ("--inter-op=2", "--inter-op=1"), peers=False, min_threads=2),
-    Workload("matmul3", SYNTHETIC),
-    Workload("hashing", SYNTHETIC),
-    Workload("counting", CONTROL_FLOW),
+    Workload("chain", SYNTHETIC, "synthetic", target=20, nodes="tiny", rewrites=False),
+    Workload("stencil", SYNTHETIC, "synthetic", target=20, nodes="tiny", branches=True, rewrites=False),
+    Workload("towers", SYNTHETIC, "synthetic", target=2, nodes="small", branches=True),
+    Workload("matmul3", SYNTHETIC, "synthetic", target=1.1, branches=True),
+    Workload("hashing", SYNTHETIC, "synthetic", target=1.2),
+    *MODELS,
+    *variants(MODELS, "batch8", batch=8),
+    *variants(MODELS, "avx2", avx2=True),
+    Workload("counting", CONTROL_FLOW, "loops", nodes="tiny"),
     Workload(
         "training",
         CONTROL_FLOW,
+        "loops",
         settings=("--cpu-devices=2", "--cpu-devices=2 --disable-pass=reformat"),
-        peers=False,
         min_threads=2,
         state=(".mean", ".power"),
     ),
-    Workload("resnet50", EXPORTED),
-    Workload("minilm-published", PUBLISHED),
-    Workload("resnet18", EXPORTED, default=False),
-    Workload("mobilenetv2", EXPORTED, default=False),
-    Workload("googlenet", EXPORTED, default=False),
-    Workload("minilm", EXPORTED, default=False),
-    Workload("bert", EXPORTED, default=False),
-    Workload("vit", EXPORTED, default=False),
+    *(Workload(name, ARCHITECTURES, "others") for name in OTHER_MODELS),
+    Workload("minilm-published", PUBLISHED, "others"),
 ]
+
+# Measured from the start of the process to the first result.
+STARTED = [
+    Workload(model.graph, EXPORTED, "startup", "startup", 2 if model.graph in ("resnet50", "bert") else None)
+    for model in MODELS
+]
+
+# Measured for the time to load, at each of these counts of nodes. The graphs are named SHAPE-COUNT.
+PLANNED = [Workload(shape, LARGE_GRAPHS, "planning", "planning") for shape in ("chain", "wide", "grid")]
+PLANNED_SIZES = (10_000, 100_000)
 
 # Measured for peak memory, not time.
 MEMORY = [
-    Workload("hashing-large", SYNTHETIC),
-    Workload("large-weights", Writer("large_weights", "bench"), default=False),
+    Workload("hashing-large", SYNTHETIC, "memory"),
+    Workload("large-weights", Writer("large_weights", "bench"), "others"),
 ]
+
+ALL = [*TIMED, *STARTED, *PLANNED, *MEMORY]

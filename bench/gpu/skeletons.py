@@ -63,7 +63,7 @@ def strip_weights(graph: onnx.GraphProto, location: str) -> Recipe:
 
 def model(folder: Path, name: str, **shapes: tuple[int, ...]) -> None:
     """One of the CPU benchmark's models, with its inputs' shapes fixed: as exported, or as given."""
-    workload = Workload(name, EXPORTED)
+    workload = Workload(name, EXPORTED, "models")
     workload.write_files()
     proto = onnx.load(workload.file("onnx"))
     with np.load(workload.file("in.npz")) as exported:

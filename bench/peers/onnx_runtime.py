@@ -2,13 +2,12 @@
 
 import argparse
 
-import onnx
 import onnxruntime as ort
 
 from bench.peers.program import Arrays, Loaded, make_parser, serve
 
 
-def session_options(options: argparse.Namespace, inputs: Arrays) -> ort.SessionOptions:
+def session_options(options: argparse.Namespace) -> ort.SessionOptions:
     settings = ort.SessionOptions()
     settings.intra_op_num_threads = options.intra_op
     settings.inter_op_num_threads = options.inter_op
@@ -16,15 +15,14 @@ def session_options(options: argparse.Namespace, inputs: Arrays) -> ort.SessionO
         settings.execution_mode = ort.ExecutionMode.ORT_PARALLEL
     if not options.rewrites:
         settings.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    for declared in onnx.load(options.graph).graph.input:
-        for dim, size in zip(declared.type.tensor_type.shape.dim, inputs[declared.name].shape, strict=True):
-            if dim.dim_param and size:  # A fixed 0 fails shape inference in a branch that is not taken.
-                settings.add_free_dimension_override_by_name(dim.dim_param, size)
+    for dim in options.dim:
+        name, _, size = dim.rpartition("=")
+        settings.add_free_dimension_override_by_name(name, int(size))
     return settings
 
 
 def load(options: argparse.Namespace, inputs: Arrays) -> Loaded:
-    session = ort.InferenceSession(options.graph, session_options(options, inputs), ["CPUExecutionProvider"])
+    session = ort.InferenceSession(options.graph, session_options(options), ["CPUExecutionProvider"])
     names = [output.name for output in session.get_outputs()]
     binding = session.io_binding()
     for name, value in inputs.items():
@@ -38,4 +36,6 @@ def load(options: argparse.Namespace, inputs: Arrays) -> Loaded:
 
 
 if __name__ == "__main__":
-    serve(make_parser().parse_args(), load, ort.__version__)
+    parser = make_parser()
+    parser.add_argument("--dim", action="append", default=[], metavar="NAME=N")
+    serve(parser.parse_args(), load, ort.__version__)

@@ -10,9 +10,6 @@ import tensorflow as tf
 
 from bench.peers.program import Arrays, Loaded, make_parser, serve
 
-# Its executor times the first steps, to learn which nodes are cheap enough to run inline.
-WARMUP_STEPS = 150
-
 OPERATORS: dict[str, Callable[..., tf.Tensor]] = {
     "Add": tf.add,
     "BitwiseAnd": tf.bitwise.bitwise_and,
@@ -57,7 +54,6 @@ def load(options: argparse.Namespace, inputs: Arrays) -> Loaded:
     return Loaded(
         step=lambda: concrete(*arguments),
         outputs=lambda: dict(zip(graph["outputs"], map(np.asarray, concrete(*arguments)), strict=True)),
-        warmup_steps=WARMUP_STEPS,
     )
 
 

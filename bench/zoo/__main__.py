@@ -18,6 +18,7 @@ from bench.engines import Command
 from bench.measure import Arrays, run_for_outputs
 from bench.outputs import TOLERANCE, cosine_similarity, mismatch, relative_error
 from bench.report import milliseconds, table
+from bench.workloads import dim_flags
 from bench.zoo.catalog import MODELS, Model, Size
 
 LEAST_COSINE = 0.999
@@ -111,6 +112,7 @@ def compare(model: Model, our_file: Path, size: Size, options: argparse.Namespac
                 "bench.peers.onnx_runtime",
                 str(model.file()),
                 *shared,
+                *dim_flags(model.file(), inputs),
                 f"--intra-op={threads}",
             ],
         ]
