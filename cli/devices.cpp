@@ -1,11 +1,40 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/json.h"
+#include "cli/machine_file.h"
 #include "cli/setup.h"
 #include "core/base/text.h"
+#include "core/engine/measure_hardware.h"
 #include "devices/cpu/peaks.h"
 
 namespace graphrun::cli {
+namespace {
+
+/// A real GPU's come from its driver. The others are those of a core, as shares of its peaks.
+Json rates_json(const DeviceSpec& device, const cpu::Peak& core) {
+  constexpr double product_share = 0.85;
+  constexpr double simple_share = 0.25;
+  const Rates& rates = device.rates;
+  const bool on_cores = !device.asynchronous || device.simulated;
+  return {{"product_gflops_per_s",
+           on_cores ? product_share * core.gflops_per_s : rates.product_flops_per_us / 1e3},
+          {"simple_gops_per_s", on_cores ? simple_share * core.gflops_per_s : rates.simple_ops_per_us / 1e3},
+          {"gb_per_s", on_cores ? core.gb_per_s : rates.bytes_per_us / 1e3},
+          {"launch_us", rates.launch_us}};
+}
+
+Json hardware_json(const Hardware& hardware) {
+  Json links = Json::array();
+  for (const auto& [ends, link] : hardware.links) {
+    links.push_back({{"from", to_string(ends.first)},
+                     {"to", to_string(ends.second)},
+                     {"latency_us", link.latency_us},
+                     {"gb_per_s", link.bytes_per_us / 1e3}});
+  }
+  return {{"links", std::move(links)}, {"handoff_us", hardware.handoff_us}, {"wake_us", hardware.wake_us}};
+}
+
+}  // namespace
 
 int devices_command(const Options& options) {
   const cpu::Topology topology = cpu::discover_topology();
@@ -13,7 +42,8 @@ int devices_command(const Options& options) {
   const Machine machine = make_machine(options, topology, gpus);
   const Strings libraries = gpus.specs.empty() ? Strings() : gpus.libraries();
   const cpu::Peaks peaks = cpu::measure_peaks(topology, topology.usable_cores);
-  Json json = {{"devices", Json::array()}};
+  const Hardware hardware = measure_hardware(machine);
+  Json json = {{"graphrun_machine", machine_file_version}, {"devices", Json::array()}};
   Table table("lll");
   for (const DeviceSpec& device : machine.devices) {
     Json entry = {{"name", to_string(device.name)}, {"model", device.model}, {"simulated", device.simulated}};
@@ -32,6 +62,8 @@ int devices_command(const Options& options) {
       details =
           fmt::format("{}, {}", topology.instruction_set, count_of(std::ssize(processors), "processor"));
     }
+    entry["rates"] = rates_json(device, peaks.one);
+    if (device.collective_types.contains(DType::float32)) entry["all_reduce"] = true;
     json["devices"].push_back(std::move(entry));
     table.add({to_string(device.name), device.model, details});
   }
@@ -48,6 +80,7 @@ int devices_command(const Options& options) {
                  {"memory_reason", topology.memory_reason},
                  {"gpu_libraries", libraries},
                  {"no_gpu_reason", gpus.absence.empty() ? Json() : Json(gpus.absence)}});
+    json.update(hardware_json(hardware));
     print_json(json);
     return status::success;
   }
@@ -61,6 +94,10 @@ int devices_command(const Options& options) {
   if (peaks.threads > 1) {
     print_line("         {:.0f} GFLOP/s and {:.1f} GB/s on all {}", peaks.all.gflops_per_s,
                peaks.all.gb_per_s, peaks.threads);
+  }
+  for (std::string_view title = "links"; const auto& [ends, link] : hardware.links) {
+    print_line("{:<8} {} to {}: {} and {:.1f} GB/s", std::exchange(title, ""), to_string(ends.first),
+               to_string(ends.second), format_duration(link.latency_us), link.bytes_per_us / 1e3);
   }
   if (!gpus.absence.empty()) print_line("GPUs     none: {}; --sim-gpus=N simulates them", gpus.absence);
   for (const std::string& library : libraries)

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/plan_report.h"
+#include "cli/prediction_report.h"
 #include "cli/setup.h"
 #include "core/base/text.h"
 #include "core/engine/pipeline.h"
@@ -79,7 +80,7 @@ class Explanation {
           {{"name", holding.name}, {"device", device_name(holding.device)}, {"bytes", holding.bytes}},
           holding.replica));
     }
-    json["predicted_us"] = predicted();
+    add_prediction(json, options_, preview_);
     print_json(json);
   }
 
@@ -97,16 +98,12 @@ class Explanation {
     if (!preview_.traffic.transfers.empty()) print_line("\ntransfers");
     print_transfers(plan_, preview_.traffic, most_at_peak);
     print_memory();
-    print_line("\nA step is estimated at {}, from nominal rates; a loop counts as one trip.",
-               format_duration(predicted()));
+    print_prediction(options_, preview_);
     if (!small) print_line("--node GLOB shows all that was decided about a node, and --json everything.");
   }
 
  private:
   std::string device_name(DeviceId device) const { return to_string(plan_.devices[device].name); }
-  double predicted() const {
-    return predicted_us(plan_, choose_concurrency(options_.plan.concurrency, preview_.machine).threads);
-  }
 
   void note(const Graph& graph, const Node& node) {
     if (node.is<Send, Recv>()) return;

@@ -124,14 +124,21 @@ void add_planning_flags(CLI::App& command, Options& o) {
   PlacementOptions& placement = o.plan.placement;
   auto set_policy = [&](const std::string& name) {
     placement.policy = name == "cpu" ? PlacementPolicy::cpu : PlacementPolicy::follow;
+    if (name == "auto") placement.policy = PlacementPolicy::automatic;
   };
   auto set_device = [&](const std::string& name) {
     placement.device = within("--device", [&] { return parse_device_name(name); });
   };
   devices
       .option("--placement", "POLICY", set_policy,
-              "follow: an unpinned node runs where its largest input is; cpu: all on cpu:0")
-      ->check(CLI::IsMember({"follow", "cpu"}).description(""));
+              "follow: an unpinned node runs where its largest input is; auto: where the step is predicted "
+              "fastest; cpu: all on cpu:0")
+      ->check(CLI::IsMember({"follow", "auto", "cpu"}).description(""));
+  auto set_costs = [&](const std::string& source) { o.measure_costs = source == "measured"; };
+  devices
+      .option("--costs", "SOURCE", set_costs,
+              "measured: run the nodes first, to time them; estimated: from rates")
+      ->check(CLI::IsMember({"measured", "estimated"}).description(""));
   devices.option("--device", "D", set_device, "The device of all unpinned nodes");
   devices.option("--pin", "GLOB=D", o.pins, "Pin nodes by name; the last match wins, and =auto unpins");
   devices.flag("--strict-placement", placement.strict, "Refuse a pin that cannot be kept");
@@ -278,6 +285,13 @@ Options parse_command_line(int argc, const char* const* argv) {
   for (CLI::App* command : {&run, &bench}) add_running_flags(*command, o);
   for (CLI::App* command : {&devices, &ops}) add_machine_flags(*command, o);
   for (CLI::App* command : {&diff, &devices, &ops}) add_output_flags(*command, o);
+  for (CLI::App* command : {&partition, &explain, &check}) {
+    Group(*command, "Devices")
+        .option("--machine", "FILE", o.machine_file,
+                "Plan for the machine in this file, as `devices --json` writes one")
+        ->excludes("--cpu-devices")
+        ->excludes("--sim-gpus");
+  }
   Group(partition, "Output").flag("--dot", o.dot, "Print a drawing for Graphviz")->excludes("--json");
   Group(explain, "Output").option("--node", "GLOB", o.nodes, "Show every decision about these nodes");
   diff.add_option("A", o.graph, "The earlier result")->required()->type_name("");

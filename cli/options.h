@@ -64,6 +64,10 @@ struct Options {
   // partition and explain
   bool dot = false;
   Strings nodes;
+
+  // Costs
+  std::string machine_file;
+  std::optional<bool> measure_costs;
 };
 
 /// Refuses a bad command line. After --help or --version, `command` is null.

@@ -4,6 +4,7 @@
 #include "cli/console.h"
 #include "cli/dot.h"
 #include "cli/plan_report.h"
+#include "cli/prediction_report.h"
 #include "cli/setup.h"
 #include "core/base/text.h"
 #include "core/plan/totals.h"
@@ -70,7 +71,7 @@ class Partitions {
   std::set<std::pair<OriginId, DeviceId>> listed_;
 };
 
-void print_as_json(const Preview& preview, const Partitions& partitions) {
+void print_as_json(const Options& options, const Preview& preview, const Partitions& partitions) {
   Json json = plan_json(*preview.workload, preview.plan, preview.traffic, preview.log);
   for (const DeviceId device : used_devices(preview.plan)) {
     Json nodes = Json::array();
@@ -79,6 +80,7 @@ void print_as_json(const Preview& preview, const Partitions& partitions) {
     json["partitions"].push_back(
         {{"device", to_string(preview.plan.devices[device].name)}, {"nodes", std::move(nodes)}});
   }
+  add_prediction(json, options, preview);
   print_json(json);
 }
 
@@ -94,6 +96,7 @@ void print_as_table(const Options& options, const Preview& preview, const Partit
   }
   print_line("\n{}", preview.traffic.transfers.empty() ? "no transfers" : "transfers");
   print_transfers(preview.plan, preview.traffic, SIZE_MAX);
+  print_prediction(options, preview);
 }
 
 }  // namespace
@@ -103,7 +106,7 @@ int partition_command(const Options& options) {
   if (options.dot) {
     print(to_dot(preview.workload->outline, preview.plan));
   } else if (options.json) {
-    print_as_json(preview, Partitions(preview.plan));
+    print_as_json(options, preview, Partitions(preview.plan));
   } else {
     print_as_table(options, preview, Partitions(preview.plan));
   }

@@ -4,8 +4,12 @@
 #include <charconv>
 #include <set>
 
+#include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/machine_file.h"
 #include "core/base/text.h"
+#include "core/engine/measure_costs.h"
+#include "core/engine/measure_hardware.h"
 #include "core/engine/pipeline.h"
 #include "devices/cpu/cpu_device.h"
 #include "devices/sim/sim_device.h"
@@ -69,13 +73,19 @@ cuda::Options gpu_options(const Options& options) {
           cuda::default_cache_folder()};
 }
 
+/// Whether the search for the best placement has anything to decide.
+bool searches(const Options& options) {
+  return options.plan.placement.policy == PlacementPolicy::automatic && !options.plan.placement.device;
+}
+
 /// Starting the driver takes a while, and opening a GPU takes some of its memory, so only named GPUs are
-/// kept.
+/// kept, unless the placer may choose among them.
 cuda::Gpus find_named_gpus(const Options& options, const Workload& workload, DecisionLog& log) {
   const std::set<DeviceName> names = named_devices(options, workload);
-  if (std::ranges::count(names, DeviceKind::gpu, &DeviceName::kind) == 0) return {};
+  if (!searches(options) && std::ranges::count(names, DeviceKind::gpu, &DeviceName::kind) == 0) return {};
   cuda::Gpus gpus = find_gpus(options);
-  std::erase_if(gpus.specs, [&](const DeviceSpec& spec) { return !names.contains(spec.name); });
+  std::erase_if(gpus.specs,
+                [&](const DeviceSpec& spec) { return !searches(options) && !names.contains(spec.name); });
   if (gpus.broken) log.warn("gpu-unusable", "no GPU can be used: " + gpus.absence);
   return gpus;
 }
@@ -83,6 +93,8 @@ cuda::Gpus find_named_gpus(const Options& options, const Workload& workload, Dec
 void warn_of_idle_flags(const Options& options, const Workload& workload, DecisionLog& log) {
   if (options.expect.empty() && (options.tolerance.relative || options.tolerance.absolute))
     log.warn("flag-ignored", "--rtol and --atol do nothing without --expect");
+  if (options.plan.placement.policy == PlacementPolicy::automatic && !searches(options))
+    log.warn("flag-ignored", "--device places every unpinned node, which leaves nothing to --placement=auto");
   if (options.plan.placement.policy != PlacementPolicy::cpu) return;
   for (const DeviceName name : named_on_command_line(options, workload)) {
     if (name != DeviceName{}) {
@@ -100,15 +112,64 @@ void assume_named_devices(const Options& options, Preview& preview) {
     if (find_device(preview.machine.devices, name)) continue;
     DeviceSpec spec = name.kind == DeviceKind::gpu ? cuda::nominal_spec(name.index, gpu_options(options))
                                                    : cpu::spec(name.index, "assumed");
+    if (const DeviceId twin = find_device(preview.machine.devices, {name.kind, name.index}))
+      spec = preview.machine.devices[twin];
     spec.name = name;
     spec.absent = true;
     preview.machine.devices.push_back(spec);
+    if (!options.machine_file.empty()) {
+      preview.log.warn("device-absent", fmt::format("{} is assumed here, but {} does not list it",
+                                                    to_string(name), printable(options.machine_file)));
+      continue;
+    }
     const bool refused = options.plan.placement.strict || on_command_line.contains(name);
     preview.log.warn(
         "device-absent",
         fmt::format("{} is assumed here, but this machine lacks it: `run` would {}; {}", to_string(name),
                     refused ? "refuse to start" : "move its nodes to cpu:0", how_to_get(name)));
   }
+}
+
+/// Times the graph's kernels on `here`, for the plans that will be made for `target`.
+void measure_for(Machine& target, const Machine& here, const Options& options, Workload& workload,
+                 DecisionLog& log) {
+  MeasuringOptions how{.on_each_model = searches(options) || !options.machine_file.empty(),
+                       .many_threads = choose_concurrency(options.plan.concurrency, target).intra_op > 1,
+                       .flush_denormals = options.flush_denormals};
+  how.timeout_s = std::min(how.timeout_s, options.timeout_s.value_or(how.timeout_s));
+  target.measured = measure_costs(workload, here, options.plan, how, log);
+  if (options.machine_file.empty()) target.hardware = measure_hardware(here);
+}
+
+/// One device of each model that both this machine and the described one have.
+void measure_for_file(const Options& options, Preview& preview) {
+  const DeviceSpecs& described = preview.machine.devices;
+  Options local = options;
+  local.sim_gpus = std::ranges::any_of(described, &DeviceSpec::simulated) ? 1 : 0;
+  Machine here = make_machine(local, cpu::discover_topology(),
+                              has_real_gpu(preview.machine) ? find_gpus(local) : cuda::Gpus());
+  if (here.devices[host].model != described[host].model) {
+    preview.log.warn("costs-not-measured",
+                     fmt::format("the CPU in {} is {} and this one is {}, so its costs are estimates",
+                                 printable(options.machine_file), quote(described[host].model),
+                                 quote(here.devices[host].model)));
+  }
+  std::erase_if(here.devices, [&](const DeviceSpec& spec) {
+    return spec.name != DeviceName() && std::ranges::count(described, spec.model, &DeviceSpec::model) == 0;
+  });
+  measure_for(preview.machine, here, options, *preview.workload, preview.log);
+}
+
+void choose_machine(const Options& options, Preview& preview) {
+  const bool measures = options.measure_costs.value_or(false) && options.command != check_command;
+  if (!options.machine_file.empty()) {
+    preview.machine = read_machine_file(options.machine_file, gpu_options(options));
+    if (measures) measure_for_file(options, preview);
+    return;
+  }
+  preview.machine = make_machine(options, cpu::discover_topology(),
+                                 find_named_gpus(options, *preview.workload, preview.log));
+  if (measures) measure_for(preview.machine, preview.machine, options, *preview.workload, preview.log);
 }
 
 }  // namespace
@@ -136,7 +197,7 @@ Machine make_machine(const Options& options, const cpu::Topology& topology, cons
   return machine;
 }
 
-Machine machine_for(const Options& options, const Workload& workload, DecisionLog& log) {
+Machine machine_for(const Options& options, Workload& workload, DecisionLog& log) {
   const cuda::Gpus gpus = find_named_gpus(options, workload, log);
   Machine machine = make_machine(options, cpu::discover_topology(), gpus);
   for (const DeviceName name : options.plan.placement.strict&& gpus.broken
@@ -146,6 +207,12 @@ Machine machine_for(const Options& options, const Workload& workload, DecisionLo
     const std::string why = name.kind == DeviceKind::gpu && !gpus.absence.empty() ? ": " + gpus.absence : "";
     refuse("this machine has no {}{}; {}", to_string(name), why, how_to_get(name));
   }
+  // Measurements differ from run to run, and from process to process, and so might the plan.
+  const bool alone =
+      std::ranges::all_of(machine.devices, [](const DeviceSpec& spec) { return spec.name.task == 0; });
+  if (alone && options.measure_costs.value_or(searches(options) && machine.devices.size() > 1 &&
+                                              !options.plan.deterministic))
+    measure_for(machine, machine, options, workload, log);
   return machine;
 }
 
@@ -207,8 +274,7 @@ void log_decisions(const Options& options, const DecisionLog& log, const Program
 }
 
 void plan_preview(const Options& options, Preview& preview) {
-  preview.machine = make_machine(options, cpu::discover_topology(),
-                                 find_named_gpus(options, *preview.workload, preview.log));
+  choose_machine(options, preview);
   assume_named_devices(options, preview);
   LoweredStage lowered = preview.workload->lower_first();
   if (!lowered.stage.last) {
@@ -216,8 +282,8 @@ void plan_preview(const Options& options, Preview& preview) {
                      "some shapes depend on what a run computes, so this shows only the part before them");
   }
   preview.plan = within(preview.workload->model.file, [&] {
-    return make_plan(std::move(lowered.program), lowered.stage.last, preview.machine, options.plan, {},
-                     preview.log);
+    return make_plan(std::move(lowered.program), lowered.stage.last, preview.machine, options.plan,
+                     {.measured = preview.machine.measured}, preview.log);
   });
   if (const std::optional<std::string> objection =
           memory_objection(preview.plan, preview.machine, options.plan)) {

@@ -16,8 +16,9 @@ cuda::Gpus find_gpus(const Options& options);
 
 Machine make_machine(const Options& options, const cpu::Topology& topology, const cuda::Gpus& gpus);
 
-/// The machine for a run. Refuses a device that the command line names and the machine lacks.
-Machine machine_for(const Options& options, const Workload& workload, DecisionLog& log);
+/// The machine for a run. Refuses a device that the command line names and the machine lacks. It
+/// runs the graph first if the costs are to be measured.
+Machine machine_for(const Options& options, Workload& workload, DecisionLog& log);
 
 /// `expected`, if not null, gets the values of --expect. With `problems`, the graph's faults are listed
 /// there.

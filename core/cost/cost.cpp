@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/base/overloaded.h"
+#include "core/cost/measured.h"
 
 namespace graphrun {
 namespace {
@@ -96,6 +97,20 @@ double estimate_us(const Graph& graph, const Node& node, const Rates& rates) {
       work.product_flops / rates.product_flops_per_us + work.simple_ops / rates.simple_ops_per_us;
   return rates.launch_us + (work.product_flops > 0 ? product_call_us : 0) +
          std::max(computing, work.bytes / rates.bytes_per_us);
+}
+
+Timing estimate_time(const Graph& graph, const Node& node, const Rates& rates) {
+  // Opening a parallel-for, and fetching operands from other cores' caches.
+  constexpr double fork_us = 2;
+  constexpr double unshared = 0.03;
+  const double alone = estimate_us(graph, node, rates);
+  if (node.is<Delay>()) return Timing::fixed(alone);
+  return {alone, fork_us + unshared * alone, (1 - unshared) * alone};
+}
+
+Timing CostTable::time_of(const Graph& graph, const Node& node, const DeviceSpec& device) const {
+  const std::optional<Timing> time = measured ? measured->time_of(graph, node, device) : std::nullopt;
+  return time ? *time : estimate_time(graph, node, device.rates);
 }
 
 double CostTable::expensive_us() const {

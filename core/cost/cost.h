@@ -2,9 +2,11 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <utility>
 
+#include "core/cost/timing.h"
 #include "core/device/spec.h"
 #include "core/ir/graph.h"
 
@@ -25,13 +27,22 @@ bool has_kernel(const Graph& graph, const Node& node);
 /// The node's time on one thread, or one stream, from nominal rates.
 double estimate_us(const Graph& graph, const Node& node, const Rates& rates);
 
+/// The same, and how it falls with more threads.
+Timing estimate_time(const Graph& graph, const Node& node, const Rates& rates);
+
+class MeasuredCosts;
+
 /// A node of a program: of the main graph if `region` is none.
 using NodeKey = std::pair<RegionId, NodeId>;
 
 /// What has been measured on this machine. It overrides the estimates.
 struct CostTable {
-  std::optional<double> handoff_us;  ///< From offering a task to its start on another thread.
-  std::map<NodeKey, double> node_us;
+  std::optional<double> handoff_us;               ///< From offering a task to its start on another thread.
+  std::map<NodeKey, double> node_us;              ///< From the warm-up of this very plan.
+  std::shared_ptr<const MeasuredCosts> measured;  ///< From other plans of the graph; it may be null.
+
+  /// From `measured`, or else estimated.
+  Timing time_of(const Graph& graph, const Node& node, const DeviceSpec& device) const;
 
   /// Work that takes at least this long is worth handing to another thread.
   double expensive_us() const;

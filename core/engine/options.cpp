@@ -5,8 +5,9 @@
 namespace graphrun {
 
 int cpu_device_count(const Machine& machine) {
-  return static_cast<int>(std::ranges::count_if(
-      machine.devices, [](const DeviceSpec& spec) { return spec.name.kind == DeviceKind::cpu; }));
+  return static_cast<int>(std::ranges::count_if(machine.devices, [](const DeviceSpec& spec) {
+    return spec.name.kind == DeviceKind::cpu && spec.name.task == 0;
+  }));
 }
 
 bool has_real_gpu(const Machine& machine) {

@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "core/cost/cost.h"
+#include "core/cost/hardware.h"
 #include "core/device/device.h"
 #include "core/passes/passes.h"
 
@@ -21,6 +23,8 @@ struct Machine {
   std::function<std::unique_ptr<Device>(const DeviceSpec&)> open;
   /// If set, it keeps the calling thread on the cores of one of `teams` groups of CPU devices.
   std::function<void(int team, int teams)> bind_thread;
+  Hardware hardware;
+  std::shared_ptr<const MeasuredCosts> measured;  ///< What the graph's kernels cost here, if they were timed.
 };
 
 /// As asked for, 0 means "choose".
@@ -45,6 +49,7 @@ struct PlanOptions {
 /// The counts in force.
 Concurrency choose_concurrency(const Concurrency& asked, const Machine& machine);
 
+/// On each host.
 int cpu_device_count(const Machine& machine);
 bool has_real_gpu(const Machine& machine);
 

@@ -6,6 +6,8 @@
 
 #include "core/base/files.h"
 #include "core/base/text.h"
+#include "core/engine/placement/search.h"
+#include "core/engine/session.h"
 #include "core/ir/printer.h"
 #include "core/ir/rewriter.h"
 #include "core/ir/verifier.h"
@@ -53,6 +55,59 @@ void dump(const Program& program, const Machine& machine, const std::filesystem:
   write_file(folder / fmt::format("{:02}-{}.txt", index, pass), to_string(program, names));
 }
 
+/// Those from number `first` up to `end`.
+void run_passes(Program& program, size_t first, size_t end, const PassContext& context,
+                const Machine& machine, const PlanOptions& options) {
+  const bool dumps = !options.dump_folder.empty();
+  bool partitioned = false;
+  for (size_t index = first; index < end; ++index) {
+    const auto [name, level] = passes[index].info;
+    context.log.start_pass(name);
+    passes[index].run(program, context,
+                      options.level >= level && std::ranges::count(options.disabled_passes, name) == 0);
+    partitioned |= name == "partition";
+    if (options.verify || dumps) verify(program, partitioned);
+    if (dumps) dump(program, machine, options.dump_folder, index, name);
+  }
+}
+
+/// The first bound on memory that a plan breaks.
+struct Shortage {
+  int64_t needed = 0;
+  std::string bound;
+  int64_t limit = 0;
+  DeviceId device;
+  int64_t excess = 0;  ///< Over all the bounds that it breaks.
+};
+
+std::optional<Shortage> find_shortage(const Plan& plan, const Machine& machine, const PlanOptions& options) {
+  std::optional<Shortage> shortage;
+  const auto check = [&](int64_t needed, const std::string& bound, int64_t limit, DeviceId device) {
+    if (needed <= limit) return;
+    if (!shortage) shortage = {needed, bound, limit, device};
+    shortage->excess += std::min(needed - limit, INT64_MAX - shortage->excess);
+  };
+  const MemoryTotals totals = memory_totals(plan);
+  int64_t in_all = 0;
+  int64_t on_host = 0;
+  for (const DeviceId device : plan.devices.ids()) {
+    const DeviceSpec& spec = plan.devices[device];
+    const int64_t needed = checked_add(totals.arena[device], totals.weights[device] + totals.inputs[device]);
+    in_all = checked_add(in_all, needed);
+    if (spec.memory_bytes == 0) {
+      on_host += needed;
+    } else {
+      check(needed, to_string(spec.name) + "'s memory", spec.memory_bytes, device);
+    }
+  }
+  if (options.memory_limit) {
+    check(in_all, "--memory-limit", *options.memory_limit, {});
+  } else {
+    check(on_host, machine.memory_reason, machine.memory_bytes, {});
+  }
+  return shortage;
+}
+
 /// It lists the largest values on `device`, or on all if that is none.
 std::string does_not_fit(const Plan& plan, int64_t needed, std::string_view bound, int64_t limit,
                          DeviceId device) {
@@ -80,21 +135,44 @@ std::vector<PassInfo> list_passes() {
 
 Plan make_plan(Program program, bool whole_program, const Machine& machine, const PlanOptions& options,
                const CostTable& costs, DecisionLog& log) {
+  const auto placing = static_cast<size_t>(
+      std::ranges::find(passes, "place", [](const Pass& pass) { return pass.info.name; }) - passes.begin());
+  const auto finish = [&](Program rest, const PlacementChoices& choices, const PlanOptions& how,
+                          DecisionLog& to) {
+    run_passes(rest, placing, passes.size(), {machine.devices, how.placement, to, whole_program, &choices},
+               machine, how);
+    Plan plan{std::move(rest), machine.devices};
+    schedule_and_allocate(plan, schedule_options(machine, how), costs, to);
+    return plan;
+  };
   const PassContext context{machine.devices, options.placement, log, whole_program};
-  const bool dumps = !options.dump_folder.empty();
-  bool partitioned = false;
-  for (size_t index = 0; index < passes.size(); ++index) {
-    const auto [name, level] = passes[index].info;
-    log.start_pass(name);
-    passes[index].run(program, context,
-                      options.level >= level && std::ranges::count(options.disabled_passes, name) == 0);
-    partitioned |= name == "partition";
-    if (options.verify || dumps) verify(program, partitioned);
-    if (dumps) dump(program, machine, options.dump_folder, index, name);
+  run_passes(program, 0, placing, context, machine, options);
+  PlacementChoices choices;
+  if (options.placement.policy == PlacementPolicy::automatic && !options.placement.device &&
+      machine.devices.size() > 1) {
+    PlanOptions trial = options;
+    trial.verify = false;
+    trial.dump_folder.clear();
+    const auto plan_with = [&](const PlacementChoices& candidate) {
+      DecisionLog silent(false);
+      const Plan plan = finish(program, candidate, trial, silent);
+      const std::optional<Shortage> shortage = find_shortage(plan, machine, options);
+      return Outcome{shortage ? shortage->excess : 0, predict(plan, machine, options, costs).step_us};
+    };
+    choices = search_placement(program, context, machine, choose_concurrency(options.concurrency, machine),
+                               costs, plan_with);
   }
-  Plan plan{std::move(program), machine.devices};
-  schedule_and_allocate(plan, schedule_options(machine, options), costs, log);
-  return plan;
+  return finish(std::move(program), choices, options, log);
+}
+
+Prediction predict(const Plan& plan, const Machine& machine, const PlanOptions& options,
+                   const CostTable& costs) {
+  const PoolOptions pool = pool_options(machine, options, {});
+  const auto us = [](std::chrono::microseconds time) { return static_cast<double>(time.count()); };
+  return predict(plan, costs, machine.hardware,
+                 {pool.workers, pool.cores, pool.inter_op, pool.intra_op, pool.teams,
+                  machine.hardware.handoff_us, machine.hardware.wake_us, us(PoolOptions::spin_time),
+                  us(pool.poll_spin_time), us(PoolOptions::longest_poll_pause)});
 }
 
 ScheduleOptions schedule_options(const Machine& machine, const PlanOptions& options) {
@@ -107,24 +185,9 @@ ScheduleOptions schedule_options(const Machine& machine, const PlanOptions& opti
 
 std::optional<std::string> memory_objection(const Plan& plan, const Machine& machine,
                                             const PlanOptions& options) {
-  const MemoryTotals totals = memory_totals(plan);
-  int64_t in_all = 0;
-  int64_t on_host = 0;
-  for (const DeviceId device : plan.devices.ids()) {
-    const DeviceSpec& spec = plan.devices[device];
-    const int64_t needed = checked_add(totals.arena[device], totals.weights[device] + totals.inputs[device]);
-    in_all = checked_add(in_all, needed);
-    if (spec.memory_bytes == 0) {
-      on_host += needed;
-    } else if (needed > spec.memory_bytes) {
-      return does_not_fit(plan, needed, to_string(spec.name) + "'s memory", spec.memory_bytes, device);
-    }
-  }
-  const int64_t needed = options.memory_limit ? in_all : on_host;
-  const int64_t limit = options.memory_limit.value_or(machine.memory_bytes);
-  if (needed <= limit) return std::nullopt;
-  return does_not_fit(plan, needed, options.memory_limit ? "--memory-limit" : machine.memory_reason, limit,
-                      {});
+  const std::optional<Shortage> shortage = find_shortage(plan, machine, options);
+  if (!shortage) return std::nullopt;
+  return does_not_fit(plan, shortage->needed, shortage->bound, shortage->limit, shortage->device);
 }
 
 }  // namespace graphrun

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "core/engine/options.h"
-#include "core/plan/plan.h"
+#include "core/plan/prediction.h"
 
 namespace graphrun {
 
@@ -20,6 +20,10 @@ std::vector<PassInfo> list_passes();
 /// `whole_program` is false for one stage of several.
 Plan make_plan(Program program, bool whole_program, const Machine& machine, const PlanOptions& options,
                const CostTable& costs, DecisionLog& log);
+
+/// A step of the plan, simulated with the threads that these options would give it on this machine.
+Prediction predict(const Plan& plan, const Machine& machine, const PlanOptions& options,
+                   const CostTable& costs);
 
 ScheduleOptions schedule_options(const Machine& machine, const PlanOptions& options);
 

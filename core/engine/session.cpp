@@ -11,25 +11,6 @@ Devices open_devices(const Machine& machine) {
   return devices;
 }
 
-PoolOptions pool_options(const Machine& machine, const PlanOptions& options, const RunOptions& run_options) {
-  const Concurrency counts = choose_concurrency(options.concurrency, machine);
-  PoolOptions pool{
-      // Threads that the limits would never let work are not started.
-      .workers =
-          static_cast<int>(std::min<int64_t>(counts.threads, int64_t{counts.inter_op} * counts.intra_op)),
-      .cores = machine.cores,
-      .inter_op = counts.inter_op,
-      .intra_op = counts.intra_op,
-      .flush_denormals = run_options.flush_denormals,
-  };
-  // A pause would be counted in the step's time. After this long, it adds about 1%.
-  if (has_real_gpu(machine)) pool.poll_spin_time = std::chrono::milliseconds(25);
-  pool.teams = std::min(pool.workers, cpu_device_count(machine));
-  if (pool.teams > 1 && machine.bind_thread)
-    pool.bind_thread = [&machine, teams = pool.teams](int team) { machine.bind_thread(team, teams); };
-  return pool;
-}
-
 /// Decides when a warm-up is steady: when two stretches in a row have brought no faster step.
 class Steadiness {
  public:
@@ -58,6 +39,25 @@ class Steadiness {
 };
 
 }  // namespace
+
+PoolOptions pool_options(const Machine& machine, const PlanOptions& options, const RunOptions& run_options) {
+  const Concurrency counts = choose_concurrency(options.concurrency, machine);
+  PoolOptions pool{
+      // Threads that the limits would never let work are not started.
+      .workers =
+          static_cast<int>(std::min<int64_t>(counts.threads, int64_t{counts.inter_op} * counts.intra_op)),
+      .cores = machine.cores,
+      .inter_op = counts.inter_op,
+      .intra_op = counts.intra_op,
+      .flush_denormals = run_options.flush_denormals,
+  };
+  // A pause would be counted in the step's time. After this long, it adds about 1%.
+  if (has_real_gpu(machine)) pool.poll_spin_time = std::chrono::milliseconds(25);
+  pool.teams = std::min(pool.workers, cpu_device_count(machine));
+  if (pool.teams > 1 && machine.bind_thread)
+    pool.bind_thread = [&machine, teams = pool.teams](int team) { machine.bind_thread(team, teams); };
+  return pool;
+}
 
 Session::Session(Workload& workload, const Machine& machine, const PlanOptions& options,
                  const RunOptions& run_options, DecisionLog& log)

@@ -15,6 +15,9 @@ struct RunOptions {
   LoadedPlan::Progress on_load;
 };
 
+/// The pool that a session starts.
+PoolOptions pool_options(const Machine& machine, const PlanOptions& options, const RunOptions& run_options);
+
 /// How many steps to run. Timing goes on until both of its minimums are met.
 struct StepCounts {
   std::optional<int64_t> warmup = 0;  ///< None: until the times are steady.

@@ -38,7 +38,7 @@ Stages::Stages(Workload& workload, const Machine& machine, const PlanOptions& op
       options_(options),
       runtime_(runtime),
       log_(log),
-      costs_{runtime.pool().measure_handoff_us()} {
+      costs_{.handoff_us = runtime.pool().measure_handoff_us(), .measured = machine.measured} {
   prepare(first_, workload.lower_first(), log, progress);
   if (!is_static() && options.placement.strict && options.placement.policy != PlacementPolicy::cpu)
     require_pinned_devices(workload, machine);

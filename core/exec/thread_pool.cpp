@@ -9,16 +9,6 @@
 #include "core/base/denormals.h"
 
 namespace graphrun {
-namespace {
-
-using namespace std::chrono_literals;
-
-/// Longer than the gaps between a model's parallel kernels, and far shorter than a time slice.
-constexpr Clock::duration spin_time = 300us;
-constexpr Clock::duration longest_poll_pause = 200us;
-
-}  // namespace
-
 void Worker::run(int64_t parts, int threads, Body body) {
   ThreadPool::Team& team = pool_.teams_[team_];
   const int others = team.cores - (extra_ ? 0 : 1);
@@ -230,7 +220,7 @@ void ThreadPool::spin(Worker& worker) {
   constexpr unsigned spins_per_look_at_clock = 64;
   std::atomic<int>& spinning = teams_[worker.team_].spinning;
   spinning.fetch_add(1);
-  const Clock::time_point deadline = Clock::now() + spin_time;
+  const Clock::time_point deadline = Clock::now() + PoolOptions::spin_time;
   for (unsigned spins = 1; !has_work(worker) && watching_.load() == 0; ++spins) {
     relax();
     if (spins % spins_per_look_at_clock == 0 && Clock::now() > deadline) break;
@@ -250,7 +240,7 @@ void ThreadPool::stand_watch(Worker& worker) {
     }
     worker.parker_.prepare();
     if (has_work(worker)) return worker.parker_.cancel();
-    worker.parker_.sleep(std::min(waited / 8, longest_poll_pause));
+    worker.parker_.sleep(std::min<Clock::duration>(waited / 8, PoolOptions::longest_poll_pause));
   }
 }
 

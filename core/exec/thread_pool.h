@@ -18,6 +18,10 @@ namespace graphrun {
 class ThreadPool;
 
 struct PoolOptions {
+  /// Longer than the gaps between a model's parallel kernels, and far shorter than a time slice.
+  static constexpr std::chrono::microseconds spin_time{300};
+  static constexpr std::chrono::microseconds longest_poll_pause{200};
+
   int workers = 1;   ///< The thread that calls run() is the first.
   int cores = 1;     ///< Workers beyond this many are extra: they never spin, and wake only for jobs.
   int inter_op = 1;  ///< The most jobs at once.

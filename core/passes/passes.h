@@ -9,7 +9,7 @@
 
 namespace graphrun {
 
-enum class PlacementPolicy : uint8_t { follow, cpu };
+enum class PlacementPolicy : uint8_t { follow, cpu, automatic };
 
 struct PlacementOptions {
   PlacementPolicy policy = PlacementPolicy::follow;
@@ -18,12 +18,23 @@ struct PlacementOptions {
   bool leave_data_on_devices = false;
 };
 
+struct PlacementChoice {
+  DeviceId device;
+  std::string_view reason;
+  std::string detail;
+};
+
+/// Empty, or one for each origin, whose device may be none.
+using PlacementChoices = IdVector<OriginId, PlacementChoice>;
+
 struct PassContext {
   const DeviceSpecs& devices;
   const PlacementOptions& placement;
   DecisionLog& log;
   /// False for one stage of several, whose variables other programs use too.
   bool whole_program = true;
+  /// Where to put what no pin or flag places, in place of following its input.
+  const PlacementChoices* choices = nullptr;
 };
 
 /// Drops what no result, target or effect needs.

@@ -29,11 +29,7 @@ IdVector<ValueId, bool> find_constants(const Graph& graph) {
   return constant;
 }
 
-struct Choice {
-  DeviceId device;
-  std::string_view reason;
-  std::string detail;
-};
+using Choice = PlacementChoice;
 
 class Placer {
  public:
@@ -42,7 +38,8 @@ class Placer {
         devices_(context.devices),
         options_(context.placement),
         log_(&context.log),
-        whole_program_(context.whole_program) {}
+        whole_program_(context.whole_program),
+        choices_(context.choices) {}
 
   void run() {
     place_variables();
@@ -86,12 +83,14 @@ class Placer {
     return {host, reason, cause};
   }
 
-  /// What a pin or a flag says, if one does.
+  /// What a pin, a flag or the search for the best placement says, if one does.
   std::optional<Choice> dictated(OriginId origin, std::optional<DeviceName> pin) {
     if (options_.policy == PlacementPolicy::cpu)
       return choice(host, "policy-cpu", "--placement=cpu puts everything there");
     const bool pinned = pin.has_value();
     if (!pinned && !program_.origins[origin].follows) pin = options_.device;
+    if (!pin && choices_ != nullptr && !choices_->empty() && (*choices_)[origin].device)
+      return (*choices_)[origin];
     if (!pin) return std::nullopt;
     const DeviceId device = find_device(devices_, *pin);
     if (!device)
@@ -269,6 +268,7 @@ class Placer {
   const PlacementOptions& options_;
   DecisionLog* log_;
   bool whole_program_;
+  const PlacementChoices* choices_;
   bool rehearsing_ = false;
   std::unordered_map<OriginId, DeviceId> executes_;
   std::map<std::string, std::set<OriginId>> broken_pins_;  ///< By cause.

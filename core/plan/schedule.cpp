@@ -10,6 +10,7 @@
 
 #include "core/base/sorted.h"
 #include "core/base/text.h"
+#include "core/cost/measured.h"
 #include "core/plan/task_order.h"
 
 namespace graphrun {
@@ -100,7 +101,8 @@ class Scheduler {
     const double estimate = estimate_us(graph_, node, device.rates);
     const auto measured = costs_.node_us.find({region_, id});
     NodeSchedule& entry = schedule_.nodes[id];
-    entry.cost_us = measured != costs_.node_us.end() ? measured->second : estimate;
+    entry.cost_us = costs_.measured ? costs_.time_of(graph_, node, device).alone_us : estimate;
+    if (measured != costs_.node_us.end()) entry.cost_us = measured->second;
     entry.expensive = mark_of(id).value_or(entry.cost_us >= costs_.expensive_us());
     // From the estimate alone, so that how a kernel splits its work never depends on a measurement.
     if (!device.asynchronous && !node.is<Delay>()) {
@@ -245,7 +247,9 @@ class Scheduler {
       const Task& task = schedule_.tasks[entry.task];
       const Duration cost{entry.cost_us};
       const Duration bar{costs_.expensive_us()};
-      const char* source = costs_.node_us.contains({region_, id}) ? "measured" : "estimated";
+      const bool measured = costs_.node_us.contains({region_, id}) ||
+                            (costs_.measured && costs_.measured->covers(plan_.devices[task.device]));
+      const char* source = measured ? "measured" : "estimated";
       for (const OriginId origin : graph_.nodes[id].origins()) {
         if (task.kind == TaskKind::enqueue) {
           log_.note(origin, "stream", "asynchronous", "it is queued on stream {}, {} at {}", task.stream,

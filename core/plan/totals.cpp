@@ -34,33 +34,6 @@ std::vector<Holding> fixed_holdings(const Plan& plan) {
   return result;
 }
 
-double segment_us(const Plan& plan, RegionId region, int threads) {
-  const Schedule& schedule = plan.segment(region).schedule;
-  IdVector<TaskId, double> ends;
-  double cpu_work = 0;
-  double longest = 0;
-  for (const Task& task : schedule.tasks) {
-    double start = task.sender ? ends[task.sender] : 0;
-    for (const TaskId before : task.predecessors) start = std::max(start, ends[before]);
-    double duration = 0;
-    for (const NodeId id : task.nodes) {
-      const Node& node = plan.graph(region).nodes[id];
-      duration += schedule.nodes[id].cost_us / schedule.nodes[id].threads;
-      for (const RegionId inner : regions_of(node))
-        duration = std::max(duration, segment_us(plan, inner, threads));
-      if (const auto* recv = node.as<Recv>()) {
-        const Transfer& transfer = plan.program.transfers[recv->transfer];
-        const Rates& rates = plan.devices[std::max(transfer.from, transfer.to)].rates;
-        duration = rates.link_latency_us + static_cast<double>(transfer.bytes) / rates.link_bytes_per_us;
-      }
-    }
-    if (task.kind == TaskKind::compute) cpu_work += task.cost_us;
-    ends.push_back(start + duration);
-    longest = std::max(longest, ends.back());
-  }
-  return std::max(longest, cpu_work / threads);
-}
-
 }  // namespace
 
 std::vector<Holding> holdings(const Plan& plan) {
@@ -127,7 +100,5 @@ int streams_used(const Plan& plan) {
   }
   return streams;
 }
-
-double predicted_us(const Plan& plan, int threads) { return segment_us(plan, {}, threads); }
 
 }  // namespace graphrun

@@ -1,4 +1,4 @@
-// What a plan adds up to: memory, work and time.
+// What a plan adds up to: memory and work.
 #pragma once
 
 #include <string>
@@ -40,9 +40,5 @@ double flops_of(const Plan& plan, RegionId region);
 
 /// The most streams that any device uses.
 int streams_used(const Plan& plan);
-
-/// An estimate of a step: the longer of its critical path and its work spread over `threads`. A loop counts
-/// as one trip, and a branch as its longer side.
-double predicted_us(const Plan& plan, int threads);
 
 }  // namespace graphrun

@@ -55,31 +55,45 @@ double gflops_per_s(const Topology& topology, int threads) {
   return static_cast<double>(rounds * loops.flops_per_round * threads) / time / 1e3;
 }
 
-/// Each thread has pages of its own, which it touches first, so that they lie on its NUMA node.
-double gb_per_s(const Topology& topology, int threads) {
-  constexpr int64_t mebibyte = int64_t{1} << 20U;
-  constexpr int trials = 3;
-  const int64_t wanted = std::min(std::max(128, 16 * threads) * mebibyte, topology.memory_bytes / 8);
-  const int64_t share = std::max<int64_t>(1, wanted / threads / mebibyte) * mebibyte;
-  const int64_t count = share / int64_t{sizeof(float)};
-  const Memory memory = allocate_host(share * threads);
-  const auto part = [&](int thread) { return reinterpret_cast<float*>(memory.get()) + thread * count; };
-  const ProbeLoops loops = probe_loops();
-  least_us(topology, threads, 1, [&](int thread) { std::fill_n(part(thread), count, 0.0F); });
-  const double time =
-      least_us(topology, threads, trials, [&](int thread) { loops.update(part(thread), count); });
-  return static_cast<double>(2 * share * threads) / time / 1e3;
-}
+/// An array too large for most caches. Each thread touches its own part first, which puts it on its NUMA
+/// node.
+class Traffic {
+ public:
+  Traffic(const Topology& topology, int threads) : topology_(topology) {
+    constexpr int64_t mebibyte = int64_t{1} << 20U;
+    const int64_t wanted = std::min(std::max(128, 16 * threads) * mebibyte, topology.memory_bytes / 8);
+    bytes_ = std::max<int64_t>(1, wanted / threads / mebibyte) * mebibyte * threads;
+    memory_ = allocate_host(bytes_);
+    sweep(threads, 1, [](float* part, int64_t count) { std::fill_n(part, count, 0.0F); });
+  }
+
+  double gb_per_s(int threads) const {
+    return 2 * static_cast<double>(bytes_) / sweep(threads, 3, probe_loops().update) / 1e3;
+  }
+
+ private:
+  double sweep(int threads, int trials, void (*work)(float*, int64_t)) const {
+    const int64_t count = bytes_ / threads / int64_t{sizeof(float)};
+    return least_us(topology_, threads, trials, [&](int thread) {
+      work(reinterpret_cast<float*>(memory_.get()) + thread * count, count);
+    });
+  }
+
+  const Topology& topology_;
+  int64_t bytes_ = 0;
+  Memory memory_;
+};
 
 }  // namespace
 
 Peaks measure_peaks(const Topology& topology, int threads) {
   Peaks peaks{.threads = std::clamp(threads, 1, topology.usable_cores)};
-  peaks.all = peaks.one = {gflops_per_s(topology, 1), gb_per_s(topology, 1)};
+  const Traffic traffic(topology, peaks.threads);
+  peaks.all = peaks.one = {gflops_per_s(topology, 1), traffic.gb_per_s(1)};
   if (peaks.threads == 1) return peaks;
   // On a busy machine the threads may never all run at once, but one of them alone could do this much.
   peaks.all = {std::max(peaks.one.gflops_per_s, gflops_per_s(topology, peaks.threads)),
-               std::max(peaks.one.gb_per_s, gb_per_s(topology, peaks.threads))};
+               std::max(peaks.one.gb_per_s, traffic.gb_per_s(peaks.threads))};
   return peaks;
 }
 

@@ -16,7 +16,7 @@ struct Peaks {
   int threads = 1;
 };
 
-/// The best of several short trials, on at most the usable cores. It takes about 0.1 s and 128 MiB, so it is
+/// The best of several short trials, on at most the usable cores. It takes about 0.2 s and 128 MiB, so it is
 /// for reports, not for every start.
 Peaks measure_peaks(const Topology& topology, int threads);
 

@@ -1,0 +1,200 @@
+#include "cli/machine_file.h"
+
+#include <algorithm>
+
+#include "core/base/files.h"
+#include "core/base/text.h"
+#include "core/formats/json.h"
+#include "devices/cpu/cpu_device.h"
+#include "devices/sim/sim_device.h"
+
+namespace graphrun::cli {
+namespace {
+
+constexpr int64_t most_threads = 4096;
+constexpr int64_t most_devices = 1024;
+
+// With those that `devices` writes only for people.
+constexpr auto machine_keys = std::to_array<JsonKey>({{"graphrun_machine"},
+                                                      {"devices"},
+                                                      {"links"},
+                                                      {"hosts"},
+                                                      {"network"},
+                                                      {"threads"},
+                                                      {"memory_bytes"},
+                                                      {"peaks"},
+                                                      {"handoff_us"},
+                                                      {"wake_us"},
+                                                      {"threads_reason"},
+                                                      {"memory_reason"},
+                                                      {"numa_nodes"},
+                                                      {"gpu_libraries"},
+                                                      {"no_gpu_reason"}});
+constexpr auto device_keys = std::to_array<JsonKey>({{"name"},
+                                                     {"model"},
+                                                     {"simulated"},
+                                                     {"memory_bytes"},
+                                                     {"rates"},
+                                                     {"peak_gflops_per_s"},
+                                                     {"all_reduce"},
+                                                     {"capability"},
+                                                     {"instruction_set"},
+                                                     {"processors"}});
+constexpr auto rate_keys =
+    std::to_array<JsonKey>({{"product_gflops_per_s"}, {"simple_gops_per_s"}, {"gb_per_s"}, {"launch_us"}});
+constexpr auto link_keys = std::to_array<JsonKey>({{"latency_us"}, {"gb_per_s"}, {"from"}, {"to"}});
+constexpr auto peak_keys =
+    std::to_array<JsonKey>({{"gflops_per_s"}, {"gb_per_s"}, {"core_gflops_per_s"}, {"core_gb_per_s"}});
+
+/// The bounds keep every time that is worked out from these finite.
+double number_from(const Json& json, double least, std::string_view wanted) {
+  const auto* number = json.get_if<Number>();
+  const double value =
+      number == nullptr ? -1 : std::visit([](auto x) { return static_cast<double>(x); }, *number);
+  if (!(value >= least && value <= 1e12)) json.refuse_as(wanted);
+  return value;
+}
+
+double as_microseconds(const Json& json) { return number_from(json, 0, "a time from 0 to 1e12"); }
+
+/// From billions in a second, to so many in a microsecond.
+double as_rate(const Json& json) { return 1e3 * number_from(json, 1e-9, "a rate from 1e-9 to 1e12"); }
+
+auto count_up_to(int64_t most) {
+  return [most](const Json& json) {
+    const int64_t count = as_integer(json);
+    if (count < 1 || count > most) json.refuse_as(fmt::format("a whole number from 1 to {}", most));
+    return count;
+  };
+}
+
+DeviceName as_device_name(const Json& json) { return parse_device_name(as_name(json)); }
+
+template <typename T, typename Read>
+void read_into(T& target, const Json& object, std::string_view key, const Read& read) {
+  if (const auto value = optional_field(object, key, read)) target = static_cast<T>(*value);
+}
+
+Link read_link(const Json& json, std::span<const JsonKey> keys) {
+  check_keys(json, keys);
+  return {required_field(json, "latency_us", as_microseconds), required_field(json, "gb_per_s", as_rate)};
+}
+
+DeviceSpec read_device(const Json& json, const cuda::Options& gpu_options) {
+  check_keys(json, device_keys);
+  const DeviceName name = required_field(json, "name", as_device_name);
+  DeviceSpec spec = cpu::spec(name.index, "CPU");
+  if (name.kind == DeviceKind::gpu) {
+    const bool simulated = optional_field(json, "simulated", as_bool).value_or(false);
+    spec = simulated ? sim::spec(name.index) : cuda::nominal_spec(name.index, gpu_options);
+    if (!simulated) spec.model = "GPU";
+    if (optional_field(json, "all_reduce", as_bool).value_or(false) && !gpu_options.deterministic)
+      spec.collective_types = float_types;
+    // Only a number that was given is a limit, and the driver never gives 0.
+    read_into(spec.peak_flops_per_us, json, "peak_gflops_per_s",
+              [](const Json& peak) { return 1e3 * number_from(peak, 0, "a rate from 0 to 1e12"); });
+  }
+  spec.name = name;
+  spec.absent = true;
+  read_into(spec.model, json, "model", [](const Json& model) { return printable(as_string(model)); });
+  read_into(spec.capability, json, "capability", as_string);
+  read_into(spec.memory_bytes, json, "memory_bytes", count_up_to(INT64_MAX));
+  if (spec.peak_flops_per_us > 0)
+    spec.rates.simple_ops_per_us = spec.rates.product_flops_per_us = spec.peak_flops_per_us / 2;
+  read_into(spec.rates, json, "rates", [&](const Json& given) {
+    Rates rates = spec.rates;
+    check_keys(given, rate_keys);
+    read_into(rates.product_flops_per_us, given, "product_gflops_per_s", as_rate);
+    read_into(rates.simple_ops_per_us, given, "simple_gops_per_s", as_rate);
+    read_into(rates.bytes_per_us, given, "gb_per_s", as_rate);
+    read_into(rates.launch_us, given, "launch_us", as_microseconds);
+    return rates;
+  });
+  return spec;
+}
+
+/// Calls `read` with each item of the list `key`, naming it and its line in any error.
+template <typename Read>
+void for_each_in(const Json& object, std::string_view key, const Read& read) {
+  const Json* list = object.find(key);
+  if (list != nullptr)
+    for_each_item(*list, [&](const Json& item) { inside({"", key, item.line}, [&] { read(item); }); });
+}
+
+void read_devices(Machine& machine, const Json& json, const cuda::Options& gpu_options) {
+  DeviceSpecs& devices = machine.devices;
+  if (json.find("devices") == nullptr)
+    refuse("\"devices\" is missing; `graphrun devices --json` writes a machine file");
+  for_each_in(json, "devices", [&](const Json& item) {
+    const DeviceSpec spec = read_device(item, gpu_options);
+    if (find_device(devices, spec.name)) refuse("{} is listed twice", to_string(spec.name));
+    if (std::ssize(devices) == most_devices || spec.name.task >= most_devices ||
+        spec.name.index >= most_devices)
+      refuse("a machine has at most {} devices", most_devices);
+    devices.push_back(spec);
+  });
+  if (!find_device(devices, {})) refuse("\"devices\" has no cpu:0, which every machine needs");
+  const size_t listed = devices.size();
+  const int64_t hosts =
+      optional_field(json, "hosts", count_up_to(most_devices / std::ssize(devices))).value_or(1);
+  for (int task = 1; task < hosts; ++task) {
+    for (size_t k = 0; k < listed; ++k) {
+      DeviceSpec spec = devices[DeviceId(k)];
+      if (std::exchange(spec.name.task, task) == 0 && !find_device(devices, spec.name))
+        devices.push_back(spec);
+    }
+  }
+  std::ranges::sort(devices, {}, [](const DeviceSpec& spec) { return std::pair(spec.name.task, spec.name); });
+  for (DeviceSpec& spec : devices) {
+    if (spec.name.task != 0 && spec.memory_bytes == 0) spec.memory_bytes = machine.memory_bytes;
+  }
+}
+
+void read_hardware(Machine& machine, const Json& json) {
+  Hardware& hardware = machine.hardware;
+  read_into(hardware.handoff_us, json, "handoff_us", as_microseconds);
+  read_into(hardware.wake_us, json, "wake_us", as_microseconds);
+  read_into(hardware.network, json, "network",
+            [](const Json& link) { return read_link(link, std::span(link_keys).first(2)); });
+  read_into(hardware.memory_bytes_per_us, json, "peaks", [](const Json& peaks) {
+    check_keys(peaks, peak_keys);
+    return optional_field(peaks, "gb_per_s", as_rate).value_or(0);
+  });
+  const auto listed = [&](const Json& item) {
+    const DeviceName name = as_device_name(item);
+    if (!find_device(machine.devices, name)) refuse("{} is not among the devices", to_string(name));
+    return name;
+  };
+  for_each_in(json, "links", [&](const Json& item) {
+    const Link link = read_link(item, link_keys);
+    const DeviceName from = required_field(item, "from", listed);
+    const DeviceName to = required_field(item, "to", listed);
+    hardware.links[{from, to}] = link;
+    hardware.links.try_emplace({to, from}, link);
+  });
+}
+
+}  // namespace
+
+Machine read_machine_file(const std::string& path, const cuda::Options& gpu_options) {
+  const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
+  return in_file(path, [&] {
+    const Json json = parse_json(file->text());
+    as_object(json);
+    const int64_t version = optional_field(json, "graphrun_machine", count_up_to(INT64_MAX)).value_or(1);
+    if (version > machine_file_version)
+      refuse("it is a machine file of version {}, and this graphrun reads up to {}", version,
+             machine_file_version);
+    if (json.find("nodes") != nullptr)
+      refuse("this is a graph, not a machine; `graphrun devices --json` writes one");
+    check_keys(json, machine_keys);
+    Machine machine{.memory_reason = "the memory in " + printable(path)};
+    machine.cores = static_cast<int>(required_field(json, "threads", count_up_to(most_threads)));
+    read_into(machine.memory_bytes, json, "memory_bytes", count_up_to(INT64_MAX));
+    read_devices(machine, json, gpu_options);
+    read_hardware(machine, json);
+    return machine;
+  });
+}
+
+}  // namespace graphrun::cli

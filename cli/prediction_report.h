@@ -1,0 +1,14 @@
+// What `partition` and `explain` say of a step's time, always as a prediction and with its grounds.
+#pragma once
+
+#include "cli/json.h"
+#include "cli/setup.h"
+
+namespace graphrun::cli {
+
+/// Adds "predicted_us" and "prediction".
+void add_prediction(Json& json, const Options& options, const Preview& preview);
+
+void print_prediction(const Options& options, const Preview& preview);
+
+}  // namespace graphrun::cli

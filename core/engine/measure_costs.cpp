@@ -1,0 +1,217 @@
+#include "core/engine/measure_costs.h"
+
+#include <algorithm>
+#include <set>
+
+#include "core/cost/measured.h"
+#include "core/engine/pipeline.h"
+#include "core/engine/session.h"
+
+namespace graphrun {
+namespace {
+
+constexpr StepCounts timed_steps{.warmup = 1, .steps = 7, .duration_s = 0.2, .patience_s = 1.5};
+
+/// What one session showed of a node.
+struct Sample {
+  double us = 0;  ///< For each call.
+  double calls_per_step = 0;
+  int threads = 1;
+};
+
+using Samples = std::map<NodeKey, Sample>;
+
+/// The median, over short stretches of the run, of each site's mean time. Unlike the least, it adds up to a
+/// usual step; and unlike the mean, it is not thrown by one interruption.
+class SiteTimes {
+ public:
+  void look(const Recorder& recorder, bool last) {
+    constexpr double stretch_us = 2'000;
+    if (!last && microseconds_between(looked_, Clock::now()) < stretch_us) return;
+    entries_.resize(recorder.sites().size());
+    for (const SiteId id : entries_.ids()) {
+      const Site& site = recorder.sites()[id];
+      Entry& entry = entries_[id];
+      if (site.calls == entry.calls) continue;
+      entry.means.push_back(static_cast<float>((site.total_us - entry.total_us) /
+                                               static_cast<double>(site.calls - entry.calls)));
+      entry.calls = site.calls;
+      entry.total_us = site.total_us;
+    }
+    looked_ = Clock::now();
+  }
+
+  double median_us(SiteId id) {
+    std::vector<float>& means = entries_[id].means;
+    const auto middle = means.begin() + (std::ssize(means) - 1) / 2;
+    std::ranges::nth_element(means, middle);
+    return *middle;
+  }
+
+ private:
+  struct Entry {
+    int64_t calls = 0;
+    double total_us = 0;
+    std::vector<float> means;
+  };
+
+  IdVector<SiteId, Entry> entries_;
+  Clock::time_point looked_;
+};
+
+/// Of a graph that runs in stages, only the first stage's nodes.
+Samples sample(Session& session) {
+  Recorder recorder(session.workers(), 0);
+  SiteTimes times;
+  const Measurement measurement =
+      session.measure(timed_steps, &recorder, [&](bool warming_up, double fraction) {
+        if (!warming_up) times.look(recorder, fraction >= 1);
+      });
+  const Plan& plan = session.plan();
+  Samples samples;
+  for (const SiteId id : recorder.sites().ids()) {
+    const Site& site = recorder.sites()[id];
+    const auto [region, node] = site.key;
+    const bool planned = node && (!region || region.index() < plan.regions.size()) &&
+                         node.index() < plan.graph(region).nodes.size() &&
+                         plan.program.origins[plan.graph(region).nodes[node].origin].name == site.name;
+    if (!planned || site.calls == 0) continue;
+    samples.try_emplace(site.key, times.median_us(id),
+                        static_cast<double>(site.calls) / static_cast<double>(measurement.latencies.count()),
+                        plan.segment(region).schedule.nodes[node].threads);
+  }
+  return samples;
+}
+
+/// A region ran as often as any node in it did.
+void add_runs(MeasuredCosts& costs, const Plan& plan, const Samples& samples) {
+  for (const auto& [key, owner] : samples) {
+    const Node& node = plan.graph(key.first).nodes[key.second];
+    const std::vector<RegionId> regions = regions_of(node);
+    for (size_t side = 0; side < regions.size(); ++side) {
+      const auto inner = samples.lower_bound({regions[side], NodeId(0)});
+      const bool ran = inner != samples.end() && inner->first.first == regions[side];
+      costs.add_runs(node, side, owner.calls_per_step, ran ? inner->second.calls_per_step : 0);
+    }
+  }
+}
+
+/// Amdahl's law through two points. A kernel that was seen on one thread only scales as its estimate does.
+Timing fit(const Timing& estimate, double alone_us, const Sample* shared) {
+  if (shared == nullptr || shared->threads < 2) {
+    if (estimate.shared_us == 0) return Timing::fixed(alone_us);
+    Timing time = estimate.scaled(alone_us / estimate.alone_us);
+    time.serial_us = std::max(time.serial_us, estimate.serial_us);
+    return time;
+  }
+  const double threads = shared->threads;
+  const double together = std::max(0.0, shared->us - join_us * (threads - 1));
+  const double serial = std::clamp((threads * together - alone_us) / (threads - 1), 0.0, together);
+  return {alone_us, serial, (together - serial) * threads};
+}
+
+class Measurer {
+ public:
+  Measurer(Workload& workload, const MeasuringOptions& how, MeasuredCosts& costs)
+      : workload_(workload), how_(how), costs_(costs) {}
+
+  void measure(const Machine& machine, PlanOptions options) {
+    const RunOptions run_options{.flush_denormals = how_.flush_denormals, .timeout_s = how_.timeout_s};
+    DecisionLog silent(false);
+    const int threads = std::max(1, machine.cores / cpu_device_count(machine));
+    const bool on_cpu = !options.placement.device || options.placement.device->kind == DeviceKind::cpu;
+    Samples shared;
+    if (how_.many_threads && threads > 1 && on_cpu) {
+      options.concurrency = {machine.cores, 1, threads, 1};
+      Session session(workload_, machine, options, run_options, silent);
+      shared = sample(session);
+      for (auto& [key, entry] : shared) entry.threads = std::min(entry.threads, threads);
+    }
+    options.concurrency = {1, 1, 1, 1};
+    Session session(workload_, machine, options, run_options, silent);
+    const Samples alone = sample(session);
+    add_runs(costs_, session.plan(), alone);
+    add_kernels(costs_, session.plan(), alone, shared, clock_us(session, machine, options, alone));
+  }
+
+ private:
+  static void add_kernels(MeasuredCosts& costs, const Plan& plan, const Samples& alone, const Samples& shared,
+                          double clock_us) {
+    for (const auto& [key, entry] : alone) {
+      const Graph& graph = plan.graph(key.first);
+      const Node& node = graph.nodes[key.second];
+      if (!has_kernel(graph, node)) continue;
+      const DeviceSpec& device = plan.devices[node.device];
+      const auto other = shared.find(key);
+      costs.add_kernel(
+          graph, node, device,
+          fit(estimate_time(graph, node, device.rates), std::max(entry.us - clock_us, entry.us / 64),
+              other != shared.end() ? &other->second : nullptr));
+    }
+  }
+
+  /// What reading the clock adds to each call. It matters only for kernels that take about as long, and what
+  /// it adds to those depends on them; so it is found from how much quicker a step is with no clock.
+  double clock_us(Session& session, const Machine& machine, const PlanOptions& options,
+                  const Samples& alone) const {
+    constexpr double tiny_us = 1;
+    constexpr double most_us = 0.1;
+    double calls = 0;
+    double total_us = 0;
+    for (const auto& [key, entry] : alone) {
+      const Graph& graph = session.plan().graph(key.first);
+      const Node& node = graph.nodes[key.second];
+      if (machine.devices[node.device].asynchronous) return 0;
+      if (!has_kernel(graph, node)) continue;
+      calls += entry.calls_per_step;
+      total_us += entry.calls_per_step * entry.us;
+    }
+    if (total_us >= calls * tiny_us || !session.is_static()) return 0;
+    const auto raw = std::make_shared<MeasuredCosts>(costs_);
+    add_kernels(*raw, session.plan(), alone, {}, 0);
+    const double clocked = predict(session.plan(), machine, options, {.measured = raw}).step_us;
+    const double plain =
+        session.measure({.duration_s = timed_steps.duration_s / 2}, nullptr, {}).latencies.percentile(50);
+    return std::clamp((clocked - plain) / calls, 0.0, most_us);
+  }
+
+  Workload& workload_;
+  const MeasuringOptions& how_;
+  MeasuredCosts& costs_;
+};
+
+}  // namespace
+
+std::shared_ptr<const MeasuredCosts> measure_costs(Workload& workload, const Machine& machine,
+                                                   const PlanOptions& options, const MeasuringOptions& how,
+                                                   DecisionLog& log) {
+  const auto costs = std::make_shared<MeasuredCosts>();
+  PlanOptions quiet = options;
+  quiet.dump_folder.clear();
+  quiet.placement.strict = false;
+  const auto attempt = [&](const Machine& where, const std::string& place) {
+    try {
+      Measurer(workload, how, *costs).measure(where, quiet);
+    } catch (const Error& error) {
+      const std::string_view cause = error.what();
+      log.warn("costs-not-measured",
+               fmt::format("the nodes could not be measured{}, so their costs are estimates: {}", place,
+                           cause.substr(0, cause.find('\n'))));
+    }
+  };
+  if (!how.on_each_model) attempt(machine, "");
+  std::set<std::string> models;
+  for (const DeviceSpec& device : how.on_each_model ? machine.devices : DeviceSpecs()) {
+    if (!models.insert(device.model).second) continue;
+    Machine pair = machine;
+    std::erase_if(pair.devices, [&](const DeviceSpec& other) {
+      return other.name != DeviceName() && other.name != device.name;
+    });
+    quiet.placement.policy = device.name == DeviceName() ? PlacementPolicy::cpu : PlacementPolicy::follow;
+    quiet.placement.device = device.name;
+    attempt(pair, " on " + to_string(device.name));
+  }
+  return costs;
+}
+
+}  // namespace graphrun

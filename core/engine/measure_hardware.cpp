@@ -1,0 +1,94 @@
+#include "core/engine/measure_hardware.h"
+
+#include <algorithm>
+#include <cstring>
+#include <set>
+#include <thread>
+
+#include "core/exec/thread_pool.h"
+
+namespace graphrun {
+namespace {
+
+using namespace std::chrono_literals;
+
+/// Each trial follows a pause in which other threads fall asleep, as they do between a step's copies.
+double median_us(int trials, FunctionRef<void()> work) {
+  std::vector<double> times;
+  for (int trial = 0; trial < trials; ++trial) {
+    std::this_thread::sleep_for(200us);
+    const Clock::time_point start = Clock::now();
+    work();
+    times.push_back(microseconds_between(start, Clock::now()));
+  }
+  std::ranges::sort(times);
+  return times[times.size() / 2];
+}
+
+double wake_us() {
+  constexpr int trials = 15;
+  std::atomic<int> asked = 0;
+  std::atomic<int> answered = 0;
+  const std::jthread sleeper([&] {
+    for (int trial = 0; trial < trials; ++trial) {
+      asked.wait(trial);
+      answered.store(trial + 1);
+    }
+  });
+  return median_us(trials, [&] {
+    const int trial = asked.fetch_add(1) + 1;
+    asked.notify_one();
+    while (answered.load() != trial) std::this_thread::yield();
+  });
+}
+
+/// The latency is the time of a small copy, and the rate comes from a large one.
+Link measure_link(Device& from, Device& to) {
+  constexpr int64_t small = 64;
+  constexpr int64_t large = int64_t{4} << 20U;
+  const Memory source = from.allocate(large);
+  const Memory destination = to.allocate(large);
+  from.upload(source.get(), std::vector<std::byte>(large).data(), large);
+  Device& copier = from.spec().asynchronous ? from : to;
+  const bool queued = copier.spec().asynchronous;
+  const Cancellation never;
+  const std::unique_ptr<Event> event = queued ? copier.make_event() : nullptr;
+  const std::unique_ptr<Stream> stream = queued ? copier.make_stream(never) : nullptr;
+  const auto copy = [&](int64_t bytes) {
+    if (!queued) return static_cast<void>(std::memcpy(destination.get(), source.get(), bytes));
+    stream->copy({&to, destination.get(), &from, source.get(), bytes}, {});
+    stream->record(*event);
+    while (!event->done()) std::this_thread::yield();
+  };
+  copy(large);
+  const double latency = median_us(9, [&] { copy(small); });
+  const double time = median_us(5, [&] { copy(large); });
+  if (const std::optional<DeviceFault> fault = copier.fault()) std::rethrow_exception(fault->error);
+  return {latency, large / std::max(time - latency, time / 2)};
+}
+
+}  // namespace
+
+Hardware measure_hardware(const Machine& machine) {
+  Hardware hardware;
+  hardware.wake_us = wake_us();
+  if (machine.cores > 1)
+    hardware.handoff_us = ThreadPool({.workers = 2, .cores = 2, .inter_op = 2}).measure_handoff_us().value();
+  std::set<std::pair<DeviceKind, DeviceKind>> kinds;
+  for (const DeviceSpec& from : machine.devices) {
+    for (const DeviceSpec& to : machine.devices) {
+      if (from.name == to.name || from.name.task != 0 || to.name.task != 0 ||
+          !kinds.emplace(from.name.kind, to.name.kind).second)
+        continue;
+      try {
+        const Link link = measure_link(*machine.open(from), *machine.open(to));
+        hardware.links[{from.name, to.name}] = link;
+      } catch (const Error&) {
+        continue;  // A GPU that is full, say. Its link stays nominal.
+      }
+    }
+  }
+  return hardware;
+}
+
+}  // namespace graphrun

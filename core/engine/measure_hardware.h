@@ -1,0 +1,12 @@
+// Times the links between a machine's devices, and how long a thread takes to wake.
+#pragma once
+
+#include "core/engine/options.h"
+
+namespace graphrun {
+
+/// It opens the devices, and takes some tens of milliseconds. Of the links between two kinds of device, one
+/// in each direction stands for all. One that cannot be timed is left out.
+Hardware measure_hardware(const Machine& machine);
+
+}  // namespace graphrun

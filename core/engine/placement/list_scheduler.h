@@ -1,0 +1,45 @@
+// A good first placement, in time that grows in step with the graph.
+#pragma once
+
+#include "core/engine/options.h"
+#include "core/engine/placement/problem.h"
+
+namespace graphrun {
+
+struct ListSchedule {
+  Assignment assignment;
+  double step_us = 0;                      ///< In the rough model.
+  IdVector<UnitId, DeviceId> crowded_out;  ///< The device that would have been chosen, if it had had room.
+};
+
+/// Takes the pieces most critical first. Each goes to the device on which its own end, plus the least that
+/// the rest of the graph could then need, is earliest.
+class ListScheduler {
+ public:
+  /// Both must outlive it.
+  ListScheduler(const PlacementProblem& problem, const Machine& machine, const Concurrency& counts);
+
+  /// It fills only this `share` of each device's own memory. Where that is too little, it keeps the room for
+  /// the pieces that gain the most for each byte.
+  ListSchedule run(double share) const;
+
+ private:
+  struct State;
+
+  bool allows(const Piece& piece, DeviceId device) const;
+  double transfer_us(const Piece::Input& input, DeviceId from, DeviceId to) const;
+  double price_us(const Piece& piece, DeviceId device, double us_per_byte) const;
+  std::vector<double> look_ahead(double us_per_byte) const;
+  void rank();
+  double start_us(const State& state, const Piece& piece, DeviceId device) const;
+  DeviceId choose(State& state, int index) const;
+  ListSchedule run(double share, double us_per_byte) const;
+
+  const PlacementProblem& problem_;
+  const DeviceSpecs& devices_;
+  std::vector<Link> links_;           ///< For each pair of devices.
+  IdVector<DeviceId, double> lanes_;  ///< How many kernels' worth of work each does at once.
+  std::vector<int> order_;
+};
+
+}  // namespace graphrun

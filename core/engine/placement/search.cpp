@@ -1,0 +1,278 @@
+// Every candidate is judged by planning it to the end and simulating that plan, so fusion, tasks and arenas
+// all count. That is dear, and there is a budget. The first candidates are always tried: the default policy,
+// everything on one device, and a list schedule. What is left of the budget goes to local search.
+#include "core/engine/placement/search.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "core/base/hash.h"
+#include "core/base/text.h"
+#include "core/engine/placement/list_scheduler.h"
+
+namespace graphrun {
+namespace {
+
+/// In primitives planned, with each plan counted as so many more than it has.
+constexpr int64_t whole_budget = 40'000;
+constexpr int64_t stage_budget = 2'000;  ///< A stage may be planned during a step, and again for each shape.
+constexpr int64_t plan_overhead = 16;
+
+/// A gain below this is not worth a less plain placement.
+constexpr double least_gain = 0.002;
+
+/// The search ends early when this many restarts in a row have found nothing better.
+constexpr int most_idle_restarts = 24;
+
+bool is_better(const Outcome& a, const Outcome& b) {
+  if (a.excess_bytes != b.excess_bytes) return a.excess_bytes < b.excess_bytes;
+  return a.step_us < b.step_us * (1 - least_gain);
+}
+
+Program placed_by_default(Program program, const PassContext& context) {
+  DecisionLog silent(false);
+  place(program, {context.devices, context.placement, silent, context.whole_program});
+  return program;
+}
+
+class Search {
+ public:
+  Search(const Program& program, const PassContext& context, const Machine& machine,
+         const Concurrency& counts, const CostTable& costs,
+         FunctionRef<Outcome(const PlacementChoices&)> plan_with)
+      : program_(program),
+        devices_(context.devices),
+        plan_with_(plan_with),
+        problem_(pose_placement(placed_by_default(program, context), context, costs,
+                                std::min(counts.intra_op, machine.cores))),
+        scheduler_(problem_, machine, counts),
+        budget_(context.whole_program ? whole_budget : stage_budget) {
+    for_each_graph(program, [&](const Graph& graph) { plan_cost_ += std::ssize(graph.nodes); });
+  }
+
+  PlacementChoices run(bool explained) {
+    if (problem_.units.empty()) return {};
+    std::vector<Assignment> starts = first_candidates();
+    std::ranges::stable_sort(starts, {}, [&](const Assignment& start) {
+      return std::pair(known_.at(start).excess_bytes, known_.at(start).step_us);
+    });
+    for (const Assignment& start : starts) descend(start);
+    for (int idle = 0; idle < most_idle_restarts && can_afford(); ++idle) {
+      const Outcome before = best_outcome_;
+      descend(shaken(best_, idle));
+      if (is_better(best_outcome_, before)) idle = -1;
+    }
+    PlacementChoices choices = choices_for(best_);
+    if (explained) explain(choices);
+    return choices;
+  }
+
+ private:
+  bool can_afford() const { return spent_ + plan_cost_ <= budget_; }
+
+  PlacementChoices choices_for(const Assignment& assignment) const {
+    PlacementChoices choices(program_.origins.size());
+    for (const UnitId unit : assignment.ids()) {
+      for (const OriginId origin : problem_.units[unit].origins)
+        choices[origin] = {assignment[unit], "predicted-fastest"};
+    }
+    return choices;
+  }
+
+  Outcome judge(const Assignment& assignment) {
+    const auto [entry, fresh] = known_.try_emplace(assignment);
+    if (!fresh) return entry->second;
+    spent_ += plan_cost_;
+    entry->second = plan_with_(choices_for(assignment));
+    if (best_.empty() || is_better(entry->second, best_outcome_)) {
+      best_ = assignment;
+      best_outcome_ = entry->second;
+    }
+    return entry->second;
+  }
+
+  Assignment all_on(DeviceId device) const {
+    Assignment assignment;
+    for (const Unit& unit : problem_.units) assignment.push_back(unit.allowed[device] ? device : host);
+    return assignment;
+  }
+
+  std::vector<Assignment> first_candidates() {
+    std::vector<Assignment> candidates;
+    // Devices that are alike, and that no pin names, would all give the same.
+    std::set<DeviceName> pinned;
+    for (const Origin& origin : program_.origins) pinned.insert(origin.pin.value_or(DeviceName()));
+    std::set<std::tuple<std::string, int64_t, double, double, bool>> seen;
+    for (const DeviceId id : devices_.ids()) {
+      const DeviceSpec& device = devices_[id];
+      const bool novel = seen.emplace(device.model, device.memory_bytes, device.rates.product_flops_per_us,
+                                      device.rates.bytes_per_us, device.name.task == 0)
+                             .second;
+      if (novel || pinned.contains(device.name) || spent_ + plan_cost_ <= budget_ / 2)
+        judge(candidates.emplace_back(all_on(id)));
+    }
+    judge(candidates.emplace_back(problem_.followed));
+    // The rough model knows the weights, but not all the values that are alive at once.
+    for (const double share : {1.0, 0.9, 0.75, 0.5, 0.25}) {
+      ListSchedule schedule = scheduler_.run(share);
+      crowded_out_ = std::move(schedule.crowded_out);
+      if (judge(candidates.emplace_back(std::move(schedule.assignment))).excess_bytes == 0) break;
+    }
+    return candidates;
+  }
+
+  // ---- Local search
+
+  /// The unit, and those on its device that edges lead to from it, in one direction and within `depth`.
+  std::vector<UnitId> cone(const Assignment& assignment, UnitId unit, std::vector<UnitId> Unit::* edges,
+                           size_t depth) const {
+    std::vector<UnitId> members = {unit};
+    std::set<UnitId> seen = {unit};
+    for (size_t next = 0; depth > 0 && next < members.size(); --depth) {
+      for (const size_t end = members.size(); next < end; ++next) {
+        for (const UnitId other : problem_.units[members[next]].*edges) {
+          if (assignment[other] == assignment[unit] && seen.insert(other).second) members.push_back(other);
+        }
+      }
+    }
+    return members;
+  }
+
+  Assignment moved(Assignment assignment, const std::vector<UnitId>& units, DeviceId device) const {
+    for (const UnitId unit : units) {
+      if (problem_.units[unit].allowed[device]) assignment[unit] = device;
+    }
+    return assignment;
+  }
+
+  /// Those at a border between devices first, since a graph may be too large for the rest to get a turn; then
+  /// by their work.
+  std::vector<UnitId> by_promise(const Assignment& assignment) const {
+    std::vector<UnitId> order;
+    for (const UnitId id : problem_.units.ids()) order.push_back(id);
+    std::ranges::stable_sort(order, std::greater(), [&](UnitId id) {
+      const Unit& unit = problem_.units[id];
+      const auto elsewhere = [&](UnitId other) { return assignment[other] != assignment[id]; };
+      return std::pair(
+          std::ranges::any_of(unit.producers, elsewhere) || std::ranges::any_of(unit.consumers, elsewhere),
+          unit.work_us[assignment[id]]);
+    });
+    return order;
+  }
+
+  bool try_step(Assignment& current, Assignment next) {
+    if (!can_afford() || !is_better(judge(next), known_.at(current))) return false;
+    current = std::move(next);
+    return true;
+  }
+
+  /// Moves each unit with its cones of this depth. True if any move was a gain.
+  bool sweep(Assignment& current, size_t depth) {
+    bool gained = false;
+    for (const UnitId unit : can_afford() ? by_promise(current) : std::vector<UnitId>()) {
+      for (const DeviceId device : devices_.ids()) {
+        for (const auto edges : {&Unit::consumers, &Unit::producers}) {
+          if (!can_afford()) return false;
+          if (device != current[unit])
+            gained |= try_step(current, moved(current, cone(current, unit, edges, depth), device));
+        }
+      }
+    }
+    return gained;
+  }
+
+  void descend(Assignment current) {
+    if (!can_afford()) return;
+    judge(current);
+    while (sweep(current, 0) || sweep(current, SIZE_MAX) || sweep(current, 1)) {
+    }
+  }
+
+  size_t draw(size_t count) { return (random_ = hash_mix(random_, 0)) % count; }
+
+  /// The longer nothing has been gained, the more is changed.
+  Assignment shaken(Assignment assignment, int idle) {
+    for (int k = 0; k < 2 + idle / 2; ++k) {
+      const UnitId unit(draw(assignment.size()));
+      const std::vector<UnitId> units = cone(assignment, unit, &Unit::consumers, draw(2));
+      assignment = moved(std::move(assignment), units, DeviceId(draw(devices_.size())));
+    }
+    return assignment;
+  }
+
+  // ---- Reasons
+
+  std::string name(DeviceId device) const { return to_string(devices_[device].name); }
+
+  /// From the best move of this unit alone, if all were tried; else from its own work.
+  PlacementChoice reason_for(UnitId id, const std::string& overall) const {
+    const Unit& unit = problem_.units[id];
+    const DeviceId chosen = best_[id];
+    const std::string step = format_duration(best_outcome_.step_us);
+    DeviceId rival;
+    DeviceId full = crowded_out_[id] != chosen ? crowded_out_[id] : DeviceId();
+    std::optional<double> rival_us;
+    for (const DeviceId device : devices_.ids()) {
+      if (device == chosen || !unit.allowed[device]) continue;
+      if (!rival || (!rival_us && unit.work_us[device] < unit.work_us[rival])) rival = device;
+      const auto tried =
+          std::ssize(known_) > std::ssize(best_) ? known_.find(moved(best_, {id}, device)) : known_.end();
+      if (tried == known_.end()) continue;
+      const Outcome& outcome = tried->second;
+      if (outcome.excess_bytes > best_outcome_.excess_bytes) {
+        if (outcome.step_us < best_outcome_.step_us) full = device;
+      } else if (!rival_us || outcome.step_us < *rival_us) {
+        rival = device;
+        rival_us = outcome.step_us;
+      }
+    }
+    if (!rival) return {chosen, "unsupported", "no other device has its operator for these types"};
+    if (full)
+      return {chosen, "memory",
+              fmt::format("{} has no room left for it; a step is predicted at {}", name(full), step)};
+    if (rival_us) {
+      return {chosen, "predicted-fastest",
+              fmt::format("a step is predicted at {}, and at {} with it on {}", step,
+                          format_duration(*rival_us), name(rival))};
+    }
+    return {chosen, "predicted-fastest",
+            fmt::format("its own work is predicted at {} here and {} on {}; {}",
+                        format_duration(unit.work_us[chosen]), format_duration(unit.work_us[rival]),
+                        name(rival), overall)};
+  }
+
+  void explain(PlacementChoices& choices) const {
+    const std::string overall =
+        fmt::format("a step at {}, the least of {} tried", format_duration(best_outcome_.step_us),
+                    count_of(std::ssize(known_), "placement"));
+    for (const UnitId unit : best_.ids()) {
+      const PlacementChoice choice = reason_for(unit, overall);
+      for (const OriginId origin : problem_.units[unit].origins) choices[origin] = choice;
+    }
+  }
+
+  const Program& program_;
+  const DeviceSpecs& devices_;
+  FunctionRef<Outcome(const PlacementChoices&)> plan_with_;
+  PlacementProblem problem_;
+  ListScheduler scheduler_;
+  int64_t budget_;
+  int64_t plan_cost_ = plan_overhead;
+  int64_t spent_ = 0;
+  std::map<Assignment, Outcome> known_;
+  Assignment best_;
+  Outcome best_outcome_;
+  Assignment crowded_out_;
+  uint64_t random_ = 0;
+};
+
+}  // namespace
+
+PlacementChoices search_placement(const Program& program, const PassContext& context, const Machine& machine,
+                                  const Concurrency& counts, const CostTable& costs,
+                                  FunctionRef<Outcome(const PlacementChoices&)> plan_with) {
+  return Search(program, context, machine, counts, costs, plan_with).run(context.log.enabled());
+}
+
+}  // namespace graphrun

@@ -1,0 +1,22 @@
+// `--placement=auto`: the devices on which a step is predicted to be quickest, within their memory.
+#pragma once
+
+#include "core/base/parallel.h"
+#include "core/cost/cost.h"
+#include "core/engine/options.h"
+
+namespace graphrun {
+
+/// What comes of planning with some choices.
+struct Outcome {
+  int64_t excess_bytes = 0;  ///< Beyond the memory that there is.
+  double step_us = 0;
+};
+
+/// `program` is about to be placed. The search does an amount of work that depends on the program alone, so
+/// the same costs always give the same choices.
+PlacementChoices search_placement(const Program& program, const PassContext& context, const Machine& machine,
+                                  const Concurrency& counts, const CostTable& costs,
+                                  FunctionRef<Outcome(const PlacementChoices&)> plan_with);
+
+}  // namespace graphrun

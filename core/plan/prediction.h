@@ -1,0 +1,25 @@
+// How long a plan's step will take: its tasks, with their costs, put through the simulator.
+#pragma once
+
+#include "core/cost/hardware.h"
+#include "core/cost/simulator.h"
+#include "core/plan/plan.h"
+
+namespace graphrun {
+
+struct Prediction {
+  double step_us = 0;
+  /// With each kernel on its best number of threads, and no wait for a thread, a stream or a link.
+  double critical_path_us = 0;
+  /// No schedule beats this: the critical path, or the work per core of the busiest host or GPU.
+  double lower_bound_us = 0;
+  IdVector<DeviceId, double> work_us;  ///< Each device's kernels, on one thread or stream.
+  double transfer_us = 0;              ///< Summed, though they may overlap.
+};
+
+/// Each task of the devices' names is a host with a `pool` of its own. Unless `costs` has measured them, a
+/// loop counts as one trip, and a branch as its longer side.
+Prediction predict(const Plan& plan, const CostTable& costs, const Hardware& hardware,
+                   const SimulatedPool& pool);
+
+}  // namespace graphrun
