@@ -17,24 +17,23 @@ from typing import Any
 from bench import machine
 from bench.checkout import ROOT, dev
 from bench.engines import graphrun_command
+from bench.report import Row, table
 from bench.workloads import CONTROL_FLOW, EXPORTED, TIMED, Workload
 
-WORKLOADS = [workload for workload in TIMED if not workload.variant and workload.graph != "minilm-published"]
+WORKLOADS = [workload for workload in TIMED if workload.group in ("synthetic", "models", "loops")]
 MOST_CORES = 64
 PLACED_NODES = 10_000
 
-Row = list[str]
-
 
 def print_table(header: Row, rows: list[Row]) -> None:
-    for row in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(row) + " |")
-    print()
+    print(table([header, *rows]), end="\n\n")
 
 
 def ask(binary: Path, command: str, workload: Workload, threads: int, *flags: str) -> dict[str, Any]:
-    words = [*graphrun_command(binary, command, workload, threads), *workload.settings[0].split(), *flags]
-    return machine.run(words, min(threads, 2)).document
+    own = workload.settings[0].split() if workload.settings else []
+    return machine.run(
+        [*graphrun_command(binary, command, workload, threads), *own, *flags], threads
+    ).document
 
 
 def split_flags(binary: Path, workload: Workload) -> list[str]:
@@ -71,7 +70,7 @@ def check_accuracy(binary: Path, workloads: list[Workload], options: argparse.Na
 
 def check_scaling(binary: Path, workloads: list[Workload], _: argparse.Namespace) -> bool:
     """This machine's description, with more cores, each as good as these."""
-    described = machine.run([str(binary), "devices", "--json"], 2).document | {"threads": MOST_CORES}
+    described = machine.run([str(binary), "devices", "--json"], MOST_CORES).document | {"threads": MOST_CORES}
     del described["peaks"]
     rows, worst, counts = [], 1.0, []
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
