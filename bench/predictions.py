@@ -17,7 +17,7 @@ from typing import Any
 from bench import machine
 from bench.checkout import ROOT, dev
 from bench.engines import graphrun_command
-from bench.report import Row, table
+from bench.report import table
 from bench.workloads import CONTROL_FLOW, EXPORTED, TIMED, Workload
 
 WORKLOADS = [workload for workload in TIMED if workload.group in ("synthetic", "models", "loops")]
@@ -25,8 +25,8 @@ MOST_CORES = 64
 PLACED_NODES = 10_000
 
 
-def print_table(header: Row, rows: list[Row]) -> None:
-    print(table([header, *rows]), end="\n\n")
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    print(table([dict(zip(header, row, strict=True)) for row in rows]), end="\n\n")
 
 
 def ask(binary: Path, command: str, workload: Workload, threads: int, *flags: str) -> dict[str, Any]:
