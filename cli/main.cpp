@@ -6,6 +6,7 @@
 #include "cli/console.h"
 #include "cli/interrupts.h"
 #include "cli/json.h"
+#include "devices/cpu/instruction_set.h"
 
 namespace graphrun::cli {
 
@@ -26,6 +27,7 @@ int dispatch(int argc, const char* const* argv) {
     const Options options = parse_command_line(argc, argv);
     if (options.command == nullptr) return status::success;
     set_verbosity(options.quiet, options.verbose);
+    cpu::cap_instruction_set();
     const int code = options.command(options);
     flush_output();
     return code;

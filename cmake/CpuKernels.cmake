@@ -17,4 +17,7 @@ if(NOT GRAPHRUN_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
       --param=vect-epilogues-nomask=0 --param=max-completely-peel-times=6 -fno-loop-unroll-and-jam)
   endif()
   set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "${simd_options}")
+  # These are unrolled by hand. -O3 would copy their loops for each combination of the epilogue's branches.
+  list(FILTER simd_sources INCLUDE REGEX "/(depthwise|epilogue|product|winograd)_loops.cpp$")
+  set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "")
 endif()

@@ -11,10 +11,8 @@ namespace {
 
 double count_of(const Graph& graph, ValueId value) { return static_cast<double>(graph.type(value).count()); }
 
-double product_flops(const Graph& graph, const Node& node, bool convolution, double results) {
-  const Dims& weights = graph.type(node.inputs[1]).dims;
-  const Dim terms =
-      convolution ? product(std::span(weights).subspan(1)) : graph.type(node.inputs[0]).dims.back();
+double product_flops(const Dims& right, bool convolution, double results) {
+  const Dim terms = convolution ? product(std::span(right).subspan(1)) : right.end()[-2];
   return 2 * results * static_cast<double>(terms.size);
 }
 
@@ -23,10 +21,12 @@ void add_function(Work& work, Function function, DType dtype, double count) {
   if (is_float(dtype) && function != Function::cast) work.other_flops += count;
 }
 
-void add_fused(Work& work, const Graph& graph, const Node& node, const Fused& fused) {
+/// If it has a head, the node's input `right` is the second factor.
+void add_fused(Work& work, const Graph& graph, const Node& node, const Fused& fused, size_t right = 1) {
   const auto count = static_cast<double>(product(fused.space).size);
   if (!std::holds_alternative<std::monostate>(fused.head)) {
-    work.product_flops = product_flops(graph, node, std::holds_alternative<Conv>(fused.head), count);
+    work.product_flops +=
+        product_flops(graph.type(node.inputs[right]).dims, std::holds_alternative<Conv>(fused.head), count);
   }
   constexpr double lookup_cost = 8;
   for (const Step& step : fused.steps) {
@@ -58,17 +58,34 @@ Work work_of(const Graph& graph, const Node& node) {
   }
   const double first = node.inputs.empty() ? 0 : count_of(graph, node.inputs[0]);
   const auto per_element = [&](double elements, double flops, double ops) {
-    work.other_flops = elements * flops;
-    work.simple_ops = elements * ops;
+    work.other_flops += elements * flops;
+    work.simple_ops += elements * ops;
+  };
+  const auto add_softmax = [&](double elements) { per_element(elements, 5, 18); };
+  const auto add_chained = [&](const Chained& chained) {
+    size_t next = 0;
+    for (const Chained::Link& link : chained.links) {
+      if (const auto* cluster = std::get_if<Fused>(&link.work)) {
+        add_fused(work, graph, node, *cluster, next == 0 ? 1 : next);
+      } else {
+        add_softmax(static_cast<double>(product(std::get<Fused>(chained.links[0].work).space).size));
+      }
+      next += link.inputs;
+    }
   };
   match(
       node.primitive, [&](const Fused& cluster) { add_fused(work, graph, node, cluster); },
-      [&](const MatMul&) { work.product_flops = product_flops(graph, node, false, largest_result); },
-      [&](const Conv&) { work.product_flops = product_flops(graph, node, true, largest_result); },
+      [&](const MatMul&) {
+        work.product_flops = product_flops(graph.type(node.inputs[1]).dims, false, largest_result);
+      },
+      [&](const Conv&) {
+        work.product_flops = product_flops(graph.type(node.inputs[1]).dims, true, largest_result);
+      },
       [&](const Pool& pool) {
         per_element(largest_result * static_cast<double>(element_count(pool.size)), 1, 1);
       },
-      [&](const Softmax&) { per_element(first, 5, 18); }, [&](const Normalize&) { per_element(first, 7, 8); },
+      add_chained, [&](const Softmax&) { add_softmax(first); },
+      [&](const Normalize&) { per_element(first, 7, 8); },
       [&](const ArgReduce&) { per_element(first, 1, 16); }, [&](const Prefix&) { per_element(first, 1, 24); },
       [&](const Sort&) { per_element(first, 0, 64 * std::log2(first + 2)); },
       [&](const Random&) { per_element(largest_result, 0, 160); }, [](const auto&) {});

@@ -40,7 +40,9 @@ constexpr std::array passes = {
     Pass{{"reformat", 1}, if_on<reformat>},
     Pass{{"collectives"}, if_on<expand_collectives>},
     Pass{{"narrow"}, if_on<narrow_products>},
+    Pass{{"winograd", 2}, if_on<choose_winograd>},
     Pass{{"fuse", 2}, find_clusters},
+    Pass{{"chain", 2}, if_on<chain>},
     Pass{{"partition"}, if_on<partition>},
     Pass{{"layout", 2}, choose_layouts},
     Pass{{"variables"}, if_on<alias_variables>},
@@ -55,6 +57,12 @@ void dump(const Program& program, const Machine& machine, const std::filesystem:
   write_file(folder / fmt::format("{:02}-{}.txt", index, pass), to_string(program, names));
 }
 
+bool is_allowed(std::string_view pass, const PlanOptions& options) {
+  // A chain is a cluster too.
+  return std::ranges::count(options.disabled_passes, pass) == 0 &&
+         (pass != "chain" || is_allowed("fuse", options));
+}
+
 /// Those from number `first` up to `end`.
 void run_passes(Program& program, size_t first, size_t end, const PassContext& context,
                 const Machine& machine, const PlanOptions& options) {
@@ -63,8 +71,7 @@ void run_passes(Program& program, size_t first, size_t end, const PassContext& c
   for (size_t index = first; index < end; ++index) {
     const auto [name, level] = passes[index].info;
     context.log.start_pass(name);
-    passes[index].run(program, context,
-                      options.level >= level && std::ranges::count(options.disabled_passes, name) == 0);
+    passes[index].run(program, context, options.level >= level && is_allowed(name, options));
     partitioned |= name == "partition";
     if (options.verify || dumps) verify(program, partitioned);
     if (dumps) dump(program, machine, options.dump_folder, index, name);

@@ -11,8 +11,8 @@ void SharedLoop::open(int64_t parts, int seats, const Parallel::Body& body) {
   body_ = &body;
   parts_ = parts;
   offered_ = seats;
-  // Part 0 is the owner's, so that a kernel's first part meets the same cache from one call to the next.
-  next_.store(1, std::memory_order_relaxed);
+  taken_.store(1, std::memory_order_relaxed);
+  last_.store(parts, std::memory_order_relaxed);
   left_.store(0, std::memory_order_relaxed);
   seats_.store(seats);
 }
@@ -46,12 +46,16 @@ void SharedLoop::help(int lane) {
   left_.fetch_add(1, std::memory_order_release);
 }
 
+/// The owner goes up from part 0 and the helpers come down from the last, so that from one kernel to the next
+/// a thread tends to meet the same rows.
 void SharedLoop::run_parts(int lane) {
-  const auto take = [&] { return next_.fetch_add(1, std::memory_order_relaxed); };
+  int64_t next = 0;
   try {
-    for (int64_t part = lane == 0 ? 0 : take(); part < parts_; part = take()) (*body_)(part, lane);
+    if (lane == 0) (*body_)(next++, lane);
+    while (taken_.fetch_add(1, std::memory_order_relaxed) < parts_)
+      (*body_)(lane == 0 ? next++ : last_.fetch_sub(1, std::memory_order_relaxed) - 1, lane);
   } catch (...) {
-    next_.store(parts_, std::memory_order_relaxed);
+    taken_.store(parts_, std::memory_order_relaxed);
     if (!failed_.exchange(true, std::memory_order_relaxed)) error_ = std::current_exception();
   }
 }

@@ -36,7 +36,8 @@ class SharedLoop {
   int offered_ = 0;
   std::exception_ptr error_;
   std::atomic<bool> failed_ = false;
-  std::atomic<int64_t> next_ = 0;
+  std::atomic<int64_t> taken_ = 0;
+  std::atomic<int64_t> last_ = 0;  ///< The lowest part that a helper has taken.
   std::atomic<int> left_ = 0;
 };
 

@@ -12,17 +12,29 @@ namespace {
 /// What a kernel asks of an input's strides. KernelRequest states the same rules.
 enum class Need : uint8_t { anything, row_major, channels_last, matrix, dense };
 
-Need need_of_fused(const Graph& graph, const Node& node, const Fused& fused, int input, Need image) {
+Need need_of_fused(const Graph& graph, const Fused& fused, int input, ValueId value, Need image) {
   if (input < 2 && std::holds_alternative<MatMul>(fused.head)) return Need::matrix;
   if (input < 2 && std::holds_alternative<Conv>(fused.head)) {
     if (input == 0) return image;
-    return constant_behind(graph, node.inputs[1]) != nullptr ? Need::anything : Need::row_major;
+    return constant_behind(graph, value) != nullptr ? Need::anything : Need::row_major;
   }
   const bool indexed = std::ranges::any_of(fused.steps, [&](const Step& step) {
     if (step.kind == Step::Kind::gather) return step.args[0] == input || step.args[1] == input;
     return step.kind == Step::Kind::lookup && step.args[0] == input;
   });
   return indexed ? Need::row_major : Need::anything;
+}
+
+Need need_of_chained(const Graph& graph, const Chained& chained, int input, ValueId value, Need image) {
+  const Chained::Link* link = chained.links.data();
+  for (; input >= link->inputs; ++link) input -= link->inputs;
+  return need_of_fused(graph, std::get<Fused>(link->work), link == chained.links.data() ? input : input + 1,
+                       value, image);
+}
+
+/// The cluster that makes the node's results, or null.
+const Fused* last_cluster(const Node& node) {
+  return node.is<Chained>() ? std::get_if<Fused>(&node.as<Chained>()->links.back().work) : node.as<Fused>();
 }
 
 bool is_matrix(const Shape& shape, const Strides& strides) {
@@ -58,7 +70,8 @@ class LayoutChooser {
       }
       const Node& added = graph_.nodes[rewriter_.replace(id, std::move(node))];
       for (const ValueId output : added.outputs) {
-        graph_.values[output].layout = {.base = output, .strides = result_strides(added, output, parameters)};
+        graph_.values[output].layout = {.base = output,
+                                        .strides = result_strides(id, added, output, parameters)};
       }
       if (const auto* send = added.as<Send>(); send != nullptr && !added.inputs.empty()) {
         sent_[send->transfer] = layout(added.inputs[0]).strides;
@@ -81,7 +94,9 @@ class LayoutChooser {
 
   Need need_of(const Node& node, int input) const {
     if (const auto* fused = node.as<Fused>())
-      return need_of_fused(graph_, node, *fused, input, image_need(node));
+      return need_of_fused(graph_, *fused, input, node.inputs[input], image_need(node));
+    if (const auto* chained = node.as<Chained>())
+      return need_of_chained(graph_, *chained, input, node.inputs[input], image_need(node));
     if (node.is<Pool>()) return image_need(node);
     if (const auto* send = node.as<Send>())
       return program_.transfers[send->transfer].collective ? Need::row_major : Need::dense;
@@ -132,20 +147,39 @@ class LayoutChooser {
     graph_.values[graph_.nodes[added].outputs[0]].layout = result.value();
   }
 
-  Strides result_strides(const Node& node, ValueId output, const std::vector<Strides>& parameters) {
+  /// `old` is the node in the graph as it was.
+  Strides result_strides(NodeId old, const Node& node, ValueId output,
+                         const std::vector<Strides>& parameters) {
     const Shape shape = graph_.type(output).shape();
     if (const auto* input = node.as<Input>(); input != nullptr && !parameters.empty())
       return parameters[input->index];
     if (const auto* recv = node.as<Recv>()) return sent_.at(recv->transfer);
-    const auto* fused = node.as<Fused>();
+    const Fused* fused = last_cluster(node);
     if (node.is<Pool>() || (fused != nullptr && std::holds_alternative<Conv>(fused->head))) {
       return plain_strides(shape, image_need(node));
+    }
+    if (node.is<Chained>()) {
+      const std::optional<Axes> order =
+          propagate_ && fused->steps.size() == 1 ? order_for_user(old) : std::nullopt;
+      return order ? strides_in_order(shape, *order) : row_major_strides(shape);
     }
     if (propagate_ && shape.size() > 1 &&
         (node.is<Concat>() || (fused != nullptr && is_plain_map(node, *fused)))) {
       if (const std::optional<Axes> order = inherited_order(node)) return strides_in_order(shape, *order);
     }
     return row_major_strides(shape);
+  }
+
+  /// If the result is only transposed, as attention's is to put the heads side by side: the order that makes
+  /// that row-major, provided that the last axis stays last.
+  std::optional<Axes> order_for_user(NodeId old) {
+    if (uses_.empty()) uses_ = uses_of(from_);
+    const std::vector<NodeId>& users = uses_[from_.nodes[old].outputs[0]];
+    const auto* view = users.size() == 1 && users[0] ? from_.nodes[users[0]].as<View>() : nullptr;
+    const auto* transpose = view != nullptr ? std::get_if<Transpose>(&view->how) : nullptr;
+    if (transpose == nullptr || transpose->permutation.back() != std::ssize(transpose->permutation) - 1)
+      return std::nullopt;
+    return transpose->permutation;
   }
 
   /// Whether the cluster means the same in whatever order its positions are visited.
@@ -190,6 +224,7 @@ class LayoutChooser {
   bool propagate_;
   Rewriter rewriter_;
   Graph& graph_;
+  IdVector<ValueId, std::vector<NodeId>> uses_;  ///< In the old graph; found when first needed.
   std::map<std::pair<ValueId, bool>, ValueId> copies_;
   std::unordered_map<TransferId, Strides> sent_;
 };

@@ -55,6 +55,9 @@ void expand_collectives(Program& program, const PassContext& context);
 /// Lets a device that has `half_products` multiply 16-bit factors without widening them.
 void narrow_products(Program& program, const PassContext& context);
 
+/// Marks each 3x3 convolution on a CPU that Winograd's method is estimated to speed up.
+void choose_winograd(Program& program, const PassContext& context);
+
 /// Finds LayerNorm, RMSNorm, Softmax, GELU and SiLU in their spelled-out forms.
 void recognize(Program& program, const PassContext& context);
 
@@ -64,6 +67,9 @@ void hoist_views(Program& program, const PassContext& context);
 /// Puts every Map, Iota, Gather, Reduce, MatMul and Conv in a Fused cluster. Unless `across_nodes`, a
 /// cluster stays inside one of the user's nodes.
 void fuse(Program& program, const PassContext& context, bool across_nodes);
+
+/// Joins the clusters of an attention, or those around a depthwise convolution, into one kernel for a CPU.
+void chain(Program& program, const PassContext& context);
 
 /// Moves out of each loop the views of its parameters, and their way to other devices, so that what does not
 /// change from trip to trip is sent once. partition() starts with it.

@@ -1,17 +1,22 @@
 #include "devices/cpu/compile.h"
 
 #include "core/base/overloaded.h"
-#include "devices/cpu/kernels.h"
+#include "devices/cpu/link.h"
 
 namespace graphrun::cpu {
 
-std::unique_ptr<Kernel> compile(const KernelRequest& request, Parallel& parallel) {
+std::unique_ptr<Kernel> compile(const KernelRequest& request, const Loader& loader) {
   return match(
       request.primitive,
       [&](const Fused& fused) {
         if (!std::holds_alternative<std::monostate>(fused.head))
-          return compile_with_head(fused, request, parallel);
+          return compile_with_head(fused, request, loader);
         return fused.tail ? compile_reduction(fused, request) : compile_elementwise(fused, request);
+      },
+      [&](const Chained& chained) {
+        const std::vector<LinkOperands> links = operands_of(chained, request);
+        return links[1].fused == nullptr ? compile_attention(links, request)
+                                         : compile_depthwise_block(links, request, loader);
       },
       [&](const auto& kind) -> KernelPointer {
         if constexpr (requires { compile_primitive(kind, request); }) return compile_primitive(kind, request);

@@ -4,10 +4,11 @@
 #include <memory>
 
 #include "core/device/kernel.h"
+#include "devices/cpu/weight_store.h"
 
 namespace graphrun::cpu {
 
-/// `parallel` speeds up the packing of weights; the kernel does not keep it.
-std::unique_ptr<Kernel> compile(const KernelRequest& request, Parallel& parallel);
+/// The kernel keeps nothing of `loader` but its share of the weights.
+std::unique_ptr<Kernel> compile(const KernelRequest& request, const Loader& loader);
 
 }  // namespace graphrun::cpu

@@ -15,11 +15,12 @@ class CpuDevice final : public Device {
   Memory allocate(int64_t bytes) override { return allocate_host(bytes); }
 
   std::unique_ptr<Kernel> compile(const KernelRequest& request, Parallel& parallel) override {
-    return cpu::compile(request, parallel);
+    return cpu::compile(request, {parallel, weights_});
   }
 
  private:
   DeviceSpec spec_;
+  WeightStore weights_;
 };
 
 }  // namespace

@@ -1,8 +1,5 @@
-// Clusters with a head: the product, with what arithmetic it can absorb, and then the other steps as an
+// Clusters with a head: the product, with the steps that it can absorb, and then the other steps as an
 // element-wise kernel that loads it.
-//
-// Activations are never absorbed. oneDNN's relu and clip turn NaN into 0, and its gelu turns infinity into
-// NaN; its one exact relu, elu with an alpha of 0, costs more than a pass of our own over the result.
 #include "core/device/head.h"
 
 #include <algorithm>
@@ -12,43 +9,6 @@
 
 namespace graphrun::cpu {
 namespace {
-
-std::optional<PostOp::Spread> spread_of(const Operand& input, const Operand& product, int channels) {
-  const Walk walk(input);
-  Strides strides(product.shape.size());
-  if (walk == Walk(product.shape, strides)) return PostOp::Spread::scalar;
-  strides[channels] = 1;
-  if (walk == Walk(product.shape, strides)) return PostOp::Spread::channel;
-  return walk == Walk(product) ? std::optional(PostOp::Spread::whole) : std::nullopt;
-}
-
-/// The arithmetic that follows the head, with no use for the values on the way.
-struct Chain {
-  std::vector<PostOp> post_ops;
-  std::vector<int> steps;  ///< The head's, and then each post-op's.
-};
-
-Chain find_chain(const Fused& fused, const KernelRequest& request, const Operand& product) {
-  using enum Function;
-  const auto head = std::ranges::find(fused.steps, Step::Kind::head, &Step::kind);
-  Chain chain{.steps = {static_cast<int>(head - fused.steps.begin())}};
-  if (std::ranges::count(fused.steps, Step::Kind::head, &Step::kind) != 1) return chain;
-  while (const std::optional<int> user = only_user(fused, chain.steps.back())) {
-    const Step& step = fused.steps[*user];
-    const bool first = step.args[0] == chain.steps.back();
-    const bool commutes = step.function == add || step.function == mul;
-    if (step.kind != Step::Kind::apply ||
-        !(commutes || (first && (step.function == sub || step.function == div))))
-      break;
-    const Step& other = fused.steps[step.args[first ? 1 : 0]];
-    if (other.kind != Step::Kind::load) break;
-    const auto spread = spread_of(request.inputs[other.args[0]], product, channel_axis(fused));
-    if (!spread) break;
-    chain.post_ops.push_back({step.function, static_cast<size_t>(other.args[0]), *spread});
-    chain.steps.push_back(*user);
-  }
-  return chain;
-}
 
 /// The two kernels take the same buffers: the inputs, the product, and the outputs that the steps store.
 class ProductThenSteps final : public Kernel {
@@ -103,17 +63,16 @@ std::optional<size_t> home_of_product(const Primitive& rest, const KernelRequest
 
 }  // namespace
 
-KernelPointer compile_with_head(const Fused& fused, const KernelRequest& request, Parallel& parallel) {
+KernelPointer compile_with_head(const Fused& fused, const KernelRequest& request, const Loader& loader) {
   const Operand result = product_of(fused, request.inputs[0].dtype);
-  KernelRequest head{request.primitive, request.inputs, {result}, request.threads};
+  const PostOps chain = find_post_ops(fused, request.inputs);
+  ProductRequest head{{request.primitive, request.inputs, {result}, request.threads}, chain.ops, loader};
   // Packed weights lose their buffer, which a step might need.
   if (std::ranges::any_of(fused.steps, [](const Step& step) { return reads_input(step, 1); })) {
     head.inputs[1].constant = {};
   }
-  const Chain chain = find_chain(fused, request, result);
   const Conv* conv = std::get_if<Conv>(&fused.head);
-  Product product = conv != nullptr ? compile_product(*conv, head, chain.post_ops, parallel)
-                                    : compile_product(MatMul{}, head, chain.post_ops, parallel);
+  Product product = conv != nullptr ? compile_product(*conv, head) : compile_product(MatMul{}, head);
 
   const int done = chain.steps[product.post_ops];
   const size_t inputs = request.inputs.size();

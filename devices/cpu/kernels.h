@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "core/device/kernel.h"
+#include "devices/cpu/weight_store.h"
 
 namespace graphrun::cpu {
 
@@ -14,7 +15,7 @@ using KernelPointer = std::unique_ptr<Kernel>;
 
 KernelPointer compile_elementwise(const Fused& fused, const KernelRequest& request);
 KernelPointer compile_reduction(const Fused& fused, const KernelRequest& request);
-KernelPointer compile_with_head(const Fused& fused, const KernelRequest& request, Parallel& parallel);
+KernelPointer compile_with_head(const Fused& fused, const KernelRequest& request, const Loader& loader);
 
 /// A result that is just the input `input` in another layout; null if no one set of axes describes both.
 KernelPointer compile_copy(size_t input, const KernelRequest& request);

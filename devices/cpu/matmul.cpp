@@ -1,9 +1,11 @@
-// Matrix products: oneDNN for most large float32 ones, and our own loops for the rest.
+// Matrix products: which kernel does which.
+#include <fmt/format.h>
+
 #include <algorithm>
 
 #include "core/ir/scalar_math.h"
 #include "devices/cpu/product.h"
-#include "devices/cpu/simd/loops.h"
+#include "devices/cpu/strip_product.h"
 #include "devices/cpu/walk.h"
 
 namespace graphrun::cpu {
@@ -58,71 +60,38 @@ KernelPointer compile_rows(const Batch& batch, const KernelRequest& request) {
   });
 }
 
-/// float32, by panels of b's columns. An item of work is some rows of one panel of one matrix.
-class PanelProduct final : public Kernel {
+ProductLayout layout_of(const Batch& batch) {
+  const Matrices& x = batch.matrices;
+  return {.matrices = batch.count,
+          .rows = x.m,
+          .columns = x.n,
+          .a_matrices = batch.a,
+          .a_rows = Walk(Shape{x.m}, Strides{x.a_row_stride}),
+          .a_terms = {{0, x.k}},
+          .a_stride = x.a_stride,
+          .b_matrices = batch.b,
+          .b_terms = {{0, x.k}},
+          .b_term_stride = x.b_row_stride,
+          .b_stride = x.b_stride};
+}
+
+class StripMatMul final : public Kernel {
  public:
-  PanelProduct(const Batch& batch, const KernelRequest& request)
-      : batch_(batch),
-        x_(batch.matrices),
-        result_(request.inputs.size()),
-        panels_(ceil_div(x_.n, loop_.width)),
-        rows_(std::min(x_.m, 8 * loop_.height)),
-        chunks_(ceil_div(x_.m, rows_)),
-        packs_(x_.b_stride != 1 || x_.n % loop_.lanes != 0 ||
-               (x_.b_row_stride > 2 * loop_.width && x_.m >= 4 * loop_.height)),
-        work_(request, batch.count * panels_ * chunks_, rows_ * std::min(x_.n, loop_.width) * x_.k / 2,
-              packs_ ? x_.k * loop_.width * int64_t{sizeof(float)} : 0) {}
+  StripMatMul(const Batch& batch, const ProductRequest& request) : product_(layout_of(batch), request) {}
 
   void run(std::byte* const* buffers, const Workspace& workspace) override {
-    work_.run(workspace, [&](int64_t begin, int64_t end, std::byte* scratch) {
-      for (int64_t item = begin; item < end && !workspace.cancellation.requested();) {
-        const int64_t chunk = item % chunks_;
-        const int64_t count = std::min(chunks_ - chunk, end - item);
-        multiply(buffers, item / chunks_, chunk * rows_, std::min((chunk + count) * rows_, x_.m), scratch);
-        item += count;
-      }
-    });
+    product_.run(as<float>(buffers[0]), buffers, workspace);
   }
 
-  std::string name() const override { return "panels"; }
-  int64_t scratch_bytes() const override { return work_.scratch_bytes(); }
+  std::string name() const override { return fmt::format("product, {}", product_.weights_name()); }
+  int64_t scratch_bytes() const override { return product_.scratch_bytes(); }
+  int64_t packed_bytes(size_t input) const override { return input == 1 ? product_.packed_bytes() : 0; }
 
  private:
-  void multiply(std::byte* const* buffers, int64_t panel, int64_t first_row, int64_t end_row,
-                std::byte* scratch) const {
-    const int64_t matrix = panel / panels_;
-    const int64_t column = panel % panels_ * loop_.width;
-    const int64_t n = std::min(loop_.width, x_.n - column);
-    const Plane<const float> a{as<float>(buffers[0]) + batch_.a.offset_of(matrix), x_.a_row_stride,
-                               x_.a_stride};
-    const Plane<const float> b{as<float>(buffers[1]) + batch_.b.offset_of(matrix), x_.b_row_stride,
-                               x_.b_stride};
-    const Plane<float> out{as<float>(buffers[result_]) + matrix * x_.m * x_.n, x_.n, 1};
-    loop_.run(a.at(first_row, 0), packs_ ? pack(b.at(0, column), n, scratch) : b.at(0, column),
-              out.at(first_row, column), end_row - first_row, n, x_.k);
-  }
-
-  /// A copy in whole vectors, with no gaps between its rows: far-apart rows compete for a few cache sets.
-  Plane<const float> pack(Plane<const float> panel, int64_t n, std::byte* scratch) const {
-    const int64_t width = round_up(n, loop_.lanes);
-    if (width != n) std::fill_n(as<float>(scratch), x_.k * width, 0.0F);
-    copy_(panel.as<const std::byte>(), {scratch, width, 1}, x_.k, n);
-    return {as<float>(scratch), width, 1};
-  }
-
-  PanelLoop loop_ = panel_loop();
-  CopyLoop copy_ = copy_loop(DType::float32);
-  Batch batch_;
-  Matrices x_;
-  size_t result_;
-  int64_t panels_;
-  int64_t rows_;
-  int64_t chunks_;
-  bool packs_;
-  Work work_;
+  StripProduct product_;
 };
 
-/// Where oneDNN measures faster than PanelProduct.
+/// Where oneDNN measures faster than StripMatMul.
 bool suits_onednn(const Batch& batch, bool constant_b) {
   constexpr int64_t small = 8192;
   const Matrices& x = batch.matrices;
@@ -131,24 +100,22 @@ bool suits_onednn(const Batch& batch, bool constant_b) {
   if (x.n == 1) return x.m * x.k > small;
   // While b fits in the first-level cache, oneDNN cannot win back the microsecond that its call takes.
   if (x.k * x.n <= small) return false;
-  // If b is new on every run, packing it a panel at a time is as good, given enough rows to pay for that.
-  return constant_b || x.a_stride != 1 || x.m < 128 || x.k > 2048;
+  // If b is new on every run, packing it a block at a time takes many rows to pay for.
+  return x.a_stride != 1 || (!constant_b && x.m < 128);
 }
 
 }  // namespace
 
-Product compile_product(const MatMul& /*product*/, const KernelRequest& request,
-                        std::span<const PostOp> post_ops, Parallel& parallel) {
+Product compile_product(const MatMul& /*product*/, const ProductRequest& request) {
   const Batch batch = batch_of(request.inputs[0], request.inputs[1]);
   const DType dtype = request.inputs[0].dtype;
   if (dtype == DType::float64) return {compile_rows<double>(batch, request)};
-  if (dtype != DType::float32)
+  if (dtype != DType::float32 || batch.matrices.k == 0)
     return {with_bits(dtype, [&]<typename T>() { return compile_rows<T>(batch, request); })};
   if (suits_onednn(batch, static_cast<bool>(request.inputs[1].constant))) {
-    if (auto product = onednn_product(batch.matrices, request, post_ops, parallel))
-      return std::move(*product);
+    if (auto product = onednn_product(batch.matrices, request)) return std::move(*product);
   }
-  return {std::make_unique<PanelProduct>(batch, request)};
+  return {std::make_unique<StripMatMul>(batch, request), request.post_ops.size()};
 }
 
 }  // namespace graphrun::cpu

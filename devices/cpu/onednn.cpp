@@ -133,6 +133,16 @@ dnnl::algorithm algorithm_of(Function function) {
   }
 }
 
+/// The post-ops up to the first activation. oneDNN's relu and clip turn NaN into 0, and its gelu turns
+/// infinity into NaN; its one exact relu, elu with an alpha of 0, costs more than a pass of our own over the
+/// result.
+std::span<const PostOp> arithmetic_of(std::span<const PostOp> post_ops) {
+  using enum Function;
+  return {post_ops.begin(), std::ranges::find_if_not(post_ops, [](const PostOp& op) {
+            return op.function == add || op.function == sub || op.function == mul || op.function == div;
+          })};
+}
+
 Choice describe_with(const Problem& problem, std::span<const PostOp> post_ops) {
   std::vector<Binding> bindings;
   const bool has_bias = !post_ops.empty() && post_ops[0].function == Function::add &&
@@ -228,15 +238,15 @@ class DnnlKernel final : public Kernel {
 };
 
 std::optional<Product> compile_problem(const Problem& problem, const Operand& weights,
-                                       const KernelRequest& request, std::span<const PostOp> post_ops,
-                                       Parallel& parallel) try {
+                                       const ProductRequest& request) try {
   // A primitive divides its work when it is created, by this setting of the creating thread.
   dnnl_threadpool_interop_set_max_concurrency(request.threads);
-  const std::optional<Choice> choice = choose(problem, post_ops);
+  const std::optional<Choice> choice = choose(problem, arithmetic_of(request.post_ops));
   if (!choice) return std::nullopt;
   const Tensor& constant = weights.constant;
   const std::byte* known = constant ? constant.raw().data() + weights.offset * sizeof(float) : nullptr;
-  auto kernel = std::make_unique<DnnlKernel>(*choice, problem.weights, known, request, parallel);
+  auto kernel =
+      std::make_unique<DnnlKernel>(*choice, problem.weights, known, request, request.loader.parallel);
   if (constant) constant.release_pages();
   return Product{std::move(kernel), choice->bindings.size()};
 } catch (const dnnl::error& error) {
@@ -275,8 +285,7 @@ bool fits_ints(const Window& window) {
 
 }  // namespace
 
-std::optional<Product> onednn_product(const Matrices& matrices, const KernelRequest& request,
-                                      std::span<const PostOp> post_ops, Parallel& parallel) {
+std::optional<Product> onednn_product(const Matrices& matrices, const ProductRequest& request) {
   const auto [m, n, k, a_row_stride, a_stride, b_row_stride, b_stride] = matrices;
   const std::optional<Layout> a = matrix_layout(m, k, a_row_stride, a_stride);
   const std::optional<Layout> b = matrix_layout(k, n, b_row_stride, b_stride);
@@ -286,11 +295,10 @@ std::optional<Product> onednn_product(const Matrices& matrices, const KernelRequ
     const Layout weights = request.inputs[1].constant ? any_layout(*b) : *b;
     return dnnl::matmul::primitive_desc(engine(), *a, weights, bias, problem.result, attributes, true);
   };
-  return compile_problem(problem, request.inputs[1], request, post_ops, parallel);
+  return compile_problem(problem, request.inputs[1], request);
 }
 
-std::optional<Product> onednn_product(const Conv& conv, const KernelRequest& request,
-                                      std::span<const PostOp> post_ops, Parallel& parallel) {
+std::optional<Product> onednn_product(const Conv& conv, const ProductRequest& request) {
   using Tag = dnnl::memory::format_tag;
   constexpr std::array channels_last = {Tag::nwc, Tag::nhwc, Tag::ndhwc};
   const Window& window = conv.window;
@@ -313,8 +321,8 @@ std::optional<Product> onednn_product(const Conv& conv, const KernelRequest& req
         Layout(request.inputs[0].shape, f32, tag), any_layout(problem.weights), bias, problem.result,
         window.strides, gaps, window.pads_before, window.pads_after, attributes, true);
   };
-  return compile_problem(problem, dense ? given : made_dense(given, request, parallel), request, post_ops,
-                         parallel);
+  return compile_problem(problem, dense ? given : made_dense(given, request, request.loader.parallel),
+                         request);
 }
 
 }  // namespace graphrun::cpu

@@ -4,34 +4,34 @@
 #include <optional>
 #include <vector>
 
+#include "devices/cpu/epilogue.h"
 #include "devices/cpu/kernels.h"
 
 namespace graphrun::cpu {
-
-/// Arithmetic on the product so far, with an input as the second argument.
-struct PostOp {
-  enum class Spread : uint8_t {
-    scalar,
-    channel,  ///< One element for each column of a MatMul or filter of a Conv, with a stride of 1.
-    whole,    ///< Laid out as the product is.
-  };
-  Function function;  ///< add, sub, mul or div.
-  size_t input;
-  Spread spread;
-};
 
 struct Product {
   KernelPointer kernel;
   size_t post_ops = 0;  ///< How many of those offered it does.
 };
 
-// In each request the factors are the first two inputs, and the only output is the product: row-major for
-// a MatMul, and channels-last for a Conv. `parallel` packs the weights.
+/// The factors are the request's first two inputs, and its only output is the product: row-major for a
+/// MatMul, and channels-last for a Conv.
+struct ProductRequest : KernelRequest {
+  std::span<const PostOp> post_ops;
+  const Loader& loader;
+};
 
-Product compile_product(const MatMul& product, const KernelRequest& request, std::span<const PostOp> post_ops,
-                        Parallel& parallel);
-Product compile_product(const Conv& conv, const KernelRequest& request, std::span<const PostOp> post_ops,
-                        Parallel& parallel);
+Product compile_product(const MatMul& product, const ProductRequest& request);
+Product compile_product(const Conv& conv, const ProductRequest& request);
+
+/// Any convolution of any type, slowly.
+KernelPointer compile_plain(const Conv& conv, const KernelRequest& request);
+
+// For float32 convolutions by constant weights, with no empty factor. They do all the post-ops, and give null
+// for a convolution that does not suit them.
+
+KernelPointer compile_depthwise(const Conv& conv, const ProductRequest& request);
+KernelPointer compile_winograd(const Conv& conv, const ProductRequest& request);
 
 /// One product of matrices: a[m, k] by b[k, n].
 struct Matrices {
@@ -42,9 +42,7 @@ struct Matrices {
 
 // For float32 factors that are not empty. They give nothing where oneDNN has no fast kernel.
 
-std::optional<Product> onednn_product(const Matrices& matrices, const KernelRequest& request,
-                                      std::span<const PostOp> post_ops, Parallel& parallel);
-std::optional<Product> onednn_product(const Conv& conv, const KernelRequest& request,
-                                      std::span<const PostOp> post_ops, Parallel& parallel);
+std::optional<Product> onednn_product(const Matrices& matrices, const ProductRequest& request);
+std::optional<Product> onednn_product(const Conv& conv, const ProductRequest& request);
 
 }  // namespace graphrun::cpu

@@ -6,29 +6,44 @@
 
 namespace graphrun::cpu {
 
-KernelPointer compile_primitive(const Softmax& softmax, const KernelRequest& request) {
+namespace {
+
+/// A kernel that calls body(buffers, the offset in bytes, the number of rows) for groups of its first input's
+/// rows.
+template <typename Body>
+KernelPointer make_row_kernel(std::string_view name, const KernelRequest& request, int64_t cost, Body body) {
   const Operand& x = request.inputs[0];
   const int64_t length = x.shape.back();
+  const int64_t rows = x.count() / length;
+  const int64_t group = std::clamp<int64_t>(4096 / length, 1, 8);
   const int64_t row_bytes = length * size_of(x.dtype);
-  const SoftmaxLoop loop = softmax_loop(x.dtype);
-  const Work work(request, x.count() / length, length * info(Function::exp).cost);
-  return make_kernel("softmax", work, [=](std::byte* const* buffers, int64_t row, std::byte* /*scratch*/) {
-    loop(softmax, buffers[0] + row * row_bytes, buffers[1] + row * row_bytes, length);
-  });
+  return make_kernel(name, Work(request, ceil_div(rows, group), group * length * cost),
+                     [=](std::byte* const* buffers, int64_t item, std::byte* /*scratch*/) {
+                       body(buffers, item * group * row_bytes, std::min(group, rows - item * group));
+                     });
+}
+
+}  // namespace
+
+KernelPointer compile_primitive(const Softmax& softmax, const KernelRequest& request) {
+  const int64_t length = request.inputs[0].shape.back();
+  const SoftmaxLoop loop = softmax_loop(request.inputs[0].dtype);
+  return make_row_kernel("softmax", request, info(Function::exp).cost,
+                         [=](std::byte* const* buffers, int64_t offset, int64_t rows) {
+                           loop(softmax, buffers[0] + offset, buffers[1] + offset, rows, length);
+                         });
 }
 
 KernelPointer compile_primitive(const Normalize& normalize, const KernelRequest& request) {
   constexpr int64_t cost = 6;
-  const Operand& x = request.inputs[0];
-  const int64_t length = x.shape.back();
-  const int64_t row_bytes = length * size_of(x.dtype);
+  const int64_t length = request.inputs[0].shape.back();
   const size_t inputs = request.inputs.size();
-  const NormalizeLoop loop = normalize_loop(x.dtype);
-  const Work work(request, x.count() / length, length * cost);
-  return make_kernel("normalize", work, [=](std::byte* const* buffers, int64_t row, std::byte* /*scratch*/) {
-    loop(normalize, buffers[0] + row * row_bytes, inputs > 1 ? buffers[1] : nullptr,
-         inputs > 2 ? buffers[2] : nullptr, buffers[inputs] + row * row_bytes, length);
-  });
+  const NormalizeLoop loop = normalize_loop(request.inputs[0].dtype);
+  return make_row_kernel("normalize", request, cost,
+                         [=](std::byte* const* buffers, int64_t offset, int64_t rows) {
+                           loop(normalize, buffers[0] + offset, inputs > 1 ? buffers[1] : nullptr,
+                                inputs > 2 ? buffers[2] : nullptr, buffers[inputs] + offset, rows, length);
+                         });
 }
 
 KernelPointer compile_primitive(const Random& random, const KernelRequest& request) {

@@ -1,4 +1,4 @@
-// Pooling, and the convolutions that oneDNN does not do. An item of work is one place of the window.
+// Pooling, and the convolutions that no faster kernel does. An item of work is one place of the window.
 #include <algorithm>
 
 #include "core/ir/scalar_math.h"
@@ -88,7 +88,7 @@ class Taps {
 
 /// T is a floating-point type, or unsigned so that it wraps.
 template <typename T>
-KernelPointer compile_direct(const Conv& conv, const KernelRequest& request) {
+KernelPointer compile_sums(const Conv& conv, const KernelRequest& request) {
   const Operand& w = request.inputs[1];
   const Taps taps(conv.window, Shape(w.shape.begin() + 2, w.shape.end()), std::span(w.strides).subspan(2),
                   request);
@@ -100,34 +100,31 @@ KernelPointer compile_direct(const Conv& conv, const KernelRequest& request) {
   const size_t result = request.inputs.size();
   const Work work(request, request.outputs[0].count() / filters, 16 * w.count(),
                   2 * taps.most() * int64_t{sizeof(int64_t)});
-  return make_kernel("direct", work, [=](std::byte* const* buffers, int64_t place, std::byte* scratch) {
-    auto* in_data = as<int64_t>(scratch);
-    int64_t* in_weights = in_data + taps.most();
-    const int64_t count = taps.list(place, in_data, in_weights).on_data;
-    for (int64_t filter = 0; filter < filters; ++filter) {
-      T sum = 0;
-      for (int64_t tap = 0; tap < count; ++tap) {
-        const T* x = as<T>(buffers[0]) + in_data[tap] + filter / group_size * depth;
-        const T* weights = as<T>(buffers[1]) + in_weights[tap] + filter * filter_stride;
-        for (int64_t c = 0; c < depth; ++c) sum = scalar::multiply_add(x[c], weights[c * depth_stride], sum);
-      }
-      as<T>(buffers[result])[place * filters + filter] = sum;
-    }
-  });
+  return make_kernel("plain convolution", work,
+                     [=](std::byte* const* buffers, int64_t place, std::byte* scratch) {
+                       auto* in_data = as<int64_t>(scratch);
+                       int64_t* in_weights = in_data + taps.most();
+                       const int64_t count = taps.list(place, in_data, in_weights).on_data;
+                       for (int64_t filter = 0; filter < filters; ++filter) {
+                         T sum = 0;
+                         for (int64_t tap = 0; tap < count; ++tap) {
+                           const T* x = as<T>(buffers[0]) + in_data[tap] + filter / group_size * depth;
+                           const T* weights = as<T>(buffers[1]) + in_weights[tap] + filter * filter_stride;
+                           for (int64_t c = 0; c < depth; ++c)
+                             sum = scalar::multiply_add(x[c], weights[c * depth_stride], sum);
+                         }
+                         as<T>(buffers[result])[place * filters + filter] = sum;
+                       }
+                     });
 }
 
 }  // namespace
 
-Product compile_product(const Conv& conv, const KernelRequest& request, std::span<const PostOp> post_ops,
-                        Parallel& parallel) {
+KernelPointer compile_plain(const Conv& conv, const KernelRequest& request) {
   const DType dtype = request.inputs[0].dtype;
-  if (dtype == DType::float64) return {compile_direct<double>(conv, request)};
-  if (dtype != DType::float32)
-    return {with_bits(dtype, [&]<typename T>() { return compile_direct<T>(conv, request); })};
-  if (request.inputs[0].count() != 0) {
-    if (auto product = onednn_product(conv, request, post_ops, parallel)) return std::move(*product);
-  }
-  return {compile_direct<float>(conv, request)};
+  if (dtype == DType::float32) return compile_sums<float>(conv, request);
+  if (dtype == DType::float64) return compile_sums<double>(conv, request);
+  return with_bits(dtype, [&]<typename T>() { return compile_sums<T>(conv, request); });
 }
 
 KernelPointer compile_primitive(const Pool& pool, const KernelRequest& request) {

@@ -24,7 +24,7 @@ class SimDevice final : public Device {
   }
 
   std::unique_ptr<Kernel> compile(const KernelRequest& request, Parallel& parallel) override {
-    return cpu::compile(request, parallel);
+    return cpu::compile(request, {parallel, weights_});
   }
 
   std::unique_ptr<Stream> make_stream(const Cancellation& cancellation) override {
@@ -36,6 +36,7 @@ class SimDevice final : public Device {
 
  private:
   DeviceSpec spec_;
+  cpu::WeightStore weights_;
   DeviceState state_;
   uint64_t streams_ = 0;
 };

@@ -87,24 +87,14 @@ PoolLoop pool_loop(Combiner combiner, DType dtype);
 
 // ---- row_loops.cpp
 
-using SoftmaxLoop = void (*)(const Softmax& how, const std::byte* x, std::byte* out, int64_t length);
+/// Unless it takes the logarithm, `out` may be `x`.
+using SoftmaxLoop = void (*)(const Softmax& how, const std::byte* x, std::byte* out, int64_t rows,
+                             int64_t length);
 SoftmaxLoop softmax_loop(DType dtype);
 
 /// `scale` and `shift` may be null.
 using NormalizeLoop = void (*)(const Normalize& how, const std::byte* x, const std::byte* scale,
-                               const std::byte* shift, std::byte* out, int64_t length);
+                               const std::byte* shift, std::byte* out, int64_t rows, int64_t length);
 NormalizeLoop normalize_loop(DType dtype);
-
-// ---- product_loops.cpp
-
-/// Multiplies a[m, k] by a panel b[k, n] of at most `width` columns. `b` and `out` have a stride of 1, and
-/// each row of `b` can be read up to a multiple of `lanes`.
-struct PanelLoop {
-  void (*run)(Plane<const float> a, Plane<const float> b, Plane<float> out, int64_t m, int64_t n, int64_t k);
-  int64_t width;
-  int64_t lanes;
-  int64_t height;  ///< The rows that it works on at once.
-};
-PanelLoop panel_loop();
 
 }  // namespace graphrun::cpu

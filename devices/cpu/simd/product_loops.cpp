@@ -1,5 +1,5 @@
-// A float32 product whose sums stay in registers.
-#include "devices/cpu/simd/loops.h"
+// A float32 product whose sums stay in registers, a tile of rows of one panel of columns at a time.
+#include "devices/cpu/simd/product_loops.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "devices/cpu/simd/product_loops.cpp"
@@ -7,62 +7,184 @@
 // These must follow foreach_target.h.
 #include <hwy/highway.h>
 
+#include "devices/cpu/simd/epilogue-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace graphrun::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-using Tag = hn::ScalableTag<float>;
-using Floats = hn::Vec<Tag>;
+using sums::Floats;
+using sums::lanes;
+using sums::Part;
+using sums::Tag;
 
-// The sums take 24 of AVX-512's 32 registers, and 12 of the others' 16.
-constexpr int64_t lanes = hn::MaxLanes(Tag());
-constexpr int64_t height = 6;
+// The sums take 24 of AVX-512's 32 registers, and 12 of the others' 16. Each row also takes a general one.
 constexpr int64_t most_vectors = lanes == 16 ? 4 : 2;
+constexpr int64_t tallest(int64_t vectors) { return vectors == most_vectors ? 6 : 8; }
 
-/// `Rows` rows of the result, which are more than `Vectors` - 1 vectors wide.
+constexpr int64_t line = 64 / sizeof(float);
+
+/// How far ahead of its use a panel is brought from the second-level cache to the first, in elements.
+constexpr int64_t near_distance = 32 * lanes;
+
+HWY_INLINE void fetch_near(const float* address) { __builtin_prefetch(address, 0, 3); }
+HWY_INLINE void fetch_far(const char* address) { __builtin_prefetch(address, 0, 2); }
+
+/// A block's state from one tile to the next.
+struct Panel {
+  const float* b;
+  int64_t b_stride;
+  Target out;
+  sums::Finisher finisher;
+  int64_t columns;
+  const char* ahead;
+  int64_t ahead_step;  ///< In bytes, for each term of each tile.
+};
+
 template <int64_t Rows, int64_t Vectors>
-HWY_INLINE void multiply_block(Plane<const float> a, Plane<const float> b, Plane<float> out, int64_t n,
-                               int64_t k) {
-  const Tag tag;
-  Floats sums[Rows][Vectors];
-  for (auto& row : sums) {
-    for (Floats& sum : row) sum = hn::Zero(tag);
-  }
-  for (; k > 0; --k, a.data += a.stride, b.data += b.row_stride) {
-    Floats right[Vectors];
-    for (int64_t v = 0; v < Vectors; ++v) right[v] = hn::LoadU(tag, b.data + v * lanes);
-    for (int64_t row = 0; row < Rows; ++row) {
-      const Floats left = hn::Set(tag, a.data[row * a.row_stride]);
-      for (int64_t v = 0; v < Vectors; ++v) sums[row][v] = hn::MulAdd(left, right[v], sums[row][v]);
-    }
-  }
-  constexpr int64_t last = Vectors - 1;
+HWY_INLINE void fetch_tile(const float* first, int64_t row_stride) {
 #pragma GCC unroll 8
-  for (int64_t row = 0; row < Rows; ++row, out.data += out.row_stride) {
-    for (int64_t v = 0; v < last; ++v) hn::StoreU(sums[row][v], tag, out.data + v * lanes);
-    if (n == Vectors * lanes) {
-      hn::StoreU(sums[row][last], tag, out.data + last * lanes);
-    } else {
-      hn::StoreN(sums[row][last], tag, out.data + last * lanes, n - last * lanes);
-    }
+  for (int64_t row = 0; row < Rows; ++row) {
+#pragma GCC unroll 4
+    for (int64_t column = 0; column < Vectors * lanes; column += line)
+      fetch_near(first + row * row_stride + column);
   }
 }
 
-template <int64_t Vectors>
-void multiply_panel(Plane<const float> a, Plane<const float> b, Plane<float> out, int64_t m, int64_t n,
-                    int64_t k) {
+template <int64_t Rows, int64_t Vectors>
+HWY_INLINE void add_terms(const Block& block, Panel& panel, int64_t first_row,
+                          Floats (&totals)[Vectors][Rows]) {
+  const LeftRows& left = block.a;
+  const float* a[Rows];
+#pragma GCC unroll 8
+  for (int64_t row = 0; row < Rows; ++row) {
+    a[row] = left.plane.data + (left.row_offsets != nullptr ? left.row_offsets[first_row + row]
+                                                            : (first_row + row) * left.plane.row_stride);
+  }
+  const float* b = panel.b;
+  const char* ahead = panel.ahead;
+  const int64_t a_stride = left.plane.stride;
+  const int64_t b_stride = panel.b_stride;
+  const int64_t ahead_step = panel.ahead_step;
+  for (const Stretch& stretch : block.stretches) {
+    int64_t at = stretch.offset;
+    const float* end = b + stretch.length * b_stride;
+    do {
+      Floats right[Vectors];
+#pragma GCC unroll 4
+      for (int64_t v = 0; v < Vectors; ++v) right[v] = hn::LoadU(Tag(), b + v * lanes);
+      fetch_far(ahead);
+      if constexpr (Vectors * lanes > 2 * line) fetch_far(ahead + line * sizeof(float));
+#pragma GCC unroll 4
+      for (int64_t k = 0; k + line <= Vectors * lanes; k += line) fetch_near(b + near_distance + k);
+#pragma GCC unroll 8
+      for (int64_t row = 0; row < Rows; ++row) {
+        const Floats factor = hn::Set(Tag(), a[row][at]);
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < Vectors; ++v) totals[v][row] = hn::MulAdd(factor, right[v], totals[v][row]);
+      }
+      at += a_stride;
+      // Keeps the compiler from giving each row a pointer of its own to advance.
+      asm("" : "+r"(at));
+      b += b_stride;
+      ahead += ahead_step;
+    } while (b != end);
+  }
+  panel.ahead = ahead;
+}
+
+template <int64_t Rows>
+HWY_INLINE void store(Floats (&totals)[Rows], const Block& block, const Panel& panel, int64_t row,
+                      int64_t column, Part part) {
+  const int64_t stride = panel.out.row_stride;
+  float* out = panel.out.data + row * stride + column;
+  if (block.continues) {
+#pragma GCC unroll 8
+    for (int64_t r = 0; r < Rows; ++r) totals[r] += part.load(out + r * stride);
+  }
+  panel.finisher.apply(totals, row, column, part);
+#pragma GCC unroll 8
+  for (int64_t r = 0; r < Rows; ++r) part.store(totals[r], out + r * stride);
+}
+
+HWY_NOINLINE void store_ragged(const Floats* totals, int64_t rows, const Block& block, const Panel& panel,
+                               int64_t row) {
+  const Part part{panel.columns % lanes};
+  for (int64_t r = 0; r < rows; ++r) {
+    Floats total[] = {totals[r]};
+    store<1>(total, block, panel, row + r, panel.columns - part.count, part);
+  }
+}
+
+/// The rows from `row` on of a panel that is more than `Vectors` - 1 vectors wide. It is a function of its
+/// own so that nothing else competes with the sums for registers.
+template <int64_t Rows, int64_t Vectors>
+HWY_NOINLINE void multiply_tile(const Block& block, Panel& panel, int64_t row) {
+  fetch_tile<Rows, Vectors>(panel.out.data + row * panel.out.row_stride, panel.out.row_stride);
+  if (const sums::Finisher& finisher = panel.finisher; finisher.addend != nullptr)
+    fetch_tile<Rows, Vectors>(finisher.addend + row * finisher.addend_stride, finisher.addend_stride);
+  Floats totals[Vectors][Rows];
+#pragma GCC unroll 32
+  for (int64_t k = 0; k < Vectors * Rows; ++k) totals[k / Rows][k % Rows] = hn::Zero(Tag());
+  add_terms<Rows, Vectors>(block, panel, row, totals);
+  // What the stores need is read again, and not held through the loop.
+  asm volatile("" : "+r"(row) : : "memory");
+  constexpr int64_t last = Vectors - 1;
+#pragma GCC unroll 4
+  for (int64_t v = 0; v < last; ++v) store<Rows>(totals[v], block, panel, row, v * lanes, Part{});
+  if (panel.columns == Vectors * lanes)
+    return store<Rows>(totals[last], block, panel, row, last * lanes, Part{});
+  Floats ragged[Rows];
+#pragma GCC unroll 8
+  for (int64_t r = 0; r < Rows; ++r) ragged[r] = totals[last][r];
+  store_ragged(ragged, Rows, block, panel, row);
+}
+
+template <int64_t Vectors, int64_t Rows = tallest(Vectors)>
+void multiply_rows(const Block& block, Panel& panel, int64_t row, int64_t end, int64_t height) {
+  if constexpr (Rows > 1) {
+    if (height < Rows) return multiply_rows<Vectors, Rows - 1>(block, panel, row, end, height);
+  }
+  for (; row < end; row += Rows) {
+    multiply_tile<Rows, Vectors>(block, panel, row);
+    if (block.finishes) finish_rest(panel.out.at(row, 0), Rows, panel.columns);
+  }
+}
+
+/// The tiles' heights differ by at most one, since a very short tile would leave the multipliers waiting.
+template <int64_t Vectors = most_vectors>
+void multiply_panel(const Block& block, Panel& panel) {
   if constexpr (Vectors > 1) {
-    if (n <= (Vectors - 1) * lanes) return multiply_panel<Vectors - 1>(a, b, out, m, n, k);
+    if (panel.columns <= (Vectors - 1) * lanes) return multiply_panel<Vectors - 1>(block, panel);
   }
-  int64_t row = 0;
-  for (; row + height <= m; row += height)
-    multiply_block<height, Vectors>(a.at(row, 0), b, out.at(row, 0), n, k);
-  for (; row + 2 <= m; row += 2) multiply_block<2, Vectors>(a.at(row, 0), b, out.at(row, 0), n, k);
-  if (row < m) multiply_block<1, Vectors>(a.at(row, 0), b, out.at(row, 0), n, k);
+  const int64_t rows = block.a.count;
+  const int64_t tiles = ceil_div(rows, tallest(Vectors));
+  const int64_t height = ceil_div(rows, tiles);
+  const int64_t in_tall_tiles = rows - (tiles * height - rows) * (height - 1);
+  if (panel.b_stride == 0) panel.b_stride = Vectors * lanes;
+  const int64_t share = block.ahead.count * int64_t{sizeof(float)} * panel.columns / block.columns;
+  panel.ahead_step =
+      std::min<int64_t>(ceil_div(share, tiles * block.depth), Vectors * lanes > 2 * line ? 128 : 64);
+  multiply_rows<Vectors>(block, panel, 0, in_tall_tiles, height);
+  if (in_tall_tiles < rows) multiply_rows<Vectors>(block, panel, in_tall_tiles, rows, height - 1);
 }
 
-PanelLoop find_panel_loop() { return {multiply_panel<most_vectors>, most_vectors * lanes, lanes, height}; }
+void multiply_block(const Block& block) {
+  constexpr int64_t width = most_vectors * lanes;
+  const float* ahead = block.ahead.count > 0 ? block.ahead.data : block.b;
+  for (int64_t column = 0; column < block.columns; column += width) {
+    Panel panel{.b = block.b + column * (block.b_stride == 0 ? block.depth : 1),
+                .b_stride = block.b_stride,
+                .out = block.out.at(0, column),
+                .columns = std::min(width, block.columns - column),
+                .ahead = reinterpret_cast<const char*>(ahead + block.ahead.count * column / block.columns)};
+    if (block.finishes) panel.finisher = sums::Finisher(panel.out);
+    multiply_panel(block, panel);
+  }
+}
+
+// AVX-512's wide panels are read from the second-level cache, and the others' from the first.
+BlockLoop find_block_loop() { return {multiply_block, lanes, most_vectors * lanes, lanes == 16 ? 768 : 384}; }
 
 }  // namespace
 }  // namespace graphrun::cpu::HWY_NAMESPACE
@@ -71,9 +193,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace graphrun::cpu {
 
-HWY_EXPORT(find_panel_loop);
+HWY_EXPORT(find_block_loop);
 
-PanelLoop panel_loop() { return HWY_DYNAMIC_DISPATCH(find_panel_loop)(); }
+BlockLoop block_loop() { return HWY_DYNAMIC_DISPATCH(find_block_loop)(); }
 
 }  // namespace graphrun::cpu
 #endif

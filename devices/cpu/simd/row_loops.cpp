@@ -1,4 +1,5 @@
-// Softmax and Normalize, for one row.
+// Softmax and Normalize. Each pass over a row ends in a long chain of dependent instructions, so short rows
+// go through the passes in groups, whose chains overlap.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -74,46 +75,88 @@ struct Rows {
     }
   }
 
-  static HWY_FLATTEN void softmax(const Softmax& how, const std::byte* in, std::byte* result,
-                                  int64_t length) {
-    const auto* x = reinterpret_cast<const T*>(in);
-    auto* out = reinterpret_cast<T*>(result);
-    // Max may pass over a NaN, which still reaches every result through the sum.
+  static constexpr int64_t most_rows = 8;
+
+  /// Calls visit(x, out, count) for groups of rows that stay in the first-level cache.
+  template <typename Visit>
+  static HWY_INLINE void for_each_group(const std::byte* in, std::byte* out, int64_t rows, int64_t length,
+                                        const Visit& visit) {
+    constexpr int64_t most_elements = 2048;
+    const int64_t group = std::clamp<int64_t>(most_elements / length, 1, most_rows);
+    for (int64_t row = 0; row < rows; row += group) {
+      visit(reinterpret_cast<const T*>(in) + row * length, reinterpret_cast<T*>(out) + row * length,
+            std::min(group, rows - row));
+    }
+  }
+
+  /// Max may pass over a NaN, which still reaches every result through the sum.
+  static HWY_INLINE T largest_of(const T* x, int64_t length) {
     Vector largest = hn::Set(Tag(), x[0]);
     for_each_part(0, length, [&](auto part) HWY_ATTR {
       largest = hn::Max(largest, part.padded(part.load(x), largest));
     });
-    largest = hn::MaxOfLanes(Tag(), largest);
-    const double total = sum(length, [&](auto part) HWY_ATTR {
-      const Vector weights = exp_of_negative(part.load(x) - largest);
-      part.store(weights, out);
-      return weights;
+    return hn::ReduceMax(Tag(), largest);
+  }
+
+  static HWY_FLATTEN void softmax(const Softmax& how, const std::byte* in, std::byte* result, int64_t rows,
+                                  int64_t length) {
+    for_each_group(in, result, rows, length, [&](const T* xs, T* outs, int64_t count) HWY_ATTR {
+      std::array<T, most_rows> largest;
+      std::array<double, most_rows> totals;
+      for (int64_t row = 0; row < count; ++row) largest[row] = largest_of(xs + row * length, length);
+      for (int64_t row = 0; row < count; ++row) {
+        const Vector top = hn::Set(Tag(), largest[row]);
+        const T* x = xs + row * length;
+        T* out = outs + row * length;
+        totals[row] = sum(length, [&](auto part) HWY_ATTR {
+          const Vector weights = exp_of_negative(part.load(x) - top);
+          part.store(weights, out);
+          return weights;
+        });
+      }
+      for (int64_t row = 0; row < count; ++row) {
+        const T* x = xs + row * length;
+        T* out = outs + row * length;
+        if (how.logarithm) {
+          const Vector top = hn::Set(Tag(), largest[row]);
+          const Vector shift = all(std::log(totals[row]));
+          for_each_part(0, length, [&](auto part) HWY_ATTR { part.store(part.load(x) - top - shift, out); });
+        } else {
+          const Vector factor = all(1 / totals[row]);
+          for_each_part(0, length, [&](auto part) HWY_ATTR { part.store(part.load(out) * factor, out); });
+        }
+      }
     });
-    if (how.logarithm) {
-      const Vector shift = all(std::log(total));
-      for_each_part(0, length, [&](auto part) HWY_ATTR { part.store(part.load(x) - largest - shift, out); });
-    } else {
-      const Vector factor = all(1 / total);
-      for_each_part(0, length, [&](auto part) HWY_ATTR { part.store(part.load(out) * factor, out); });
-    }
   }
 
   static HWY_FLATTEN void normalize(const Normalize& how, const std::byte* in, const std::byte* scale,
-                                    const std::byte* shift, std::byte* out, int64_t length) {
-    const auto* x = reinterpret_cast<const T*>(in);
-    const auto count = static_cast<double>(length);
-    const Vector mean =
-        all(how.centered ? sum(length, [&](auto part) HWY_ATTR { return part.load(x); }) / count : 0);
-    const double squares = sum(length, [&](auto part) HWY_ATTR {
-      const Vector deviation = part.load(x) - mean;
-      return deviation * deviation;
-    });
-    const Vector factor = all(1 / std::sqrt(squares / count + how.epsilon));
-    for_each_part(0, length, [&](auto part) HWY_ATTR {
-      Vector y = (part.load(x) - mean) * factor;
-      if (scale != nullptr) y *= part.load(reinterpret_cast<const T*>(scale));
-      if (shift != nullptr) y += part.load(reinterpret_cast<const T*>(shift));
-      part.store(y, reinterpret_cast<T*>(out));
+                                    const std::byte* shift, std::byte* result, int64_t rows, int64_t length) {
+    const auto elements = static_cast<double>(length);
+    for_each_group(in, result, rows, length, [&](const T* xs, T* outs, int64_t count) HWY_ATTR {
+      std::array<double, most_rows> means{};
+      std::array<double, most_rows> factors;
+      for (int64_t row = 0; row < count && how.centered; ++row)
+        means[row] = sum(length, [&](auto part) HWY_ATTR { return part.load(xs + row * length); }) / elements;
+      for (int64_t row = 0; row < count; ++row) {
+        const Vector mean = all(means[row]);
+        const double squares = sum(length, [&](auto part) HWY_ATTR {
+          const Vector deviation = part.load(xs + row * length) - mean;
+          return deviation * deviation;
+        });
+        factors[row] = 1 / std::sqrt(squares / elements + how.epsilon);
+      }
+      for (int64_t row = 0; row < count; ++row) {
+        const Vector mean = all(means[row]);
+        const Vector factor = all(factors[row]);
+        const T* x = xs + row * length;
+        T* out = outs + row * length;
+        for_each_part(0, length, [&](auto part) HWY_ATTR {
+          Vector y = (part.load(x) - mean) * factor;
+          if (scale != nullptr) y *= part.load(reinterpret_cast<const T*>(scale));
+          if (shift != nullptr) y += part.load(reinterpret_cast<const T*>(shift));
+          part.store(y, out);
+        });
+      }
     });
   }
 };

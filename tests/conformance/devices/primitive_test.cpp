@@ -176,7 +176,9 @@ TEST_CASE("Delay passes its input on, and a cancelled one does not wait") {
     const Operand byte{DType::uint8};
     std::array bytes = {std::byte{1}, std::byte{0}};
     const std::array buffers = {&bytes[0], &bytes[1]};
-    cpu::compile({day, {byte}, {byte}}, serial)->run(buffers.data(), {serial, nullptr, cancellation});
+    cpu::WeightStore weights;
+    cpu::compile({day, {byte}, {byte}}, {serial, weights})
+        ->run(buffers.data(), {serial, nullptr, cancellation});
     CHECK(bytes[1] == bytes[0]);
   }
 }

@@ -242,6 +242,185 @@ TEST_CASE("A step may load the weights of the product before it", "[products]") 
   check(finished(cluster, {cluster.apply(add, {0, cluster.add(Step::Kind::load, DType::float32, {1})})}));
 }
 
+Window square_window(int64_t stride, int64_t dilation, Dice& dice) {
+  const auto pads = [&] { return Shape{dice.between(0, 2), dice.between(0, 2)}; };
+  return {{stride, stride}, {dilation, dilation}, pads(), pads()};
+}
+
+TEST_CASE("Sums too long for one pass, and more rows than one band, match the evaluator", "[products]") {
+  Dice dice(9);
+  for (int trial = 0; trial < 4; ++trial) {
+    const Argument left = factor(DType::float32, {trial % 2 == 0 ? 7 : 50, 1700}, dice);
+    check(with_random_steps(headed(MatMul{}, left, factor(DType::float32, {1700, 70}, dice)), dice));
+    const Argument x = image(dice.whole(DType::float32, {2, 3, 27, 30}));
+    const Argument w = weights(dice.whole(DType::float32, {70, 3, 2, 3}));
+    check(with_random_steps(headed(Conv{square_window(1, 1, dice)}, x, w), dice));
+  }
+  const Argument deep = weights(dice.whole(DType::float32, {18, 101, 3, 3}));
+  const Conv grouped{square_window(2, 1, dice), 2};
+  check(with_random_steps(headed(grouped, image(dice.whole(DType::float32, {1, 202, 5, 6})), deep), dice));
+}
+
+TEST_CASE("A known bias, addend and clamp are applied in that order", "[products]") {
+  Dice dice(10);
+  const Argument x = image(dice.whole(DType::float32, {2, 19, 5, 21}));
+  const Window window = square_window(1, 1, dice);
+  for (Cluster cluster : {headed(Conv{window}, x, weights(dice.whole(DType::float32, {37, 19, 3, 3}))),
+                          headed(Conv{window, 19}, x, weights(dice.whole(DType::float32, {19, 1, 3, 5})))}) {
+    const Shape shape = sizes(cluster.fused.space);
+    const auto bound = [&](double value) {
+      return cluster.load({Tensor::filled(DType::float32, shape, value), Strides(shape.size()), true});
+    };
+    int value =
+        cluster.apply(add, {cluster.load({dice.whole(DType::float32, shape), per_channel(cluster)}), 0});
+    value = cluster.apply(
+        add, {value, cluster.load({dice.awkward(DType::float32, shape), result_strides(cluster)})});
+    check(finished(cluster, {cluster.apply(relu, {value})}));
+    for (const auto& [low, high] : {std::pair{-9.0, 20.0}, {5.0, -5.0}, {NAN, 3.0}}) {
+      const Cluster before = cluster;
+      check(finished(cluster, {cluster.apply(min, {cluster.apply(max, {value, bound(low)}), bound(high)})}));
+      cluster = before;
+    }
+  }
+}
+
+/// Winograd's error is in proportion to the size of the sums, which here is about 100.
+Case rounded_by_winograd(Case test) {
+  test.absolute = 2e-3;
+  return test;
+}
+
+TEST_CASE("Winograd's convolutions of any size are close to the evaluator's", "[products]") {
+  if (on_gpu()) SKIP("only CPUs are asked for them");
+  for (int seed = 0; seed < 24; ++seed) {
+    CAPTURE(seed);
+    Dice dice(seed);
+    const auto channels = dice.pick<int64_t>({1, 16, 21});
+    const int64_t most = seed < 4 ? 40 : 12;
+    const Shape data = {dice.between(1, 2), channels, dice.between(most / 2 - 3, most),
+                        dice.between(3, most)};
+    Argument w =
+        weights(dice.whole(DType::float32, {dice.pick<int64_t>({3, 16, 70}), channels, 3, 3}, -3, 3));
+    if (dice.flip()) w.strides = dice.strides(w.value.shape());
+    Cluster cluster = headed(Conv{square_window(1, 1, dice), 1, seed % 2 == 0 ? 2 : 4},
+                             image(dice.whole(DType::float32, data, -3, 3)), w);
+    const Shape shape = sizes(cluster.fused.space);
+    int value = 0;
+    for (const Strides& strides : {per_channel(cluster), result_strides(cluster), dice.strides(shape)}) {
+      if (dice.flip())
+        value = cluster.apply(add, {value, cluster.load({dice.whole(DType::float32, shape), strides})});
+    }
+    check(
+        rounded_by_winograd(finished(cluster, {cluster.apply(dice.pick<Function>({relu, silu}), {value})})));
+  }
+}
+
+TEST_CASE("Winograd's convolutions keep NaN and infinities to the windows that hold them", "[products]") {
+  if (on_gpu()) SKIP("only CPUs are asked for them");
+  Dice dice(11);
+  for (const int tile : {2, 4}) {
+    Tensor x = dice.whole(DType::float32, {2, 5, 9, 10}, -3, 3);
+    for (const float special : {NAN, INFINITY, -INFINITY, INFINITY})
+      x.mutable_values<float>()[dice.between(0, x.count() - 1)] = special;
+    Cluster cluster = headed(Conv{square_window(1, 1, dice), 1, tile}, image(x),
+                             weights(dice.whole(DType::float32, {20, 5, 3, 3}, -3, 3)));
+    const int bias =
+        cluster.load({dice.whole(DType::float32, sizes(cluster.fused.space)), per_channel(cluster)});
+    check(rounded_by_winograd(finished(cluster, {cluster.apply(relu, {cluster.apply(add, {0, bias})})})));
+  }
+}
+
+/// Builds a Chained from clusters of one result each, whose first inputs stand for the results before them.
+struct Links {
+  Chained chained;
+  std::vector<Argument> inputs;
+  Shape shape;  ///< Of the result so far.
+
+  Argument so_far() const { return Tensor::filled(DType::float32, shape, 0); }
+
+  void append(const Cluster& cluster) {
+    const int passed = chained.links.empty() ? 0 : 1;
+    const Case test = cluster.results({static_cast<int>(cluster.fused.steps.size()) - 1});
+    chained.links.push_back({std::get<Fused>(test.primitive), static_cast<int>(test.inputs.size()) - passed});
+    inputs.insert(inputs.end(), test.inputs.begin() + passed, test.inputs.end());
+    shape = sizes(cluster.fused.space);
+  }
+};
+
+/// Adds steps that an epilogue can do, and perhaps one that it cannot.
+Cluster with_bias(Cluster cluster, Dice& dice) {
+  const Shape shape = sizes(cluster.fused.space);
+  int value = static_cast<int>(cluster.fused.steps.size()) - 1;
+  for (const Strides& strides : {per_channel(cluster), result_strides(cluster), dice.strides(shape)}) {
+    if (dice.flip())
+      value = cluster.apply(add, {value, cluster.load({dice.whole(DType::float32, shape, -2, 2), strides})});
+  }
+  if (dice.flip()) cluster.apply(dice.pick<Function>({relu, neg}), {value});
+  return cluster;
+}
+
+TEST_CASE("Attention of any shape and layout matches the evaluator") {
+  if (on_gpu()) SKIP("only CPUs are given chains");
+  for (int seed = 0; seed < 40; ++seed) {
+    CAPTURE(seed);
+    Dice dice(seed);
+    const Shape batch = dice.shape(static_cast<int>(dice.between(0, 2)), 4);
+    const auto matrices = [&](int64_t rows, int64_t columns, bool batched) {
+      Shape shape = batched ? batch : Shape();
+      shape.insert(shape.end(), {rows, columns});
+      Argument argument = factor(DType::float32, shape, dice);
+      argument.constant = false;
+      return argument;
+    };
+    const auto depth = dice.pick<int64_t>({1, 3, 16});
+    const auto length = dice.pick<int64_t>({1, 7, 64, 101});
+    Links links;
+    const Argument queries = matrices(dice.pick<int64_t>({1, 5, 70}), depth, true);
+    links.append(with_bias(headed(MatMul{}, queries, matrices(depth, length, dice.between(0, 3) > 0)), dice));
+    links.chained.links.push_back({Softmax{}});
+    if (dice.flip()) {
+      Cluster between(links.shape);
+      const int weights = between.load(links.so_far());
+      between.apply(mul,
+                    {between.load({dice.whole(DType::float32, links.shape, 0, 1), dice.strides(links.shape)}),
+                     weights});
+      links.append(between);
+    }
+    const Cluster last =
+        headed(MatMul{}, links.so_far(), matrices(length, dice.pick<int64_t>({5, 32, 80}), true));
+    const bool has_steps = dice.flip();
+    links.append(has_steps ? with_bias(last, dice) : last);
+    Axes order = dice.order(links.shape.size() - 1);
+    order.push_back(static_cast<int>(order.size()));
+    const Strides strides = has_steps ? row_major_strides(links.shape) : strides_in_order(links.shape, order);
+    check(
+        {.primitive = links.chained, .inputs = links.inputs, .output_strides = {strides}, .absolute = 2e-5});
+  }
+}
+
+TEST_CASE("A depthwise convolution chained to its neighbours matches the evaluator") {
+  if (on_gpu()) SKIP("only CPUs are given chains");
+  for (int seed = 0; seed < 36; ++seed) {
+    CAPTURE(seed);
+    Dice dice(seed);
+    const auto wide = dice.pick<int64_t>({2, 16, 75});
+    const bool expands = seed % 3 != 0;
+    const Shape data = {dice.between(1, 2), expands ? 5 : wide, dice.between(5, 14), dice.between(5, 26)};
+    Links links;
+    const auto append = [&](const Conv& conv, const Shape& kernel) {
+      const Argument x =
+          links.inputs.empty() ? image(dice.whole(DType::float32, data, -3, 3)) : links.so_far();
+      links.append(with_bias(headed(conv, x, weights(dice.whole(DType::float32, kernel, -3, 3))), dice));
+    };
+    const Conv pointwise{{{1, 1}, {1, 1}, {0, 0}, {0, 0}}};
+    if (expands) append(pointwise, {wide, 5, 1, 1});
+    const int64_t stride = dice.between(1, 3);
+    append({square_window(stride, dice.between(1, 2), dice), wide}, {wide, 1, dice.between(1, 3), 3});
+    if (seed % 3 != 1) append(pointwise, {dice.pick<int64_t>({1, 24}), wide, 1, 1});
+    check({links.chained, links.inputs, {channels_last(links.shape)}});
+  }
+}
+
 TEST_CASE("Pooling of any geometry matches the evaluator") {
   for (int seed = 0; seed < 150; ++seed) {
     CAPTURE(seed);

@@ -1,0 +1,236 @@
+// Joins kernels whose values are better not stored whole: attention's scores, and the wide images on either
+// side of a depthwise convolution. As in fuse.cpp, no choice depends on a symbolic size.
+#include <algorithm>
+
+#include "core/ir/rewriter.h"
+#include "core/passes/passes.h"
+
+namespace graphrun {
+namespace {
+
+/// Makes an element-wise cluster's input `index` its first.
+void move_to_front(Fused& fused, std::vector<ValueId>& inputs, int index) {
+  std::swap(inputs[0], inputs[index]);
+  for (Step& step : fused.steps) {
+    if (step.kind == Step::Kind::load && (step.args[0] == 0 || step.args[0] == index))
+      step.args[0] = index - step.args[0];
+  }
+}
+
+class Chainer {
+ public:
+  Chainer(const Program& program, const Graph& graph, const PassContext& context)
+      : program_(program),
+        graph_(graph),
+        context_(context),
+        users_(uses_of(graph)),
+        awaited_(graph.nodes.size()),
+        chain_of_(graph.nodes.size()) {
+    for (const NodeId target : graph.targets) awaited_[target] = true;
+    for (const Node& node : graph.nodes) {
+      for (const NodeId before : node.after) awaited_[before] = true;
+    }
+  }
+
+  /// Nothing if there is no chain.
+  std::optional<Graph> run() {
+    for (const NodeId id : graph_.nodes.ids()) {
+      if (graph_.nodes[id].is<Softmax>()) try_attention(id);
+      if (is_depthwise(id)) try_block(id);
+    }
+    if (chains_.empty()) return std::nullopt;
+    Rewriter rewriter(graph_);
+    for (const NodeId id : graph_.nodes.ids()) {
+      if (!chain_of_[id]) {
+        rewriter.copy(id);
+      } else if (const Chain& chain = chains_[*chain_of_[id]]; id == chain.links.back()) {
+        rewriter.replace(id, joined(chain, rewriter));
+      }
+    }
+    return rewriter.finish();
+  }
+
+ private:
+  struct Chain {
+    std::string_view reason;
+    std::vector<NodeId> links;
+  };
+
+  const Node& node(NodeId id) const { return graph_.nodes[id]; }
+  const Type& input_type(NodeId id, size_t input) const { return graph_.type(node(id).inputs[input]); }
+
+  bool may_join(NodeId id) const {
+    const Node& candidate = node(id);
+    const auto is_marked = [&](OriginId origin) { return program_.origins[origin].expensive.has_value(); };
+    if (chain_of_[id] || candidate.outputs.size() != 1 || !candidate.after.empty() ||
+        context_.devices[candidate.device].asynchronous ||
+        std::ranges::any_of(candidate.origins(), is_marked)) {
+      return false;
+    }
+    const Type& type = graph_.type(candidate.outputs[0]);
+    const auto* fused = candidate.as<Fused>();
+    return type.dtype == DType::float32 && (fused == nullptr || (type.dims == fused->space && !fused->tail));
+  }
+
+  /// The node that takes `id`'s result, if nothing else needs it or waits for it.
+  NodeId follower(NodeId id) const {
+    const ValueId value = node(id).outputs[0];
+    if (users_[value].size() != 1 || awaited_[id]) return {};
+    const NodeId user = users_[value][0];
+    const bool fits =
+        user && may_join(user) && node(user).device == node(id).device &&
+        std::ranges::count(node(user).inputs, value) == 1 &&
+        program_.origins[node(user).origin].replica == program_.origins[node(id).origin].replica;
+    return fits ? user : NodeId();
+  }
+
+  /// The node that makes `id`'s first input, if `id` is its follower.
+  NodeId leader(NodeId id) const {
+    const NodeId maker = graph_.values[node(id).inputs[0]].producer;
+    return may_join(maker) && follower(maker) == id ? maker : NodeId();
+  }
+
+  template <typename Head>
+  const Head* head_of(NodeId id) const {
+    const auto* fused = id ? node(id).as<Fused>() : nullptr;
+    const Head* head = fused != nullptr ? std::get_if<Head>(&fused->head) : nullptr;
+    return head != nullptr && input_type(id, 0).dtype == DType::float32 ? head : nullptr;
+  }
+
+  bool has_constant_weights(NodeId id) const {
+    return constant_behind(graph_, node(id).inputs[1]) != nullptr;
+  }
+
+  /// A sum of no terms is left to the plain kernels.
+  bool has_terms(NodeId id) const {
+    return input_type(id, 0).count() > 0 || graph_.type(node(id).outputs[0]).count() == 0;
+  }
+
+  bool is_product_of_values(NodeId id) const {
+    return head_of<MatMul>(id) != nullptr && !has_constant_weights(id) && has_terms(id);
+  }
+
+  bool is_elementwise(NodeId id) const {
+    const auto* fused = id ? node(id).as<Fused>() : nullptr;
+    return fused != nullptr && std::ranges::all_of(fused->steps, [](const Step& step) {
+             return step.kind == Step::Kind::load || step.kind == Step::Kind::apply;
+           });
+  }
+
+  bool feeds_first_input(NodeId from, NodeId to) const { return node(to).inputs[0] == node(from).outputs[0]; }
+
+  void try_attention(NodeId softmax) {
+    if (!may_join(softmax) || node(softmax).as<Softmax>()->logarithm) return;
+    std::vector links = {leader(softmax), softmax, follower(softmax)};
+    if (is_elementwise(links.back()) && graph_.type(node(links.back()).outputs[0]) == input_type(softmax, 0))
+      links.push_back(follower(links.back()));
+    if (is_product_of_values(links[0]) && is_product_of_values(links.back()) &&
+        feeds_first_input(links.end()[-2], links.back())) {
+      add({"attention", links});
+    }
+  }
+
+  const Conv* plain_conv(NodeId id) const {
+    const Conv* conv = head_of<Conv>(id);
+    return conv != nullptr && input_type(id, 0).rank() == 4 && has_constant_weights(id) && has_terms(id)
+               ? conv
+               : nullptr;
+  }
+
+  bool is_depthwise(NodeId id) const {
+    constexpr int64_t longest_reach = 15;
+    const Conv* conv = plain_conv(id);
+    if (conv == nullptr) return false;
+    const Shape weights = input_type(id, 1).shape();
+    return conv->groups > 1 && weights[0] == conv->groups && weights[1] == 1 &&
+           conv->window.dilations[0] <= longest_reach / weights[2];
+  }
+
+  bool is_pointwise(NodeId id) const {
+    const Conv* conv = plain_conv(id);
+    if (conv == nullptr) return false;
+    const Shape weights = input_type(id, 1).shape();
+    const Window& window = conv->window;
+    return conv->groups == 1 && weights[2] == 1 && weights[3] == 1 && window.strides == Shape{1, 1} &&
+           window.pads_before == Shape{0, 0} && window.pads_after == Shape{0, 0};
+  }
+
+  void try_block(NodeId depthwise) {
+    if (!may_join(depthwise)) return;
+    std::vector links = {depthwise};
+    if (const NodeId before = leader(depthwise); is_pointwise(before)) links.insert(links.begin(), before);
+    if (const NodeId after = follower(depthwise); is_pointwise(after) && feeds_first_input(depthwise, after))
+      links.push_back(after);
+    if (links.size() == 1) return;
+    // Lines this short make poor products, and such an image stays in the cache anyway.
+    constexpr int64_t shortest_line = 24;
+    if (const Dim line = input_type(depthwise, 0).dims.back();
+        !line.symbolic() && line.size < shortest_line) {
+      return context_.log.note(node(depthwise).origin, "not-chained", "small-image",
+                               "its lines of {} places are too short to compute one at a time", line.size);
+    }
+    add({"depthwise-block", links});
+  }
+
+  void add(Chain chain) {
+    for (const NodeId id : chain.links) chain_of_[id] = chains_.size();
+    chains_.push_back(std::move(chain));
+  }
+
+  Node joined(const Chain& chain, const Rewriter& rewriter) const {
+    const Node& first = node(chain.links[0]);
+    Node result{.origin = first.origin, .device = first.device};
+    Chained chained;
+    ValueId passed;
+    for (const NodeId id : chain.links) {
+      std::vector<ValueId> inputs = node(id).inputs;
+      Chained::Link& link = chained.links.emplace_back(Chained::Link{Softmax{}});
+      if (const auto* fused = node(id).as<Fused>()) link.work = *fused;
+      if (passed) {
+        const auto index = static_cast<int>(std::ranges::find(inputs, passed) - inputs.begin());
+        if (index != 0) move_to_front(std::get<Fused>(link.work), inputs, index);
+        inputs.erase(inputs.begin());
+        if (const OriginId owner = graph_.values[passed].label.origin)
+          context_.log.note(owner, "buffer", "none", "its result never leaves the kernel");
+      }
+      link.inputs = static_cast<int>(inputs.size());
+      for (const ValueId input : inputs) result.inputs.push_back(rewriter[input]);
+      for (const OriginId origin : node(id).origins()) {
+        if (std::ranges::count(result.covers, origin) > 0) continue;
+        result.covers.push_back(origin);
+        context_.log.note(origin, "chained", chain.reason,
+                          "its cluster is one of {} that the kernel {} runs in turn, a few rows at a time",
+                          chain.links.size(), quoted(program_, first.origin));
+      }
+      passed = node(id).outputs[0];
+    }
+    if (result.covers.size() == 1) result.covers.clear();
+    result.primitive = std::move(chained);
+    return result;
+  }
+
+  const Program& program_;
+  const Graph& graph_;
+  const PassContext& context_;
+  IdVector<ValueId, std::vector<NodeId>> users_;
+  IdVector<NodeId, bool> awaited_;
+  std::vector<Chain> chains_;
+  IdVector<NodeId, std::optional<size_t>> chain_of_;
+};
+
+bool may_have_chains(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [](const Node& node) {
+    return node.is<Softmax>() || (node.is<Fused>() && std::holds_alternative<Conv>(node.as<Fused>()->head));
+  });
+}
+
+}  // namespace
+
+void chain(Program& program, const PassContext& context) {
+  for_each_graph(program, [&](Graph& graph) {
+    if (!may_have_chains(graph)) return;
+    if (std::optional<Graph> chained = Chainer(program, graph, context).run()) graph = std::move(*chained);
+  });
+}
+
+}  // namespace graphrun

@@ -1,0 +1,72 @@
+// What a float32 product or convolution does to its sums before they leave the cache.
+#pragma once
+
+#include <cstddef>
+#include <limits>
+#include <span>
+#include <vector>
+
+#include "core/device/kernel.h"
+
+namespace graphrun::cpu {
+
+/// A function of the product so far. If it has a second argument, that is an input.
+struct PostOp {
+  enum class Spread : uint8_t {
+    scalar,
+    channel,  ///< One element for each column of a MatMul or filter of a Conv, with a stride of 1.
+    whole,    ///< Laid out as the product is.
+  };
+  Function function;
+  size_t input = 0;
+  Spread spread = Spread::scalar;
+};
+
+/// The steps that follow a cluster's head, for as long as nothing else needs the values on the way.
+struct PostOps {
+  std::vector<PostOp> ops;
+  std::vector<int> steps;  ///< The head's, and then each post-op's.
+};
+
+PostOps find_post_ops(const Fused& fused, std::span<const Operand> inputs);
+
+/// The first post-ops are done while the sums are in registers: a bias, an addend and a clamp, each if it
+/// is there. The rest follow on what has just been stored.
+struct Epilogue {
+  Epilogue(std::span<const PostOp> post_ops, std::span<const Operand> inputs, int64_t channel_count);
+
+  std::span<const PostOp> rest() const { return std::span(ops).subspan(in_registers); }
+
+  std::vector<PostOp> ops;
+  size_t in_registers = 0;
+  int64_t channels;
+  int bias = -1;  ///< An input, as is the next.
+  int addend = -1;
+  bool clamps = false;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+};
+
+/// Where some rows of a result go. A row holds channels, with a stride of 1.
+struct Target {
+  float* data;
+  int64_t row_stride;
+  const Epilogue* epilogue = nullptr;
+  std::byte* const* buffers = nullptr;  ///< The epilogue's inputs.
+  // Where `data` is in the whole result, although it may point to scratch memory.
+  int64_t row = 0;
+  int64_t channel = 0;
+
+  Target at(int64_t down, int64_t across) const {
+    return {data + down * row_stride + across, row_stride, epilogue, buffers, row + down, channel + across};
+  }
+
+  /// The element of an input that goes with `data`.
+  const float* operand(size_t input, PostOp::Spread spread) const {
+    const auto* first = reinterpret_cast<const float*>(buffers[input]);
+    if (spread == PostOp::Spread::scalar) return first;
+    return first + channel + (spread == PostOp::Spread::whole ? row * epilogue->channels : 0);
+  }
+};
+
+}  // namespace graphrun::cpu

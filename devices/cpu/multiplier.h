@@ -1,0 +1,95 @@
+// How one float32 product is cut up: its columns into strips, and the terms of its sums into chunks. The
+// right factor is packed in the order in which it is read. The cuts depend on the shapes alone, and so do the
+// bits.
+#pragma once
+
+#include <vector>
+
+#include "devices/cpu/simd/product_loops.h"
+
+namespace graphrun::cpu {
+
+/// A right factor as it is given. Its terms are the stretches, in order.
+struct RightFactor {
+  Plane<const float> plane;
+  std::span<const Stretch> stretches;
+};
+
+class Multiplier {
+ public:
+  static constexpr int64_t strip_width = 64;
+
+  struct Strip {
+    int64_t first;
+    int64_t columns;
+    int64_t width;  ///< With the zeros that fill its last vector.
+  };
+
+  /// `terms` says where they lie in a row of the left factor, whose elements are `stride` apart. There is
+  /// at least one, and one column.
+  Multiplier(int64_t columns, std::span<const Stretch> terms, int64_t stride = 1);
+  Multiplier(int64_t columns, int64_t depth) : Multiplier(columns, std::array{Stretch{0, depth}}) {}
+
+  int64_t columns() const { return columns_; }
+  int64_t depth() const { return depth_; }
+  int64_t lanes() const { return loop_.lanes; }
+  int64_t strip_count() const { return std::ssize(strips_); }
+  int64_t chunk_count() const { return std::ssize(chunks_); }
+  const Strip& strip(int64_t index) const { return strips_[index]; }
+
+  // Sizes of the packed right factor and of its blocks, and their places in it, in elements.
+  int64_t packed_count() const { return round_up(columns_, loop_.lanes) * depth_; }
+  int64_t largest_block() const { return strips_[0].width * chunks_[0].depth; }
+  int64_t block_count(int64_t strip, int64_t chunk) const {
+    return strips_[strip].width * chunks_[chunk].depth;
+  }
+  int64_t block_offset(int64_t strip, int64_t chunk) const {
+    return strips_[strip].first * depth_ + strips_[strip].width * chunks_[chunk].first;
+  }
+
+  /// The first block of a strip.
+  Ahead start_of(const float* packed, int64_t strip) const {
+    return {packed + block_offset(strip, 0), block_count(strip, 0)};
+  }
+
+  /// For WeightStore.
+  std::string form() const;
+
+  void pack_block(const RightFactor& b, int64_t strip, int64_t chunk, float* block) const;
+  void pack(const RightFactor& b, float* packed) const;
+
+  // One strip of the product; `out` is at column 0.
+
+  /// `next` is fetched during the last chunk.
+  void multiply(const LeftRows& a, const float* packed, int64_t strip, const Target& out,
+                Ahead next = {}) const;
+
+  /// Packs each block into `scratch`, which holds the largest, just before its use.
+  void multiply(const LeftRows& a, const RightFactor& b, int64_t strip, const Target& out,
+                float* scratch) const;
+
+  /// For a `b` of whole vectors, with a stride of 1.
+  void multiply_in_place(const LeftRows& a, Plane<const float> b, int64_t strip, const Target& out) const;
+
+  /// All the strips.
+  void multiply(const LeftRows& a, const float* packed, const Target& out) const;
+
+ private:
+  struct Chunk {
+    int64_t first;
+    int64_t depth;
+    std::vector<Stretch> stretches;
+  };
+
+  void run(const LeftRows& a, const float* b, int64_t b_stride, int64_t strip, int64_t chunk,
+           const Target& out, Ahead ahead) const;
+
+  BlockLoop loop_ = block_loop();
+  CopyLoop copy_ = copy_loop(DType::float32);
+  int64_t columns_;
+  int64_t depth_ = 0;
+  std::vector<Strip> strips_;  ///< The widest first.
+  std::vector<Chunk> chunks_;  ///< The deepest first.
+};
+
+}  // namespace graphrun::cpu
