@@ -20,6 +20,7 @@ int explain_command(const Options& options);
 int check_command(const Options& options);
 int convert_command(const Options& options);
 int schema_command(const Options& options);
+int tune_command(const Options& options);
 int diff_command(const Options& options);
 int devices_command(const Options& options);
 int ops_command(const Options& options);

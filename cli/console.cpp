@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cerrno>
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
@@ -27,6 +29,13 @@ spdlog::logger& logger() {
   return *only;
 }
 
+/// A reader that has had enough, such as `head`, is no error: the process ends as other tools do.
+void end_if_pipe_closed() {
+  if (errno != EPIPE) return;
+  static_cast<void>(std::signal(SIGPIPE, SIG_DFL));
+  static_cast<void>(std::raise(SIGPIPE));
+}
+
 size_t width_of(std::string_view text) {
   return std::ranges::count_if(text,
                                [](char byte) { return (static_cast<unsigned char>(byte) & 0xc0U) != 0x80; });
@@ -44,10 +53,13 @@ void log_warning(std::string_view message) { logger().warn(message); }
 void log_note(std::string_view message) { logger().info(message); }
 void log_verbose(std::string_view message) { logger().debug(message); }
 
-void print(std::string_view text) { static_cast<void>(std::fwrite(text.data(), 1, text.size(), stdout)); }
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size()) end_if_pipe_closed();
+}
 
 void flush_output() {
-  if (std::fflush(stdout) != 0 || std::ferror(stdout) != 0) fail("cannot write to the standard output");
+  if (std::fflush(stdout) != 0) end_if_pipe_closed();
+  if (std::ferror(stdout) != 0) fail("cannot write to the standard output");
 }
 
 std::string list_of(const std::vector<std::string>& items, size_t most) {

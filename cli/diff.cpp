@@ -1,5 +1,5 @@
-// Compares two results of `explain --json`. Their inputs may differ: that a plan stays the same from one
-// batch size to another is one of the things to find out.
+// `diff`, and its comparison of two results of `explain --json`. Their inputs may differ: that a plan stays
+// the same from one batch size to another is one of the things to find out.
 #include <fmt/ranges.h>
 
 #include <map>
@@ -7,10 +7,12 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/diff_timings.h"
 #include "cli/plan_report.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
 #include "core/formats/json_text.h"
+#include "core/formats/problems.h"
 
 namespace graphrun::cli {
 namespace {
@@ -77,13 +79,17 @@ constexpr std::array sections = {Section{"inputs", inputs_of}, Section{"clusters
                                  Section{"placement", placement_of}, Section{"transfers", transfers_of},
                                  Section{"memory", memory_of}};
 
-std::vector<Facts> read_result(const std::string& path) {
+Json read_result(const std::string& path) {
   const auto file = MappedFile::open(path);
-  const Json result =
-      within(printable(path), [&] { return Json::parse(make_strict(file->text()).text, nullptr, false); });
-  if (result.is_object() && result.contains("latency_us"))
-    refuse("{}: it is a result of `run` or `bench`; diff compares those of `explain --json`",
-           printable(path));
+  in_file(path, [&] { check_json(file->text()); });
+  Json result = Json::parse(make_strict(file->text()).text, nullptr, false);
+  if (result.contains("error")) refuse("{}: it is the result of a command that failed", printable(path));
+  if (!result.contains("latency_us") && !result.contains("decisions"))
+    refuse("{}: it is not a result of `graphrun bench --json` or `graphrun explain --json`", printable(path));
+  return result;
+}
+
+std::vector<Facts> facts_in(const std::string& path, const Json& result) {
   try {
     std::vector<Facts> facts;
     for (const Section& section : sections) facts.push_back(section.facts(result));
@@ -129,8 +135,18 @@ void print_changes(std::string_view section, const Json& changes) {
 }  // namespace
 
 int diff_command(const Options& options) {
-  const std::vector<Facts> before = read_result(options.graph);
-  const std::vector<Facts> after = read_result(options.other);
+  const Json first = read_result(options.graph);
+  const Json second = read_result(options.other);
+  const bool timed = first.contains("latency_us");
+  if (timed != second.contains("latency_us")) {
+    refuse("{} is a result of `bench` and {} of `explain`; diff compares two of a kind",
+           printable(timed ? options.graph : options.other),
+           printable(timed ? options.other : options.graph));
+  }
+  if (timed) return diff_timings(options, first, second);
+  if (options.threshold) refuse("--threshold is for results of `bench`; those of `explain` hold no times");
+  const std::vector<Facts> before = facts_in(options.graph, first);
+  const std::vector<Facts> after = facts_in(options.other, second);
   Json json = {{"changed", before != after}};
   for (size_t k = 0; k < sections.size(); ++k) json[sections[k].name] = changes_between(before[k], after[k]);
   if (options.json) {

@@ -10,8 +10,8 @@
 namespace graphrun::cli {
 namespace {
 
-constexpr int most_threads = 4096;
 constexpr int most_devices = 256;
+constexpr double most_seconds = 1e8;
 constexpr uint64_t largest_seed = std::numeric_limits<uint64_t>::max();
 
 /// "512M", "1.5GiB", "2GB" or a count of bytes. K, M, G and T alone are powers of 1,024.
@@ -28,6 +28,17 @@ int64_t parse_size(const std::string& text) {
     refuse("--memory-limit: {} is not a size; write it like 512MiB or 2GB", quote(text));
   }
   return static_cast<int64_t>(bytes);
+}
+
+/// "5%" is 0.05. A bare number could mean either.
+double parse_threshold(const std::string& text) {
+  double percent = 0;
+  const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), percent);
+  std::string unit = end;
+  std::erase(unit, ' ');
+  if (problem != std::errc() || !(percent >= 0 && percent < 1e9) || (unit != "%" && text != "0"))
+    refuse("--threshold: {} is not a percentage; write it like 5%", quote(text));
+  return percent / 100;
 }
 
 /// Unlike CLI::Range, it refuses NaN, and says what it wants in plain words.
@@ -133,12 +144,12 @@ void add_planning_flags(CLI::App& command, Options& o) {
       .option("--placement", "POLICY", set_policy,
               "follow: an unpinned node runs where its largest input is; auto: where the step is predicted "
               "fastest; cpu: all on cpu:0")
-      ->check(CLI::IsMember({"follow", "auto", "cpu"}).description(""));
+      ->transform(CLI::IsMember({"follow", "auto", "cpu"}, CLI::ignore_case).description(""));
   auto set_costs = [&](const std::string& source) { o.measure_costs = source == "measured"; };
   devices
       .option("--costs", "SOURCE", set_costs,
               "measured: run the nodes first, to time them; estimated: from rates")
-      ->check(CLI::IsMember({"measured", "estimated"}).description(""));
+      ->transform(CLI::IsMember({"measured", "estimated"}, CLI::ignore_case).description(""));
   devices.option("--device", "D", set_device, "The device of all unpinned nodes");
   devices.option("--pin", "GLOB=D", o.pins, "Pin nodes by name; the last match wins, and =auto unpins");
   devices.flag("--strict-placement", placement.strict, "Refuse a pin that cannot be kept");
@@ -156,7 +167,7 @@ void add_planning_flags(CLI::App& command, Options& o) {
   threads.option("--threads", "N", counts.threads, "Threads in all; 0 chooses")
       ->transform(whole_from_to(0, most_threads));
   threads.option("--streams", "N", counts.streams, "At most N nodes run at once on each GPU; 0 chooses")
-      ->transform(whole_from_to(0, most_devices));
+      ->transform(whole_from_to(0, most_streams));
   threads.flag("--deterministic", o.plan.deterministic, "The same bits at any thread or stream count");
 
   Group planning(command, "Planning");
@@ -190,17 +201,29 @@ void add_planning_flags(CLI::App& command, Options& o) {
   add_output_flags(command, o);
 }
 
+void add_step_flags(CLI::App& command, Options& o) {
+  Group running(command, "Running");
+  running.option("--timeout", "S", o.timeout_s, "Stop a step after S seconds")
+      ->check(from_to(1e-6, most_seconds));
+  running.flag("--flush-denormals", o.flush_denormals, "Treat denormal floats as zero");
+}
+
+void add_tuning_flags(CLI::App& command, Options& o) {
+  Group search(command, "Search");
+  search.option("--budget", "S", o.budget_s, "Search for at most S seconds; 30 by default")
+      ->check(from_to(1e-3, most_seconds));
+  search.option("--save", "FILE", o.save_tuning, "Keep the best settings, for --config");
+  add_step_flags(command, o);
+}
+
 void add_running_flags(CLI::App& command, Options& o) {
   constexpr uint64_t most_steps = 1'000'000'000'000'000;
-  constexpr double most_seconds = 1e8;
   Group running(command, "Running");
   running.option("--warmup", "N", o.warmup, "Untimed steps first")->transform(whole_from_to(0, most_steps));
   running.option("--steps", "N", o.steps, "Time at least N steps")->transform(whole_from_to(1, most_steps));
   running.option("--duration", "S", o.duration_s, "Time for at least S seconds")
       ->check(from_to(0, most_seconds));
-  running.option("--timeout", "S", o.timeout_s, "Stop a step after S seconds")
-      ->check(from_to(1e-6, most_seconds));
-  running.flag("--flush-denormals", o.flush_denormals, "Treat denormal floats as zero");
+  add_step_flags(command, o);
   running
       .option("--sim-shuffle", "SEED", o.sim_shuffle, "Make simulated streams interleave in another order")
       ->transform(whole_from_to(0, largest_seed));
@@ -213,6 +236,11 @@ void add_running_flags(CLI::App& command, Options& o) {
       ->check(from_to(0, 1e308));
   results.option("--atol", "X", o.tolerance.absolute, "The absolute tolerance of --expect")
       ->check(from_to(0, 1e308));
+  command
+      .add_flag("--check-numerics{all}", o.check_numerics,
+                "Stop at the first node that makes a NaN or an infinity; =nan allows infinities")
+      ->transform(CLI::IsMember({"all", "nan"}, CLI::ignore_case).description(""))
+      ->group("Results");
   results.option("--save-inputs", "FILE", o.save_inputs, "Write the inputs as .npz, .safetensors or .json");
   results.option("--save-outputs", "FILE", o.save_outputs, "Write the last step's results, likewise");
   results.option("--save-variables", "FILE", o.save_variables, "End with a checkpoint");
@@ -276,12 +304,18 @@ Options parse_command_line(int argc, const char* const* argv) {
                            "convert model.onnx model.json"),
                        o);
   add("schema", schema_command, "Print the JSON Schema of graph files", "schema > graph.schema.json");
-  CLI::App& diff =
-      add("diff", diff_command, "Compare two results of `explain --json`", "diff before.json after.json");
+  CLI::App& tune = add("tune", tune_command, "Search for the fastest threads, streams and placement",
+                       "tune model.onnx --budget=20 --save model.tuning.json");
+  add_tuning_flags(tune, o);
+  add_planning_flags(tune, o);
+  CLI::App& diff = add("diff", diff_command, "Compare two results of `bench --json` or `explain --json`",
+                       "diff before.json after.json --threshold=5%");
   CLI::App& devices = add("devices", devices_command, "Show what this machine has", "devices --sim-gpus=2");
   CLI::App& ops =
       add("ops", ops_command, "List the operators, and the types that each device runs", "ops --json");
   for (CLI::App* command : {&run, &bench, &partition, &explain, &check}) add_planning_flags(*command, o);
+  for (CLI::App* command : {&run, &bench, &partition, &explain, &check})
+    Group(*command, "Threads").option("--config", "FILE", o.config, "Settings from `tune --save`; flags win");
   for (CLI::App* command : {&run, &bench}) add_running_flags(*command, o);
   for (CLI::App* command : {&devices, &ops}) add_machine_flags(*command, o);
   for (CLI::App* command : {&diff, &devices, &ops}) add_output_flags(*command, o);
@@ -294,6 +328,9 @@ Options parse_command_line(int argc, const char* const* argv) {
   }
   Group(partition, "Output").flag("--dot", o.dot, "Print a drawing for Graphviz")->excludes("--json");
   Group(explain, "Output").option("--node", "GLOB", o.nodes, "Show every decision about these nodes");
+  auto set_threshold = [&](const std::string& text) { o.threshold = parse_threshold(text); };
+  Group(diff, "Gate")
+      .option("--threshold", "P%", set_threshold, "Exit 3 if B is slower by more, beyond noise");
   diff.add_option("A", o.graph, "The earlier result")->required()->type_name("");
   diff.add_option("B", o.other, "The later result")->required()->type_name("");
 
@@ -308,6 +345,8 @@ Options parse_command_line(int argc, const char* const* argv) {
     refuse("{}", printable(error.what()));
   }
   if (o.command == nullptr) refuse("no command was given; `graphrun --help` lists them");
+  for (const CLI::Option* option : app.get_subcommands()[0]->parse_order())
+    o.given.insert(option->get_name());
   return o;
 }
 

@@ -42,6 +42,9 @@ void await_signal(sigset_t signals) {
 }  // namespace
 
 void catch_interrupts() {
+  // Either would end the process without a word, and before it has saved anything. The write fails instead.
+  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+  static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);

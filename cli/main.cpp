@@ -3,6 +3,7 @@
 #include <span>
 
 #include "cli/commands.h"
+#include "cli/config.h"
 #include "cli/console.h"
 #include "cli/interrupts.h"
 #include "cli/json.h"
@@ -24,10 +25,11 @@ namespace {
 int dispatch(int argc, const char* const* argv) {
   const bool json = std::ranges::count(std::span(argv, argc), std::string_view("--json")) > 0;
   try {
-    const Options options = parse_command_line(argc, argv);
+    Options options = parse_command_line(argc, argv);
     if (options.command == nullptr) return status::success;
     set_verbosity(options.quiet, options.verbose);
     cpu::cap_instruction_set();
+    apply_config(options);
     const int code = options.command(options);
     flush_output();
     return code;

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "core/engine/expect.h"
 #include "core/engine/options.h"
+#include "core/engine/tuning.h"
 
 namespace graphrun::cli {
 
@@ -54,12 +56,21 @@ struct Options {
   // Results
   std::string expect;
   Tolerance tolerance;
+  std::string check_numerics;  ///< "all", "nan", or empty for no check.
   std::string save_inputs;
   std::string save_outputs;
   std::string save_variables;
   std::string trace;
   int64_t trace_limit = 1'000'000;
   bool profile = false;
+
+  // tune and diff
+  std::string config;
+  std::set<std::string> given;  ///< The long flags on the command line, which --config does not override.
+  TuningSubject tuned_for;
+  double budget_s = 30;
+  std::string save_tuning;
+  std::optional<double> threshold;  ///< 0.05 for 5%.
 
   // partition and explain
   bool dot = false;

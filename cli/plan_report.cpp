@@ -1,6 +1,7 @@
 #include "cli/plan_report.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "cli/console.h"
@@ -113,6 +114,13 @@ void print_transfers(const Plan& plan, const Traffic& traffic, size_t most) {
 
 std::string display_name(std::string_view name, int replica) {
   return replica < 0 ? std::string(name) : fmt::format("{} (replica {})", name, replica);
+}
+
+Json estimate_json(const Estimate& estimate) {
+  const bool bounded = std::isfinite(estimate.high);
+  return {{"value", estimate.value},
+          {"low", bounded ? Json(estimate.low) : Json()},
+          {"high", bounded ? Json(estimate.high) : Json()}};
 }
 
 Json with_replica(Json entry, int replica) {

@@ -4,6 +4,7 @@
 #include "cli/json.h"
 #include "core/engine/traffic.h"
 #include "core/engine/workload.h"
+#include "core/trace/estimate.h"
 
 namespace graphrun::cli {
 
@@ -24,6 +25,9 @@ void print_transfers(const Plan& plan, const Traffic& traffic, size_t most);
 
 /// "loop/step/guess", and for a replica "loop/step/guess (replica 1)".
 std::string display_name(std::string_view name, int replica);
+
+/// {value, low, high}; a bound that is not known is null.
+Json estimate_json(const Estimate& estimate);
 
 /// Adds the key "replica", if there is one.
 Json with_replica(Json entry, int replica);

@@ -1,18 +1,16 @@
 // `run` and `bench`, which differ only in their defaults.
-#include <unistd.h>
-
 #include <algorithm>
-#include <cstdio>
 #include <ctime>
 #include <fstream>
-#include <set>
 
+#include "cli/bad_nodes.h"
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/destinations.h"
 #include "cli/interrupts.h"
 #include "cli/run_report.h"
 #include "cli/setup.h"
-#include "core/base/files.h"
+#include "cli/steps.h"
 #include "core/base/text.h"
 #include "core/trace/chrome_trace.h"
 #include "core/trace/profile.h"
@@ -41,30 +39,6 @@ StepCounts step_counts(const Options& options, bool bench) {
   return counts;
 }
 
-/// A path that cannot be written is reported before the run, not after it.
-void check_destinations(const Options& options) {
-  for (const std::string& path : {options.save_inputs, options.save_outputs, options.save_variables}) {
-    if (!path.empty()) check_values_path(path);
-  }
-  if (!options.trace.empty()) check_writable(options.trace);
-  std::set<std::filesystem::path> files;
-  for (const std::string& path :
-       {options.save_inputs, options.save_outputs, options.save_variables, options.trace}) {
-    if (path.empty() || files.insert(std::filesystem::absolute(path).lexically_normal()).second) continue;
-    refuse("{}: two flags name this file, and one would overwrite the other", printable(path));
-  }
-}
-
-/// A sequence of 1 token would be timed without complaint, and the figure would mean nothing.
-void require_sizes(const Workload& workload) {
-  const std::vector<AssumedDim>& assumed = workload.inputs.assumed();
-  std::string flags;
-  for (const AssumedDim& dim : assumed)
-    flags += dim.leading ? "" : fmt::format(" --dim {}=N", printable(dim.name));
-  if (!flags.empty())
-    refuse("{}: bench will not guess a size other than the batch; give{}", workload.model.file, flags);
-}
-
 void save_inputs(const std::string& path, Workload& workload) {
   NamedTensors tensors;
   for (size_t k = 0; k < workload.inputs.all().size(); ++k)
@@ -82,33 +56,12 @@ std::vector<Comparison> compare_all(Session& session, const Workload& workload,
   return comparisons;
 }
 
-int report_mismatches(const Options& options, const std::vector<Comparison>& comparisons) {
-  constexpr int most_reported = 10;
-  int failed = 0;
-  for (const Comparison& entry : comparisons) {
-    if (entry.passed() || ++failed > most_reported) continue;
-    log_error(
-        fmt::format("{} is not as in {}: {}", quote(entry.name), printable(options.expect), entry.problem));
-  }
-  if (failed > most_reported) log_error(fmt::format("and {} more", failed - most_reported));
-  return failed == 0 ? status::success : status::check_failed;
-}
-
 RunOptions run_options(const Options& options, ProgressBar& bar) {
-  return {
-      .flush_denormals = options.flush_denormals,
-      .timeout_s = options.timeout_s,
-      .on_stuck =
-          [&options](const Error& error) {
-            const int code = report(error, options.json);
-            static_cast<void>(std::fflush(stdout));
-            ::_exit(code);
-          },
-      .on_load =
-          [&bar](int64_t done, int64_t total) {
-            bar.update("loading", static_cast<double>(done) / static_cast<double>(total));
-          },
+  RunOptions run = step_options(options);
+  run.on_load = [&bar](int64_t done, int64_t total) {
+    bar.update("loading", static_cast<double>(done) / static_cast<double>(total));
   };
+  return run;
 }
 
 int run_or_bench(const Options& options, bool bench) {
@@ -120,10 +73,12 @@ int run_or_bench(const Options& options, bool bench) {
   const std::unique_ptr<Workload> workload = load_workload(options, log, &expected);
   log_verbose(
       fmt::format("read {} by {}", count_of(workload->node_count(), "node"), format_duration(elapsed())));
-  if (bench) require_sizes(*workload);
+  if (bench) require_sizes(*workload, "bench");
   const Machine machine = machine_for(options, *workload, log);
 
   ProgressBar bar;
+  NumericsGuard numerics(options, *workload, machine);
+  if (!numerics.check_steps(step_counts(options, bench).steps)) return status::run_failed;
   Session session(*workload, machine, options.plan, run_options(options, bar), log);
   const InterruptScope interrupts([&] { session.abort({Fault::interrupted, "interrupted"}); });
   RunResult result{options,
@@ -163,6 +118,8 @@ int run_or_bench(const Options& options, bool bench) {
 
   result.traffic = session.traffic();
   result.outputs = session.values(workload->selection.fetches);
+  if (!numerics.check_steps(result.measurement.latencies.count()) || !numerics.check_outputs(result.outputs))
+    return status::run_failed;
   result.comparisons = compare_all(session, *workload, expected, options.tolerance);
   if (options.profile) result.profile = profile_of(recorder);
   if (!options.save_variables.empty()) write_values(options.save_variables, session.variables());
@@ -170,7 +127,7 @@ int run_or_bench(const Options& options, bool bench) {
   if (!options.trace.empty()) write_chrome_trace(options.trace, recorder, machine.devices);
   result.peak_rss_bytes = peak_rss_bytes();
   (options.json ? print_run_json : print_run_summary)(result);
-  return report_mismatches(options, result.comparisons);
+  return report_mismatches(options, *workload, result.comparisons);
 }
 
 }  // namespace

@@ -5,8 +5,10 @@
 #include <numeric>
 
 #include "cli/console.h"
+#include "cli/diff_timings.h"
 #include "cli/plan_report.h"
 #include "core/base/text.h"
+#include "core/engine/departure.h"
 #include "core/plan/totals.h"
 
 namespace graphrun::cli {
@@ -151,6 +153,7 @@ void print_run_json(const RunResult& result) {
   const Latencies& times = result.measurement.latencies;
   Json json = plan_json(result.workload, result.plan, result.traffic, result.log);
   json.update({
+      {"graphrun_result", result_format_version},
       {"load_ms", result.load_ms},
       {"steps", times.count()},
       {"warmup", result.measurement.warmup},
@@ -180,6 +183,13 @@ void print_run_json(const RunResult& result) {
                               {"passed", entry.passed()},
                               {"max_abs_error", entry.max_abs_error},
                               {"mismatches", entry.mismatches}});
+  }
+  if (const std::optional<Departure> departure = first_departure(result.workload, result.comparisons)) {
+    const Origin& origin = result.workload.origins[departure->item];
+    Strings unchecked;
+    for (const OriginId id : departure->unchecked) unchecked.push_back(result.workload.origins[id].name);
+    json["departure"] =
+        with_replica({{"node", origin.name}, {"op", origin.op}, {"unchecked", unchecked}}, origin.replica);
   }
   if (result.options.profile) json["nodes"] = json["copies"] = Json::array();
   for (const Site& site : result.profile) {
@@ -243,6 +253,8 @@ void print_run_summary(const RunResult& result) {
                                         std::ranges::count_if(result.comparisons, &Comparison::passed),
                                         result.comparisons.size(), worst));
   }
+  if (const std::string& checked = result.options.check_numerics; !checked.empty())
+    print_field("numerics", checked == "nan" ? "no node made a NaN" : "no node made a NaN or an infinity");
   if (result.options.profile) print_profile(result);
 }
 

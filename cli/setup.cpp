@@ -5,7 +5,9 @@
 #include <set>
 
 #include "cli/commands.h"
+#include "cli/config.h"
 #include "cli/console.h"
+#include "cli/destinations.h"
 #include "cli/machine_file.h"
 #include "core/base/text.h"
 #include "core/engine/measure_costs.h"
@@ -39,7 +41,10 @@ std::pair<std::string, int64_t> parse_dim(const std::string& text) {
   const auto [name, value] = split(text, text.rfind('='), "--dim", "NAME=N");
   int64_t size = 0;
   const auto [end, problem] = std::from_chars(value.data(), value.data() + value.size(), size);
-  if (problem != std::errc() || end != value.data() + value.size() || size < 0)
+  const std::string_view rest = end;
+  const bool whole =
+      rest.empty() || (rest[0] == '.' && rest.find_first_not_of('0', 1) == std::string_view::npos);
+  if (problem != std::errc() || !whole || size < 0)
     refuse("--dim {}: {} is not a size", quote(name), quote(value));
   return {name, size};
 }
@@ -213,6 +218,7 @@ Machine machine_for(const Options& options, Workload& workload, DecisionLog& log
   if (alone && options.measure_costs.value_or(searches(options) && machine.devices.size() > 1 &&
                                               !options.plan.deterministic))
     measure_for(machine, machine, options, workload, log);
+  check_config(options, workload, machine, log);
   return machine;
 }
 
@@ -225,8 +231,11 @@ std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log
   std::ranges::transform(options.pins, std::back_inserter(wanted.pins), parse_pin);
 
   const OperatorCatalog catalog = operator_catalog();
+  std::vector<std::filesystem::path> sources = {options.graph};
   Model model = read_model(
-      options.graph, {{options.allowed_folders.begin(), options.allowed_folders.end()}, &catalog}, problems);
+      options.graph, {{options.allowed_folders.begin(), options.allowed_folders.end()}, &catalog, &sources},
+      problems);
+  protect_sources(options, sources);
   if (!options.load_variables.empty()) {
     const std::vector<NamedValue> values = read_values(options.load_variables);
     within(printable(options.load_variables), [&] { set_variables(model, values); });
@@ -275,6 +284,7 @@ void log_decisions(const Options& options, const DecisionLog& log, const Program
 
 void plan_preview(const Options& options, Preview& preview) {
   choose_machine(options, preview);
+  check_config(options, *preview.workload, preview.machine, preview.log);
   assume_named_devices(options, preview);
   LoweredStage lowered = preview.workload->lower_first();
   if (!lowered.stage.last) {

@@ -26,6 +26,10 @@ std::string errno_text() { return std::generic_category().message(errno); }
   refuse("{}: cannot read it: {}", printable(path.string()), errno_text());
 }
 
+[[noreturn]] void refuse_write(const fs::path& path) {
+  refuse("{}: cannot write it: {}", printable(path.string()), errno_text());
+}
+
 struct Descriptor {
   int number;
   ~Descriptor() {
@@ -50,6 +54,43 @@ std::string read_to_end(int descriptor, const fs::path& path) {
 bool is_stream(const fs::path& path) {
   std::error_code ignored;
   return fs::is_other(path, ignored);
+}
+
+/// Where a write to `path` lands, even if it is a link to a file that is not there yet.
+fs::path follow_links(fs::path path) {
+  constexpr int most_links = 40;
+  std::error_code error;
+  for (int links = 0; links < most_links && fs::is_symlink(path, error); ++links)
+    path = path.parent_path() / fs::read_symlink(path, error);
+  return path;
+}
+
+fs::path folder_of(const fs::path& file) { return file.has_parent_path() ? file.parent_path() : "."; }
+
+std::string path_of(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
+
+/// A file with no name vanishes with the process, however that ends. Negative if the system has no such
+/// files, or no way to name one later.
+int open_nameless(const fs::path& folder) {
+  const int descriptor = ::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
+  if (descriptor < 0 || ::access(path_of(descriptor).c_str(), F_OK) == 0) return descriptor;
+  ::close(descriptor);
+  return -1;
+}
+
+/// Calls `create` with names beside `target` until it finds one free. Empty if it fails for another reason.
+template <typename Create>
+fs::path create_beside(const fs::path& target, const Create& create) {
+  for (int attempt = 0;; ++attempt) {
+    fs::path name = folder_of(target) / fmt::format(".graphrun-{}-{}.tmp", ::getpid(), attempt);
+    if (create(name)) return name;
+    if (errno != EEXIST) return {};
+  }
+}
+
+/// A rename would replace a read-only file, and would find a bad name only after all the work.
+void refuse_unless_replaceable(const fs::path& path) {
+  if (::access(path.c_str(), W_OK) != 0 && errno != ENOENT) refuse_write(path);
 }
 
 }  // namespace
@@ -87,20 +128,22 @@ void MappedFile::release(std::span<const std::byte> range) const {
 AtomicFile::AtomicFile(const fs::path& path) : path_(path) {
   std::error_code error;
   if (fs::is_directory(path, error)) refuse("{}: cannot write it: it is a folder", printable(path.string()));
+  refuse_unless_replaceable(path);
   if (is_stream(path)) {
     descriptor_ = ::open(path.c_str(), O_WRONLY | O_CLOEXEC);
   } else {
-    target_ = fs::weakly_canonical(path, error);
-    if (error) target_ = path;
-    for (int attempt = 0; descriptor_ < 0; ++attempt) {
-      temporary_ = target_.parent_path() / fmt::format(".graphrun-{}-{}.tmp", ::getpid(), attempt);
-      descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-      if (descriptor_ < 0 && errno != EEXIST) break;
+    target_ = follow_links(path);
+    descriptor_ = open_nameless(folder_of(target_));
+    if (descriptor_ < 0) {
+      temporary_ = create_beside(target_, [&](const fs::path& name) {
+        descriptor_ = ::open(name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+        return descriptor_ >= 0;
+      });
     }
     struct stat old{};
     if (descriptor_ >= 0 && ::stat(target_.c_str(), &old) == 0) ::fchmod(descriptor_, old.st_mode & 0777U);
   }
-  if (descriptor_ < 0) refuse("{}: cannot write it: {}", printable(path.string()), errno_text());
+  if (descriptor_ < 0) refuse_write(path);
 }
 
 AtomicFile::~AtomicFile() {
@@ -120,8 +163,14 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
 }
 
 void AtomicFile::commit() {
-  if (temporary_.empty()) return;
-  if (::fsync(descriptor_) != 0 || ::close(std::exchange(descriptor_, -1)) != 0) fail_with_errno();
+  if (target_.empty()) return;
+  if (::fsync(descriptor_) != 0) fail_with_errno();
+  if (temporary_.empty()) {
+    temporary_ = create_beside(target_, [&](const fs::path& name) {
+      return ::linkat(AT_FDCWD, path_of(descriptor_).c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+    });
+  }
+  if (temporary_.empty() || ::close(std::exchange(descriptor_, -1)) != 0) fail_with_errno();
   if (::rename(temporary_.c_str(), target_.c_str()) != 0) fail_with_errno();
   temporary_.clear();
 }
@@ -138,7 +187,8 @@ void write_file(const fs::path& path, std::string_view text) {
 
 void check_writable(const fs::path& path) {
   // Opening and closing a pipe would tell its reader that nothing is coming.
-  if (!is_stream(path)) const AtomicFile probe(path);
+  if (is_stream(path)) return refuse_unless_replaceable(path);
+  const AtomicFile probe(path);
 }
 
 }  // namespace graphrun

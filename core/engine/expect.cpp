@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/engine/value_range.h"
+
 namespace graphrun {
 namespace {
 
@@ -23,12 +25,6 @@ Tensor as_tensor(const LoadedValue& wanted, DType dtype) {
   const bool exact = !is_float(dtype) &&
                      std::ranges::all_of(literal->numbers, [&](const Number& n) { return holds(dtype, n); });
   return to_tensor(*literal, exact ? dtype : DType::float64);
-}
-
-Shape position_of(int64_t index, const Shape& shape) {
-  Shape position(shape.size());
-  for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis]) position[axis] = index % shape[axis];
-  return position;
 }
 
 }  // namespace

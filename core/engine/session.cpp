@@ -62,7 +62,7 @@ PoolOptions pool_options(const Machine& machine, const PlanOptions& options, con
 Session::Session(Workload& workload, const Machine& machine, const PlanOptions& options,
                  const RunOptions& run_options, DecisionLog& log)
     : workload_(workload),
-      runtime_(open_devices(machine), pool_options(machine, options, run_options)),
+      runtime_(open_devices(machine), pool_options(machine, options, run_options), run_options.inspector),
       stages_(workload, machine, options, runtime_, log, run_options.on_load) {
   if (!run_options.timeout_s) return;
   const double seconds = *run_options.timeout_s;

@@ -13,6 +13,7 @@ struct RunOptions {
   /// Called from another thread if a step that timed out cannot be stopped. It should end the process.
   std::function<void(const Error&)> on_stuck;
   LoadedPlan::Progress on_load;
+  Inspector inspector;
 };
 
 /// The pool that a session starts.

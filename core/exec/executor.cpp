@@ -95,6 +95,11 @@ void Executor::complete(LiveSegment& segment, Agenda& agenda) {
 }
 
 void Executor::execute(LiveTask& task, Agenda& agenda) {
+  if (runtime_.inspector() && (task.kind == TaskKind::compute || task.kind == TaskKind::enqueue))
+      [[unlikely]] {
+    run_inspected(task, agenda.worker);
+    return complete(task, agenda);
+  }
   switch (task.kind) {
     case TaskKind::compute: compute(task, agenda.worker); return complete(task, agenda);
     case TaskKind::enqueue: enqueue(task); return complete(task, agenda);

@@ -76,6 +76,10 @@ class Executor final : private Job {
   void record_streams(const LiveSegment& segment, Worker& worker);
   void fail(OriginId origin, const std::exception_ptr& error);
 
+  // executor_inspection.cpp
+  void prepare_inspection();
+  void run_inspected(LiveTask& task, Worker& worker);
+
   const Plan& plan_;
   const LoadedPlan& loaded_;
   Runtime& runtime_;
@@ -85,6 +89,8 @@ class Executor final : private Job {
   Rendezvous rendezvous_;
   std::vector<std::unique_ptr<LiveSegment>> segments_;
   Recorder* recorder_ = nullptr;
+  /// For an inspector: the user's results that lie in each value that a kernel makes.
+  std::multimap<std::pair<RegionId, ValueId>, ValueId> results_in_;
   alignas(64) std::atomic<int> overlap_ = 0;
   std::atomic<int> peak_overlap_ = 0;
 };

@@ -22,6 +22,7 @@ Executor::Executor(const Plan& plan, const LoadedPlan& loaded, Runtime& runtime)
     tasks += plan.segment(region).schedule.tasks.size();
   }
   for (const RegionId region : plan.segment_ids()) build(region);
+  if (runtime.inspector()) prepare_inspection();
   pool_.reserve(tasks, loaded.scratch_bytes());
 }
 

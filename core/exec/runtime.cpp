@@ -4,7 +4,8 @@
 
 namespace graphrun {
 
-Runtime::Runtime(Devices devices, PoolOptions pool) : devices_(std::move(devices)), pool_(std::move(pool)) {}
+Runtime::Runtime(Devices devices, PoolOptions pool, Inspector inspector)
+    : devices_(std::move(devices)), inspector_(std::move(inspector)), pool_(std::move(pool)) {}
 
 Stream& Runtime::stream(DeviceId device, int index) {
   std::unique_ptr<Stream>& stream = streams_[{device, index}];

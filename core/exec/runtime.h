@@ -7,16 +7,18 @@
 #include <optional>
 
 #include "core/device/device.h"
+#include "core/exec/inspection.h"
 #include "core/exec/thread_pool.h"
 
 namespace graphrun {
 
 class Runtime {
  public:
-  Runtime(Devices devices, PoolOptions pool);
+  Runtime(Devices devices, PoolOptions pool, Inspector inspector = {});
 
   Device& device(DeviceId id) { return *devices_[id]; }
   ThreadPool& pool() { return pool_; }
+  const Inspector& inspector() const { return inspector_; }
 
   /// Streams are made on first use, while loading.
   Stream& stream(DeviceId device, int index);
@@ -61,6 +63,7 @@ class Runtime {
   };
 
   Devices devices_;
+  Inspector inspector_;
   Cancellation cancellation_;
   mutable std::mutex error_mutex_;
   std::optional<Error> error_;

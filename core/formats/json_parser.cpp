@@ -31,13 +31,22 @@ struct Cursor {
 };
 
 /// The library's message, without its error number, its position and the bulk of a long token.
-std::string cause_of(std::string_view message) {
+/// `rest` starts at the byte that it stumbled on.
+std::string cause_of(std::string_view message, std::string_view rest) {
   if (message.find("UTF-8") != std::string_view::npos) return "the text is not UTF-8; save it as UTF-8";
   const size_t dash = message.find(" - ");
   const size_t start = dash != std::string_view::npos ? dash + 3 : message.find(' ') + 1;
   const std::string_view cause = message.substr(start, message.find("; last read") - start);
-  if (cause == "invalid literal") return "expected a value; names and strings need \"double quotes\"";
-  return printable(cause.substr(0, 120));
+  if (cause.ends_with("after backslash")) return R"(a backslash in a string must be doubled, as in "a\\b")";
+  if (cause != "invalid literal") return printable(cause.substr(0, 120));
+  if (rest.starts_with('.') || rest.starts_with('+'))
+    return "a number must start with a digit or a minus, as in 0.5";
+  if (rest.starts_with("\u201c") || rest.starts_with("\u201d"))
+    return "the quotes are curly; use \"straight\" ones";
+  for (const std::string_view word : {"true", "false", "null", "none"}) {
+    if (lower_case(rest.substr(0, word.size())) == word) return "write true, false and null, in lower case";
+  }
+  return "expected a value; names and strings need \"double quotes\"";
 }
 
 class TreeBuilder {
@@ -79,7 +88,9 @@ class TreeBuilder {
   bool parse_error(size_t /*offset*/, const std::string& /*token*/, const std::exception& error) {
     const std::string_view read(begin_, std::max(begin_, position_ - 1));
     const size_t column = read.size() - (read.rfind('\n') + 1) + 1;
-    refuse_at(line(), fmt::format("invalid JSON at column {}: {}", column, cause_of(error.what())));
+    refuse_at(line(),
+              fmt::format("invalid JSON at column {}: {}", column,
+                          cause_of(error.what(), std::string_view(source_.text).substr(read.size()))));
   }
 
  private:
@@ -149,6 +160,8 @@ class TreeBuilder {
 };
 
 }  // namespace
+
+void check_json(std::string_view contents) { parse_json(contents); }
 
 Json parse_json(std::string_view contents) { return TreeBuilder(contents).build(); }
 

@@ -1,0 +1,127 @@
+#include "cli/bad_nodes.h"
+
+#include <algorithm>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/plan_report.h"
+#include "cli/steps.h"
+#include "core/base/text.h"
+#include "core/engine/departure.h"
+
+namespace graphrun::cli {
+namespace {
+
+Forbidden forbidden_by(const Options& options) {
+  return options.check_numerics == "nan" ? Forbidden::nans : Forbidden::nans_and_infinities;
+}
+
+std::string describe_item(const Origin& origin) {
+  const std::string text = origin.is_node ? describe(origin) : "the value " + quote(origin.name);
+  return origin.replica < 0 ? text : fmt::format("{} of replica {}", text, origin.replica);
+}
+
+std::string line_of(std::string_view role, const ValueRange& range) {
+  const std::string what =
+      range.name.empty() ? "a literal" : quote(range.name) + " " + describe(range.dtype, range.shape);
+  return fmt::format("\n  {:<6}  {}: {}", role, what, to_string(range));
+}
+
+Json range_json(const ValueRange& range) {
+  const bool literal = range.name.empty();
+  const bool any_finite = range.min <= range.max;
+  return {{"name", literal ? Json() : Json(range.name)},
+          {"dtype", literal ? Json() : Json(name_of(range.dtype))},
+          {"shape", range.shape},
+          {"min", any_finite ? Json(range.min) : Json()},
+          {"max", any_finite ? Json(range.max) : Json()},
+          {"nans", range.nans},
+          {"infinities", range.infinities}};
+}
+
+void report_bad_node(const Options& options, const Workload& workload, const Machine& machine,
+                     const BadNode& bad) {
+  const Origin& origin = workload.origins[bad.node];
+  const bool given = std::ranges::any_of(
+      bad.inputs, [&](const ValueRange& input) { return is_bad(input, forbidden_by(options)); });
+  std::string text = fmt::format("{}: {} is the first to give {}", workload.model.file, describe_item(origin),
+                                 bad.result.nans > 0 ? "a NaN" : "an infinity");
+  if (bad.device) text += ", on " + label_of(machine.devices[bad.device]);
+  if (bad.step > 1) text += ", in step " + format_count(bad.step);
+  if (bad.run > 1) text += fmt::format(", after {} in the step", count_of(bad.run - 1, "good run"));
+  text += line_of("result", bad.result);
+  for (const ValueRange& input : bad.inputs) text += line_of("input", input);
+  if (given) text += "\n  an input is not finite already, and no node computed it: look at the graph's data";
+  if (bad.result.nans == 0) text += "\n  --check-numerics=nan allows infinities, as in a mask";
+  log_error(text);
+  if (!options.json) return;
+  Json inputs = Json::array();
+  for (const ValueRange& input : bad.inputs) inputs.push_back(range_json(input));
+  const Json device = bad.device ? Json(to_string(machine.devices[bad.device].name)) : Json();
+  print_json({{"error", text},
+              {"status", status::run_failed},
+              {"numerics", with_replica({{"node", origin.name},
+                                         {"op", origin.op},
+                                         {"device", device},
+                                         {"step", bad.step},
+                                         {"run", bad.run},
+                                         {"result", range_json(bad.result)},
+                                         {"inputs", inputs}},
+                                        origin.replica)}});
+}
+
+std::string describe_departure(const Workload& workload, const Departure& departure) {
+  const std::string first = describe_item(workload.origins[departure.item]) + " is the first to depart";
+  if (departure.unchecked.empty()) return first + ", and no node that leads to it is in doubt";
+  Strings names;
+  for (const OriginId id : departure.unchecked)
+    names.push_back(display_name(workload.origins[id].name, workload.origins[id].replica));
+  return fmt::format("{}; the fault is there, or in {} before it that the file has no value for: {}", first,
+                     count_of(std::ssize(names), "node"), list_of(names, 4));
+}
+
+}  // namespace
+
+bool NumericsGuard::check_steps(int64_t steps) {
+  if (options_.check_numerics.empty() || (done_ && (done_->steps_alike || done_->steps >= steps)))
+    return true;
+  ProgressBar bar;
+  done_ = check_numerics(workload_, machine_, options_.plan, step_options(options_), forbidden_by(options_),
+                         steps, [&](double fraction) { bar.update("checking", fraction); });
+  bar.clear();
+  if (done_->bad) report_bad_node(options_, workload_, machine_, *done_->bad);
+  return !done_->bad;
+}
+
+bool NumericsGuard::check_outputs(const NamedTensors& outputs) const {
+  if (options_.check_numerics.empty()) return true;
+  for (const auto& [name, tensor] : outputs) {
+    const ValueRange range = range_of(name, tensor);
+    if (!is_bad(range, forbidden_by(options_))) continue;
+    report({Fault::run_failed,
+            fmt::format("{}: an output is not finite at -O{}, though every node's result is when the nodes "
+                        "run one by one; a rewrite or the order of a sum has changed it{}",
+                        workload_.model.file, options_.plan.level, line_of("output", range))},
+           options_.json);
+    return false;
+  }
+  return true;
+}
+
+int report_mismatches(const Options& options, const Workload& workload,
+                      const std::vector<Comparison>& comparisons) {
+  constexpr int most_reported = 10;
+  const std::optional<Departure> departure = first_departure(workload, comparisons);
+  if (!departure) return status::success;
+  int failed = 0;
+  for (const Comparison& entry : comparisons) {
+    if (entry.passed() || ++failed > most_reported) continue;
+    log_error(fmt::format("{} is not as in {}: {}{}", quote(entry.name), printable(options.expect),
+                          entry.problem,
+                          failed == 1 ? "\n  " + describe_departure(workload, *departure) : ""));
+  }
+  if (failed > most_reported) log_error(fmt::format("and {} more", failed - most_reported));
+  return status::check_failed;
+}
+
+}  // namespace graphrun::cli

@@ -1,0 +1,29 @@
+// Races settings against each other on a workload.
+#pragma once
+
+#include "core/engine/race.h"
+#include "core/engine/session.h"
+#include "core/engine/tuning.h"
+
+namespace graphrun {
+
+struct Tried {
+  Settings settings;
+  Standing standing;
+  std::string problem;  ///< Why it failed.
+};
+
+struct Search {
+  std::vector<Tried> tried;  ///< One for each candidate, in order.
+  size_t best = 0;
+  Plan plan;  ///< One with the best's placement, and what that sent and computed in a step.
+  Traffic traffic;
+};
+
+/// The budget counts from `start`. An error of the first candidate is thrown; the others just fail, and only
+/// its warnings are logged. `progress` is told the fraction of the budget that is spent.
+Search tune(Workload& workload, const Machine& machine, const PlanOptions& options,
+            const RunOptions& run_options, std::span<const Settings> candidates, Clock::time_point start,
+            double budget_s, DecisionLog& log, const std::function<void(double)>& progress);
+
+}  // namespace graphrun

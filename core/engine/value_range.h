@@ -1,0 +1,32 @@
+// What a tensor's elements come to: their range, and how many are not finite.
+#pragma once
+
+#include <limits>
+#include <string>
+
+#include "core/exec/inspection.h"
+
+namespace graphrun {
+
+struct ValueRange {
+  std::string name;
+  DType dtype = DType::float32;
+  Shape shape;
+  double min = std::numeric_limits<double>::infinity();  ///< Of the finite elements; above `max` if none is.
+  double max = -std::numeric_limits<double>::infinity();
+  int64_t nans = 0;
+  int64_t infinities = 0;
+  int64_t first_nan = 0;  ///< In row-major order.
+  int64_t first_infinity = 0;
+};
+
+ValueRange range_of(std::string name, const StridedTensor& tensor);
+ValueRange range_of(std::string name, const Tensor& tensor);
+
+/// "from -1.5 to 2; 3 NaNs, the first at [0,7]"
+std::string to_string(const ValueRange& range);
+
+/// The index along each axis of the element number `index` in row-major order.
+Shape position_of(int64_t index, const Shape& shape);
+
+}  // namespace graphrun
