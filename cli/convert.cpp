@@ -68,8 +68,10 @@ WrittenModel convert(const Options& options) {
   if (options.external_data && extension != ".onnx") refuse("--external-data goes only with an .onnx file");
 
   std::vector<fs::path> sources = {options.graph};
+  const OperatorCatalog catalog = operator_catalog();
   Model model = read_model(
       options.graph, {.allowed_folders = {options.allowed_folders.begin(), options.allowed_folders.end()},
+                      .catalog = &catalog,
                       .opened = &sources});
   for (const fs::path& written :
        {target, extension == ".json" ? json_weights_path(target) : onnx_weights_path(target)}) {
@@ -80,7 +82,7 @@ WrittenModel convert(const Options& options) {
   }
   if (extension == ".json") return write_json_model(model, target);
   complete_output_types(model);
-  return write_onnx_model(make_outline(model, operator_catalog()), target, options.external_data);
+  return write_onnx_model(make_outline(model, catalog), target, options.external_data);
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include "core/formats/files.h"
 
+#include <algorithm>
 #include <charconv>
 #include <map>
 #include <system_error>
@@ -13,6 +14,7 @@
 #include "core/formats/onnx_tensor.h"
 #include "core/formats/safetensors.h"
 #include "core/model/census.h"
+#include "core/model/structural.h"
 
 namespace graphrun {
 namespace {
@@ -34,6 +36,20 @@ Model read_model_with(const fs::path& path, const ReadOptions& options, Strings*
   model.file = printable(path.string());
   if (model.name.empty()) model.name = path.stem().string();
   return model;
+}
+
+/// No two operators differ only in letter case, so a graph that is written by hand may use any.
+void respell_operators(ModelGraph& graph, const OperatorCatalog& catalog) {
+  for (ModelNode& node : graph.nodes) {
+    for_each_subgraph(node, [&](ModelGraph& inner) { respell_operators(inner, catalog); });
+    if (std::ranges::binary_search(catalog.names, std::string_view(node.op))) continue;
+    const std::string typed = lower_case(node.op);
+    const auto adopt = [&](std::string_view name) {
+      if (name.size() == typed.size() && lower_case(name) == typed) node.op = name;
+    };
+    std::ranges::for_each(catalog.names, adopt);
+    std::ranges::for_each(structural_operators(), adopt, &StructuralOperator::name);
+  }
 }
 
 /// Whoever brings a model that cannot run should learn at once all that stands in the way.
@@ -133,7 +149,11 @@ Model read_model(const fs::path& path, const ReadOptions& options, Strings* prob
   const FileBytes bytes = FileBytes::open(path);
   return read_model_with(path, options, problems, [&](WeightFiles& weights, Problems& found) {
     switch (detect_format(bytes.text)) {
-      case Format::json: return read_json_model(bytes.text, weights, found);
+      case Format::json: {
+        Model model = read_json_model(bytes.text, weights, found);
+        if (options.catalog != nullptr) respell_operators(model.graph, *options.catalog);
+        return model;
+      }
       case Format::protobuf: {
         Model model = read_onnx_model(bytes, weights, found);
         if (problems == nullptr && !found.empty()) refuse_several(model, found, options.catalog);

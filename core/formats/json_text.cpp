@@ -89,6 +89,16 @@ size_t blank_comment(std::string& text, size_t at) {
   return end - 1;
 }
 
+/// Text from a web page or an input method has spaces that look like any other, or like nothing.
+bool blank_unusual_space(std::string& text, size_t at) {
+  for (const std::string_view space : {"\u00a0", "\u200b", "\u202f", "\u3000", "\ufeff"}) {
+    if (text.compare(at, space.size(), space) != 0) continue;
+    text.replace(at, space.size(), space.size(), ' ');
+    return true;
+  }
+  return false;
+}
+
 size_t replace_non_finite(StrictJson& json, size_t at) {
   using Limits = std::numeric_limits<double>;
   const bool nan = json.text[at] == 'N';
@@ -114,6 +124,7 @@ StrictJson make_strict(std::string_view contents) {
   for (size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
     if (c == ' ' || c == '\n' || c == '\r' || c == '\t') continue;
+    if (static_cast<uint8_t>(c) >= 0x80 && blank_unusual_space(text, at)) continue;
     if (c == '/' || c == '#') {
       at = blank_comment(text, at);
       continue;

@@ -11,7 +11,7 @@ FUSION = GRAPHS / "fusion.json"
 @pytest.mark.parametrize(
     ("work", "meant"),
     [
-        (graph(node("y", "Matmul", "image", "image"), image=[[1.0]]), "MatMul"),
+        (graph(node("y", "MatMull", "image", "image"), image=[[1.0]]), "MatMul"),
         (graph(node("y", "Relu", "imgae"), image=[1.0]), "image"),
         (graph(node("y", "Softmax", "x", axsi=0), x=[1.0]), "axis"),
         (graph({"name": "y", "op": "Relu", "input": ["x"]}, x=[1.0]), "inputs"),

@@ -1,0 +1,100 @@
+"""Graphs and values as people save and type them give the clean file's result, or the cause."""
+
+import numpy as np
+import pytest
+
+GRAPH = """{
+  "inputs": [{"name": "x", "dtype": "float32", "shape": ["rows", 2]}],
+  "nodes": [
+    {"name": "square", "op": "MatMul", "inputs": ["x", "x"], "device": "gpu:0"},
+    {"name": "group", "op": "Execute", "attrs": {"body": {"outputs": ["sums"], "nodes": [
+      {"name": "sums", "op": "ReduceSum", "inputs": ["square", [1]], "attrs": {"keepdims": 0}}]}}},
+    {"name": "result", "op": "Cast", "inputs": ["group"], "attrs": {"to": "float64"}}
+  ],
+  "outputs": ["result"]
+}
+"""
+VALUES = """{
+  "x": {"dtype": "float32", "shape": [2, 2], "data": [0.5, 2, 3, 4]}
+}
+"""
+X = np.array([[0.5, 2], [3, 4]])
+
+
+def replacing(*pairs):
+    def rewrite(text):
+        for old, new in zip(pairs[::2], pairs[1::2], strict=True):
+            text = text.replace(old, new)
+        return text.encode()
+
+    return rewrite
+
+
+SAME = {
+    "byte-order mark": lambda text: text.encode("utf-8-sig"),
+    "UTF-16 and CRLF": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "comments": replacing("{\n", "// a\n{ # b\n", "[", "[ /* c */"),
+    "trailing commas": replacing("]", ",]", "\n}", ",\n}"),
+    "operators in another case": replacing(
+        "MatMul", "matmul", "Execute", "EXECUTE", "ReduceSum", "reduceSum"
+    ),
+    "types and devices in another case": replacing("float32", "Float32", "float64", "DOUBLE", "gpu", "GPU"),
+    "whole numbers with a point": replacing("2]", "2.0]", "[1]", "[1.0]", ": 0}", ": 0.0}"),
+    "names in other scripts": replacing(
+        '"x"', '"\u5165\u529b"', "square", "\u0645\u0631\u0628\u0639 \U0001f7e6"
+    ),
+    "pasted spaces": replacing("  ", "\u00a0\u00a0", ": ", ":\u3000", "[", "[\u200b"),
+}
+
+REFUSED = {
+    "given twice": replacing('"dtype"', '"shape": [], "dtype"'),
+    "curly": replacing('"float32"', "\u201cfloat32\u201d"),
+    "double quotes": replacing('"float32"', "'float32'"),
+    "save it as UTF-8": lambda text: text.replace("float32", "\u00e9").encode("cp1252"),
+    "lower case": replacing('"float32"', "None"),
+    "start with a digit": replacing(" 2]", " .2]"),
+    "backslash in a string must be doubled": replacing("float32", "C:\\models"),
+}
+
+
+@pytest.fixture
+def files(tmp_path):
+    """files(graph's bytes, values' bytes) gives the arguments that run them."""
+
+    def write(graph, values):
+        (tmp_path / "graph.json").write_bytes(graph)
+        (tmp_path / "values.json").write_bytes(values)
+        return tmp_path / "graph.json", "--load-inputs", tmp_path / "values.json", "--sim-gpus=1"
+
+    return write
+
+
+@pytest.mark.parametrize("way", SAME)
+def test_the_result_is_the_clean_files(graphrun, files, way):
+    result = graphrun("run", *files(SAME[way](GRAPH), SAME[way](VALUES)), "--json").json
+    assert (result["outputs"][0]["dtype"], result["outputs"][0]["data"]) == ("float64", list((X @ X).sum(1)))
+    assert (len(result["devices"]), result["warnings"]) == (2, [])
+
+
+@pytest.mark.parametrize("cause", REFUSED)
+def test_what_cannot_be_read_is_refused_with_its_line_and_cause(refusal, files, cause):
+    for name, graph, values in [
+        ("graph", REFUSED[cause](GRAPH), VALUES.encode()),
+        ("values", GRAPH.encode(), REFUSED[cause](VALUES)),
+    ]:
+        said = refusal(*files(graph, values))
+        assert f"{name}.json:2: " in said
+        assert cause in said
+
+
+def test_conversion_spells_operators_as_onnx_does(graphrun, files, tmp_path):
+    graphrun("convert", files(SAME["operators in another case"](GRAPH), b"")[0], tmp_path / "model.onnx")
+    assert b"ReduceSum" in (tmp_path / "model.onnx").read_bytes()
+
+
+def test_flags_take_the_same_spellings(graphrun, files):
+    path = files(GRAPH.encode(), b"")[0]
+    result = graphrun("run", path, "--dim=rows=2.0", "--placement=CPU", "--threads=1.0", "--json").json
+    assert (result["inputs"][0]["shape"], result["threads"], result["warnings"]) == ([2, 2], 1, [])
+    graphrun("run", path, "--dim=rows=2.5", status=2)
