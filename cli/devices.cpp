@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/json.h"
@@ -5,6 +7,7 @@
 #include "cli/setup.h"
 #include "core/base/text.h"
 #include "core/engine/measure_hardware.h"
+#include "devices/cpu/numa.h"
 #include "devices/cpu/peaks.h"
 
 namespace graphrun::cli {
@@ -56,11 +59,15 @@ int devices_command(const Options& options) {
           fmt::format("{}, capability {}, float32 peak {:.1f} TFLOP/s", format_bytes(device.memory_bytes),
                       device.capability, device.peak_flops_per_us / 1e6);
     } else if (!device.simulated) {
-      const std::vector<int> processors =
-          cpu::processors_of(topology, device.name.index, options.cpu_devices);
-      entry.update({{"instruction_set", topology.instruction_set}, {"processors", processors}});
-      details =
-          fmt::format("{}, {}", topology.instruction_set, count_of(std::ssize(processors), "processor"));
+      const cpu::Share share = cpu::split_machine(topology, options.cpu_devices)[device.name.index];
+      entry.update({{"instruction_set", topology.instruction_set},
+                    {"processors", share.processors},
+                    {"numa_nodes", share.numa_nodes}});
+      details = fmt::format("{}, {}", topology.instruction_set,
+                            count_of(std::ssize(share.processors), "processor"));
+      if (topology.numa_nodes > 1)
+        details += fmt::format(" in NUMA node{} {}", share.numa_nodes.size() > 1 ? "s" : "",
+                               fmt::join(share.numa_nodes, ", "));
     }
     entry["rates"] = rates_json(device, peaks.one);
     if (device.collective_types.contains(DType::float32)) entry["all_reduce"] = true;

@@ -14,6 +14,7 @@
 #include "core/engine/measure_hardware.h"
 #include "core/engine/pipeline.h"
 #include "devices/cpu/cpu_device.h"
+#include "devices/cpu/numa.h"
 #include "devices/sim/sim_device.h"
 
 namespace graphrun::cli {
@@ -192,12 +193,18 @@ Machine make_machine(const Options& options, const cpu::Topology& topology, cons
   for (int index = 0; index < options.sim_gpus; ++index) machine.devices.push_back(sim::spec(index));
   const sim::Options simulation{options.sim_shuffle, options.sim_fail_at, options.flush_denormals};
   for (const DeviceSpec& spec : gpus.specs) machine.devices.push_back(spec);
-  machine.open = [simulation, open_gpu = gpus.open](const DeviceSpec& spec) {
-    if (spec.name.kind == DeviceKind::cpu) return cpu::make_device(spec);
+  const std::vector<cpu::Share> shares = cpu::split_machine(topology, options.cpu_devices);
+  for (const cpu::Share& share : shares)
+    machine.cpu_shares.push_back(static_cast<int>(share.processors.size()));
+  machine.open = [simulation, shares, open_gpu = gpus.open](const DeviceSpec& spec) {
+    if (spec.name.kind == DeviceKind::cpu) return cpu::make_device(spec, shares[spec.name.index].home);
     return spec.simulated ? sim::make_device(spec, simulation) : open_gpu(spec);
   };
-  machine.bind_thread = [topology](int team, int teams) {
-    cpu::bind_thread(cpu::processors_of(topology, team, teams));
+  machine.bind_thread = [shares](int team, int teams) {
+    std::vector<int> processors;
+    for (size_t device = team; device < shares.size(); device += teams)
+      std::ranges::copy(shares[device].processors, std::back_inserter(processors));
+    cpu::bind_thread(processors);
   };
   return machine;
 }

@@ -15,14 +15,36 @@ bool has_real_gpu(const Machine& machine) {
                              [](const DeviceSpec& spec) { return spec.asynchronous && !spec.simulated; });
 }
 
+std::vector<int> teams_of_workers(const Machine& machine, int workers) {
+  const int devices = std::max(1, cpu_device_count(machine));
+  const int count = std::min(workers, devices);
+  std::vector<int> shares(count);
+  for (int device = 0; device < devices; ++device)
+    shares[device % count] += device < std::ssize(machine.cpu_shares) ? machine.cpu_shares[device] : 1;
+  std::vector<int> members(count);
+  std::vector<int> teams;
+  for (int worker = 0; worker < workers; ++worker) {
+    int neediest = 0;
+    for (int team = 1; team < count; ++team) {
+      if (members[team] * shares[neediest] < members[neediest] * shares[team]) neediest = team;
+    }
+    ++members[neediest];
+    teams.push_back(neediest);
+  }
+  return teams;
+}
+
 Concurrency choose_concurrency(const Concurrency& asked, const Machine& machine) {
   // A simulated stream is a thread. A real one costs little, and a graph uses only as many as it is wide.
   const int default_streams = has_real_gpu(machine) ? 16 : 4;
   Concurrency chosen = asked;
   if (chosen.threads == 0) chosen.threads = std::max({machine.cores, asked.inter_op, asked.intra_op});
   if (chosen.inter_op == 0) chosen.inter_op = chosen.threads;
-  if (chosen.intra_op == 0)
-    chosen.intra_op = std::max(1, std::min(chosen.threads, machine.cores) / cpu_device_count(machine));
+  if (chosen.intra_op == 0) {
+    const std::vector<int> teams = teams_of_workers(machine, std::min(chosen.threads, machine.cores));
+    std::vector<int> sizes(teams.size());
+    for (const int team : teams) chosen.intra_op = std::max(chosen.intra_op, ++sizes[team]);
+  }
   if (chosen.streams == 0) chosen.streams = default_streams;
   chosen.inter_op = std::min(chosen.inter_op, chosen.threads);
   chosen.intra_op = std::min(chosen.intra_op, chosen.threads);

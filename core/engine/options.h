@@ -23,6 +23,7 @@ struct Machine {
   std::function<std::unique_ptr<Device>(const DeviceSpec&)> open;
   /// If set, it keeps the calling thread on the cores of one of `teams` groups of CPU devices.
   std::function<void(int team, int teams)> bind_thread;
+  std::vector<int> cpu_shares;  ///< How many processors each CPU device has. If it is empty, they are equal.
   Hardware hardware;
   std::shared_ptr<const MeasuredCosts> measured;  ///< What the graph's kernels cost here, if they were timed.
 };
@@ -48,6 +49,10 @@ struct PlanOptions {
 
 /// The counts in force.
 Concurrency choose_concurrency(const Concurrency& asked, const Machine& machine);
+
+/// Which team each of the pool's workers joins. CPU device d is served by team d mod the teams, and a team
+/// has at least one worker, and otherwise as many as its devices' share of the processors.
+std::vector<int> teams_of_workers(const Machine& machine, int workers);
 
 /// On each host.
 int cpu_device_count(const Machine& machine);

@@ -54,6 +54,7 @@ PoolOptions pool_options(const Machine& machine, const PlanOptions& options, con
   // A pause would be counted in the step's time. After this long, it adds about 1%.
   if (has_real_gpu(machine)) pool.poll_spin_time = std::chrono::milliseconds(25);
   pool.teams = std::min(pool.workers, cpu_device_count(machine));
+  pool.team_of_worker = teams_of_workers(machine, pool.workers);
   if (pool.teams > 1 && machine.bind_thread)
     pool.bind_thread = [&machine, teams = pool.teams](int team) { machine.bind_thread(team, teams); };
   return pool;

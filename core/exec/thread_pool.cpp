@@ -25,7 +25,9 @@ ThreadPool::ThreadPool(PoolOptions options)
     : options_(std::move(options)), teams_(options_.teams), free_slots_(options_.inter_op) {
   GRAPHRUN_ASSERT(options_.teams >= 1 && options_.teams <= options_.workers);
   for (int index = 0; index < options_.workers; ++index) {
-    Worker& worker = workers_.emplace_back(*this, index, index % options_.teams, index >= options_.cores);
+    const int team =
+        options_.team_of_worker.empty() ? index % options_.teams : options_.team_of_worker[index];
+    Worker& worker = workers_.emplace_back(*this, index, team, index >= options_.cores);
     teams_[worker.team_].members.push_back(&worker);
     teams_[worker.team_].cores += worker.extra_ ? 0 : 1;
   }

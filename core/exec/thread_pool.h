@@ -26,12 +26,13 @@ struct PoolOptions {
   int cores = 1;     ///< Workers beyond this many are extra: they never spin, and wake only for jobs.
   int inter_op = 1;  ///< The most jobs at once.
   int intra_op = 1;  ///< The most threads in one parallel-for.
-  int teams = 1;     ///< Worker w is in team w mod teams, and takes only that team's work.
+  int teams = 1;     ///< A worker takes only its team's work.
   bool flush_denormals = false;
   /// How long a device is polled without a pause. By default, about what the shortest sleep takes; yielding
   /// instead would cost a whole time slice on a busy machine.
   std::chrono::microseconds poll_spin_time{60};
   std::function<void(int team)> bind_thread;  ///< If set, each worker calls it once.
+  std::vector<int> team_of_worker;            ///< If it is empty, worker w is in team w mod teams.
 };
 
 /// Something on a device that the pool polls for.

@@ -3,23 +3,32 @@
 #include <utility>
 
 #include "devices/cpu/compile.h"
+#include "devices/cpu/numa.h"
 
 namespace graphrun::cpu {
 namespace {
 
 class CpuDevice final : public Device {
  public:
-  explicit CpuDevice(DeviceSpec spec) : spec_(std::move(spec)) {}
+  CpuDevice(DeviceSpec spec, std::optional<int> home) : spec_(std::move(spec)), home_(home) {}
 
   const DeviceSpec& spec() const override { return spec_; }
-  Memory allocate(int64_t bytes) override { return allocate_host(bytes); }
+
+  Memory allocate(int64_t bytes) override {
+    Memory memory = allocate_host(bytes);
+    if (home_) prefer_node(memory.get(), bytes, *home_);
+    return memory;
+  }
 
   std::unique_ptr<Kernel> compile(const KernelRequest& request, Parallel& parallel) override {
-    return cpu::compile(request, {parallel, weights_});
+    if (!home_) return cpu::compile(request, {parallel, weights_});
+    PreferNode at_home(*home_, parallel);
+    return cpu::compile(request, {at_home, weights_});
   }
 
  private:
   DeviceSpec spec_;
+  std::optional<int> home_;
   WeightStore weights_;
 };
 
@@ -29,6 +38,8 @@ DeviceSpec spec(int index, std::string model) {
   return {.name = {DeviceKind::cpu, index}, .model = std::move(model)};
 }
 
-std::unique_ptr<Device> make_device(DeviceSpec spec) { return std::make_unique<CpuDevice>(std::move(spec)); }
+std::unique_ptr<Device> make_device(DeviceSpec spec, std::optional<int> home) {
+  return std::make_unique<CpuDevice>(std::move(spec), home);
+}
 
 }  // namespace graphrun::cpu

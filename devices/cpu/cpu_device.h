@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "core/device/device.h"
@@ -10,6 +11,7 @@ namespace graphrun::cpu {
 
 DeviceSpec spec(int index, std::string model);
 
-std::unique_ptr<Device> make_device(DeviceSpec spec);
+/// With a `home`, its arena, variables and packed weights go to that NUMA node.
+std::unique_ptr<Device> make_device(DeviceSpec spec, std::optional<int> home = std::nullopt);
 
 }  // namespace graphrun::cpu

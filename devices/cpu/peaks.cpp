@@ -11,6 +11,7 @@
 #include "core/base/error.h"
 #include "core/base/memory.h"
 #include "core/base/parallel.h"
+#include "devices/cpu/numa.h"
 #include "devices/cpu/simd/probe_loops.h"
 
 namespace graphrun::cpu {
@@ -23,7 +24,7 @@ double least_us(const Topology& topology, int threads, int trials, FunctionRef<v
   std::atomic<int> arrivals = 0;
   const auto take_part = [&](int thread) {
     // Left to itself, the system may take longer than the whole probe to spread new threads.
-    bind_thread(processors_of(topology, thread, threads));
+    bind_thread(split_machine(topology, threads)[thread].processors);
     for (int trial = 0; trial < trials; ++trial) {
       arrivals.fetch_add(1);
       while (arrivals.load() < (trial + 1) * threads) std::this_thread::yield();

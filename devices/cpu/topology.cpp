@@ -17,6 +17,20 @@
 namespace graphrun::cpu {
 namespace {
 
+/// Of several that are as near, such as a node's ordinary and high-bandwidth memory, it is the first.
+int nearest_numa_node(hwloc_obj_t unit) {
+  while (unit != nullptr && unit->memory_arity == 0) unit = unit->parent;
+  return unit != nullptr ? std::max(0, hwloc_bitmap_first(unit->memory_first_child->nodeset)) : 0;
+}
+
+void add_processor(Topology& topology, int processor, int numa_node, bool same_core) {
+  topology.processors.push_back(processor);
+  auto node = std::ranges::find(topology.nodes, numa_node, &NumaNode::number);
+  if (node == topology.nodes.end()) node = topology.nodes.insert(node, {numa_node});
+  if (!same_core || node->cores.empty()) node->cores.emplace_back();
+  node->cores.back().push_back(processor);
+}
+
 void read_processors(Topology& result) {
   hwloc_topology_t topology = nullptr;
   if (hwloc_topology_init(&topology) != 0) fail("cannot read the machine's topology");
@@ -31,12 +45,16 @@ void read_processors(Topology& result) {
   const std::unique_ptr<hwloc_bitmap_s, decltype(&hwloc_bitmap_free)> mask(hwloc_bitmap_alloc_full(),
                                                                            hwloc_bitmap_free);
   hwloc_get_cpubind(topology, mask.get(), HWLOC_CPUBIND_THREAD);
+  hwloc_obj_t last_core = nullptr;
   for (hwloc_obj_t unit = nullptr;
        (unit = hwloc_get_next_obj_by_type(topology, HWLOC_OBJ_PU, unit)) != nullptr;) {
-    if (hwloc_bitmap_isset(mask.get(), unit->os_index) != 0)
-      result.processors.push_back(static_cast<int>(unit->os_index));
+    if (hwloc_bitmap_isset(mask.get(), unit->os_index) == 0) continue;
+    hwloc_obj_t core = hwloc_get_ancestor_obj_by_type(topology, HWLOC_OBJ_CORE, unit);
+    add_processor(result, static_cast<int>(unit->os_index), nearest_numa_node(unit),
+                  core != nullptr && core == last_core);
+    last_core = core;
   }
-  if (result.processors.empty()) result.processors = {0};
+  if (result.processors.empty()) add_processor(result, 0, 0, false);
   result.numa_nodes = std::max(1, hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_NUMANODE));
   hwloc_obj_t package = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PACKAGE, 0);
   const char* model = package != nullptr ? hwloc_obj_get_info_by_name(package, "CPUModel") : nullptr;
@@ -73,13 +91,6 @@ Topology discover_topology(const std::filesystem::path& root) {
     topology.memory_reason = "the cgroup's memory limit";
   }
   return topology;
-}
-
-std::vector<int> processors_of(const Topology& topology, int index, int count) {
-  const auto total = std::ssize(topology.processors);
-  const auto first = index * total / count;
-  const auto end = std::max(first + 1, (index + 1) * total / count);
-  return {topology.processors.begin() + first, topology.processors.begin() + end};
 }
 
 void bind_thread(const std::vector<int>& processors) {

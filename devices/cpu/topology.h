@@ -8,11 +8,20 @@
 
 namespace graphrun::cpu {
 
+/// The processors that share a core.
+using Core = std::vector<int>;
+
+struct NumaNode {
+  int number = 0;
+  std::vector<Core> cores;
+};
+
 struct Topology {
   std::string model;
   std::string instruction_set;  ///< The widest that the kernels will use.
   std::vector<int> processors;  ///< Those in the affinity mask, with neighbours next to each other.
-  int numa_nodes = 1;
+  std::vector<NumaNode> nodes;  ///< The same processors, by the memory that is nearest to them.
+  int numa_nodes = 1;           ///< In the whole machine.
   int usable_cores = 1;
   std::string usable_cores_reason;
   int64_t memory_bytes = 0;
@@ -22,10 +31,6 @@ struct Topology {
 /// `root` is where proc/ and sys/ are, for the control groups. hwloc's own variables, such as
 /// HWLOC_SYNTHETIC, describe another machine.
 Topology discover_topology(const std::filesystem::path& root = "/");
-
-/// The processors of CPU device `index` of `count`: neighbours, so that a device stays within a NUMA node
-/// where it can.
-std::vector<int> processors_of(const Topology& topology, int index, int count);
 
 /// Keeps the calling thread on these processors, if the system allows.
 void bind_thread(const std::vector<int>& processors);

@@ -101,3 +101,22 @@ def test_the_expensive_key_overrides_the_estimated_cost(graphrun):
     nodes = graphrun("run", work, "--inter-op=2", "--profile", "--json").json["nodes"]
     assert {entry["name"] for entry in having(nodes, inline=True)} == {"cheap", "forced_in"}
     assert {entry["name"] for entry in having(nodes, inline=False)} == {"slow", "forced_out"}
+
+
+def test_cpu_devices_follow_the_numa_nodes_and_still_compute(graphrun):
+    machine = os.environ | {"HWLOC_SYNTHETIC": "package:2 [numa] core:4 pu:1"}
+    listed = graphrun("devices", "--cpu-devices=3", "--json", env=machine).json["devices"]
+    assert [(entry["processors"], entry["numa_nodes"]) for entry in listed] == [
+        ([0, 1], [0]),
+        ([2, 3], [0]),
+        ([4, 5, 6, 7], [1]),
+    ]
+    work = graph(
+        node("a", "Expand", "x", [300, 300], device="cpu:0"),
+        node("b", "MatMul", "a", "a", device="cpu:2"),
+        node("c", "ReduceMax", "b", keepdims=0, device="cpu:1"),
+        x=[2.0],
+    )
+    assert graphrun("run", work, "--cpu-devices=3", "--json", env=machine).json["outputs"][0]["data"] == [
+        1200
+    ]

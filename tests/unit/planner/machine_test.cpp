@@ -66,7 +66,6 @@ TEST_CASE("in version 1 each controller has its mount, which may start at the co
 TEST_CASE("with no control groups, all of the affinity mask is usable") {
   const cpu::Topology topology = topology_of_64_cores(TempDir());
   CHECK(topology.usable_cores == 64);
-  CHECK(cpu::processors_of(topology, 1, 32) == std::vector{2, 3});
 }
 
 TEST_CASE("a quota of 1.5 CPUs on a 64-core host gives 2 threads, and says why") {

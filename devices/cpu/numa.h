@@ -1,0 +1,45 @@
+// Which processors and which memory each CPU device gets, on a machine with one NUMA node or several.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "core/base/memory.h"
+#include "core/base/parallel.h"
+#include "devices/cpu/topology.h"
+
+namespace graphrun::cpu {
+
+/// One CPU device's part of the machine.
+struct Share {
+  std::vector<int> processors;
+  std::vector<int> numa_nodes;
+  std::optional<int> home;  ///< Where its memory belongs, if it has one of several NUMA nodes.
+};
+
+/// Up to as many devices as NUMA nodes get whole nodes. More are spread over the nodes by their sizes, and
+/// none straddles two. Within a node they get whole cores while there are enough.
+std::vector<Share> split_machine(const Topology& topology, int devices);
+
+/// Asks that the whole pages of this block lie on `node` while it has room. Like the next, it does nothing if
+/// the system refuses, or if the process was given a memory policy of its own, as numactl does.
+void prefer_node(std::byte* block, int64_t bytes, int node);
+
+/// While it lives, the same goes for the pages that this thread touches first, and so for those of any thread
+/// that runs a part of a loop for it.
+class PreferNode final : public Parallel {
+ public:
+  PreferNode(int node, Parallel& inner);
+  PreferNode(const PreferNode&) = delete;
+  PreferNode& operator=(const PreferNode&) = delete;
+  ~PreferNode() override;
+
+  void run(int64_t parts, int threads, Body body) override;
+
+ private:
+  int node_;
+  Parallel& inner_;
+  bool in_force_;
+};
+
+}  // namespace graphrun::cpu
