@@ -1,3 +1,5 @@
+#include <malloc.h>
+
 #include <algorithm>
 #include <new>
 #include <span>
@@ -46,6 +48,11 @@ int dispatch(int argc, const char* const* argv) {
 }  // namespace graphrun::cli
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only if reporting an error fails.
+#ifdef M_MXFAST
+  // Each pass frees a whole graph of small blocks. Kept apart in glibc's fast bins, they would scatter the
+  // next graph over the heap, and planning would cost more for each node the larger the graph.
+  ::mallopt(M_MXFAST, 0);  // NOLINT(concurrency-mt-unsafe): there is no other thread yet.
+#endif
   graphrun::cli::catch_interrupts();
   return graphrun::cli::dispatch(argc, argv);
 }

@@ -127,6 +127,7 @@ int run_or_bench(const Options& options, bool bench) {
   if (!options.trace.empty()) write_chrome_trace(options.trace, recorder, machine.devices);
   result.peak_rss_bytes = peak_rss_bytes();
   (options.json ? print_run_json : print_run_summary)(result);
+  flush_output();  // Freeing a large model takes a while.
   return report_mismatches(options, *workload, result.comparisons);
 }
 

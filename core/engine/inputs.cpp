@@ -5,6 +5,7 @@
 #include <cmath>
 #include <limits>
 #include <ranges>
+#include <unordered_map>
 
 #include "core/base/checked.h"
 #include "core/base/text.h"
@@ -115,10 +116,11 @@ class Symbols {
 void check_names(const Model& model, const std::vector<GivenInput>& given, const DimSizes& dims) {
   std::vector<std::string_view> inputs;
   for (const ModelInput& input : model.inputs) inputs.emplace_back(input.name);
-  const std::vector<std::string_view> symbols = symbols_of(model);
+  std::vector<std::string_view> symbols = symbols_of(model);
+  for (auto* names : {&inputs, &symbols}) std::ranges::sort(*names);
   const auto check = [&](const std::string& name, const std::vector<std::string_view>& known,
                          std::string_view what, std::string_view from) {
-    if (std::ranges::count(known, name) == 0)
+    if (!std::ranges::binary_search(known, std::string_view(name)))
       refuse("{}: it has no {} named {} ({}){}", model.file, what, quote(name), from,
              suggestion(name, known));
   };
@@ -173,15 +175,17 @@ Inputs::Inputs(const Model& model, const std::vector<GivenInput>& given, const D
   check_names(model, given, dims);
   Symbols symbols(model, guesses);
   for (const auto& [name, size] : dims) symbols.bind(name, size, "--dim");
+  std::unordered_map<std::string_view, const GivenInput*> last_given;
+  for (const GivenInput& input : given) last_given[input.name] = &input;
   for (const ModelInput& input : model.inputs) {
     BoundInput& bound = inputs_.emplace_back(BoundInput{input.name, {input.dtype}, "generated"});
-    const auto found = std::ranges::find(given.rbegin(), given.rend(), input.name, &GivenInput::name);
-    if (found == given.rend() && !has_usable_default(input, dims)) continue;
-    bound.source = found != given.rend() ? found->source : "default";
+    const GivenInput* found = last_given[input.name];
+    if (found == nullptr && !has_usable_default(input, dims)) continue;
+    bound.source = found != nullptr ? found->source : "default";
     within(fmt::format("{}: input {} ({})", model.file, quote(input.name), printable(bound.source)), [&] {
       bool rounded = false;
-      bound.value = convert_losslessly(found != given.rend() ? found->value : input.default_value,
-                                       input.dtype, rounded);
+      bound.value =
+          convert_losslessly(found != nullptr ? found->value : input.default_value, input.dtype, rounded);
       if (rounded)
         log.warn("input-rounded",
                  fmt::format("input {} was rounded from float64 to float32", quote(input.name)));

@@ -4,6 +4,7 @@
 #include <onnx/onnx_pb.h>
 
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 #include <unordered_set>
 #include <utility>
@@ -140,8 +141,9 @@ struct NodeOutline {
   std::vector<FileBytes> attributes;
 };
 
-NodeOutline read_outline(const FileBytes& bytes) {
-  NodeProto proto;
+/// `proto` is only scratch, whose strings keep their room from one node to the next.
+NodeOutline read_outline(const FileBytes& bytes, NodeProto& proto) {
+  proto.Clear();
   const HeldFields held(proto, bytes, {NodeProto::kAttributeFieldNumber});
   ModelNode node{.name = proto.name(),
                  .op = operator_name(proto.domain(), proto.op_type(), proto.overload())};
@@ -154,7 +156,8 @@ NodeOutline read_outline(const FileBytes& bytes) {
 
 /// The first node with a name keeps it. The others are named OP_INDEX, or NAME_INDEX.
 void name_nodes(std::vector<NodeOutline>& outlines) {
-  std::unordered_set<std::string_view> taken(outlines.size());
+  std::pmr::monotonic_buffer_resource entries;
+  std::pmr::unordered_set<std::string_view> taken(outlines.size(), &entries);
   std::vector<size_t> nameless;
   for (size_t index = 0; index < outlines.size(); ++index) {
     const std::string& name = outlines[index].node.name;
@@ -263,7 +266,8 @@ class OnnxReader {
   void read_nodes(const std::vector<FileBytes>& messages, const Scope& scope, ModelGraph& graph) {
     std::vector<NodeOutline> nodes;
     nodes.reserve(messages.size());
-    for (const FileBytes& bytes : messages) nodes.push_back(read_outline(bytes));
+    NodeProto scratch;
+    for (const FileBytes& bytes : messages) nodes.push_back(read_outline(bytes, scratch));
     name_nodes(nodes);
     graph.nodes.reserve(nodes.size());
     for (NodeOutline& entry : nodes) graph.nodes.push_back(complete(entry, scope));

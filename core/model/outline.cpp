@@ -34,6 +34,9 @@ std::string place_of(const Outline& outline, OriginId id) {
 
 Outline OutlineBuilder::build() {
   outline_.model = &model_;
+  // A variable is declared, and read at the end. Only subgraphs and other reads add to this.
+  outline_.items.reserve(model_.inputs.size() + 2 * model_.variables.size() + model_.graph.constants.size() +
+                         model_.graph.nodes.size());
   OpenRegion main{.ordering = Ordering(outline_), .first_item = OriginId(0)};
   Scope scope;
   const Context context{.scope = &scope, .region = &main};
@@ -100,6 +103,7 @@ void OutlineBuilder::declare_variables(Scope& scope) {
 std::vector<Use> OutlineBuilder::walk(const ModelGraph& graph, Scope& scope, Context context,
                                       OriginId owner) {
   context.scope = &scope;
+  scope.reserve(graph.constants.size() + graph.nodes.size());
   for (const NamedTensor& constant : graph.constants) {
     const OriginId id = add_item(Role::constant, constant.name, "Constant", context);
     item(id).tensor = &constant.tensor;

@@ -18,6 +18,11 @@ std::optional<std::pair<std::string_view, int>> split_result_name(std::string_vi
   return std::pair(name.substr(0, colon), int{result});
 }
 
+void Scope::reserve(size_t more_names) {
+  values_.reserve(values_.size() + more_names);
+  nodes_.reserve(nodes_.size() + more_names);
+}
+
 void Scope::define_value(std::string_view name, Meaning meaning) {
   if (!values_.emplace(name, meaning).second) refuse("the name {} is used twice", quote(name));
 }

@@ -1,6 +1,7 @@
 // What the names in one graph mean. A subgraph also sees the names around it.
 #pragma once
 
+#include <memory_resource>
 #include <optional>
 #include <string_view>
 #include <unordered_map>
@@ -22,6 +23,8 @@ class Scope {
  public:
   explicit Scope(const Scope* outer = nullptr) : outer_(outer) {}
 
+  void reserve(size_t more_names);
+
   // Each refuses a name that is taken.
   void define_value(std::string_view name, Meaning meaning);
   void define_node(const ModelNode& node, OriginId item);
@@ -36,8 +39,10 @@ class Scope {
   std::string nearest(std::string_view name, bool with_values) const;
 
   const Scope* outer_;
-  std::unordered_map<std::string_view, Meaning> values_;
-  std::unordered_map<std::string_view, OriginId> nodes_;
+  std::pmr::monotonic_buffer_resource
+      entries_;  ///< Side by side, they stay in the cache for a far larger graph.
+  std::pmr::unordered_map<std::string_view, Meaning> values_{&entries_};
+  std::pmr::unordered_map<std::string_view, OriginId> nodes_{&entries_};
 };
 
 /// "NAME:K" as NAME and K.

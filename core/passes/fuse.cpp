@@ -1,6 +1,8 @@
 // Clusters depend on the graph's structure and types alone. Nothing here reads a size.
 #include <algorithm>
 #include <optional>
+#include <ranges>
+#include <unordered_set>
 
 #include "core/ir/rewriter.h"
 #include "core/passes/cluster_graph.h"
@@ -258,7 +260,8 @@ class Fuser {
   IdVector<ValueId, bool> find_stored() {
     IdVector<ValueId, bool> stored(graph_.values.size());
     const auto store = [&](ValueId value) {
-      for (; source_[value] != value; value = graph_.producer(value).inputs[0]) stored[value] = true;
+      for (; source_[value] != value && !stored[value]; value = graph_.producer(value).inputs[0])
+        stored[value] = true;
       stored[value] = true;
     };
     std::ranges::for_each(graph_.results, store);
@@ -282,9 +285,8 @@ class Fuser {
     for (const NodeId id : members) {
       if (stored[node(id).outputs[0]]) outputs.push_back(node(id).outputs[0]);
     }
-    for (const NodeId id : reshapes) {
-      if (feeds(cluster, node(id).outputs[0])) members.insert(std::ranges::upper_bound(members, id), id);
-    }
+    std::ranges::copy(feeding(cluster, reshapes), std::back_inserter(members));
+    std::ranges::sort(members);
     FusedNode fused = fuse_cluster(graph_, members, std::move(outputs));
     for (ValueId& input : fused.node.inputs) input = rewriter[input];
     for (NodeId& before : fused.node.after) before = rewriter[before];
@@ -310,17 +312,16 @@ class Fuser {
     }
   }
 
-  /// Whether a Reshape's result is used in the cluster, directly or through more Reshapes.
-  bool feeds(NodeId cluster, ValueId reshaped) {
-    for (std::vector<ValueId> pending = {reshaped}; !pending.empty();) {
-      const ValueId value = pending.back();
-      pending.pop_back();
-      for (const NodeId user : users_[value]) {
-        if (clusters_.cluster_of(user) == cluster) return true;
-        if (is_skipped(user)) pending.push_back(node(user).outputs[0]);
-      }
+  /// Those of a cluster's Reshapes, which are in order, whose results it uses, directly or through others.
+  std::unordered_set<NodeId> feeding(NodeId cluster, const std::vector<NodeId>& reshapes) {
+    std::unordered_set<NodeId> found;
+    const auto inside = [&](NodeId user) {
+      return clusters_.cluster_of(user) == cluster || found.contains(user);
+    };
+    for (const NodeId id : std::views::reverse(reshapes)) {
+      if (std::ranges::any_of(users_[node(id).outputs[0]], inside)) found.insert(id);
     }
-    return false;
+    return found;
   }
 
   const Program& program_;

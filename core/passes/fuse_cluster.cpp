@@ -93,7 +93,10 @@ class ClusterWriter {
     node_.device = member.device;
     node_.after.insert(node_.after.end(), member.after.begin(), member.after.end());
     for (const OriginId covered : member.origins()) {
-      if (std::ranges::find(node_.covers, covered) == node_.covers.end()) node_.covers.push_back(covered);
+      // Any number of Reshapes may be members, but origins mostly rise, and then there is no need to look.
+      if (covered.index() >= covers_end_ || std::ranges::find(node_.covers, covered) == node_.covers.end())
+        node_.covers.push_back(covered);
+      covers_end_ = std::max<size_t>(covers_end_, covered.index() + 1);
     }
     if (!member.is<View>()) last_origin_ = origin;
   }
@@ -103,6 +106,7 @@ class ClusterWriter {
   Fused fused_;
   std::unordered_map<ValueId, int> steps_;
   size_t first_shared_ = 0;
+  size_t covers_end_ = 0;  ///< Above every origin that is covered so far.
   ValueId reduced_;
   OriginId last_origin_;
 };

@@ -12,6 +12,12 @@ namespace {
 /// It bounds the recursion, and is as many as one cluster takes.
 constexpr size_t most_maps = 128;
 
+bool is_movable_view(const Node& node) {
+  const auto* view = node.as<View>();
+  return view != nullptr && node.after.empty() &&
+         (std::holds_alternative<Transpose>(view->how) || std::holds_alternative<Slice>(view->how));
+}
+
 class Hoister {
  public:
   Hoister(const Program& program, const Graph& graph, DecisionLog& log)
@@ -53,10 +59,7 @@ class Hoister {
   /// The maps whose only way out is through the view `id`, in order, if a map or a reduction follows it.
   std::vector<NodeId> maps_to_move(NodeId id) const {
     const Node& view = from_.nodes[id];
-    const auto* how = view.is<View>() ? &view.as<View>()->how : nullptr;
-    if (how == nullptr || !view.after.empty() ||
-        !(std::holds_alternative<Transpose>(*how) || std::holds_alternative<Slice>(*how)))
-      return {};
+    if (!is_movable_view(view)) return {};
     const auto continues = [&](NodeId user) {
       return user && from_.nodes[user].is<Map, Reduce>() && from_.nodes[user].device == view.device;
     };
@@ -116,6 +119,7 @@ void hoist_views(Program& program, const PassContext& context) {
   // Each round carries a view over the maps as far as the view before them.
   constexpr int most_rounds = 4;
   for_each_graph(program, [&](Graph& graph) {
+    if (std::ranges::none_of(graph.nodes, is_movable_view)) return;
     for (int round = 0; round < most_rounds; ++round) {
       Hoister hoister(program, graph, context.log);
       if (!hoister.finds_work()) break;

@@ -99,6 +99,21 @@ const std::vector<Rule>& rules() {
   return table;
 }
 
+bool may_end_pattern(const Node& node) {
+  const auto* map = node.as<Map>();
+  return map != nullptr && is_float(map->result) && !is_half(map->result) && info(map->function).arity == 2;
+}
+
+/// Looking costs far less than copying the graph.
+bool holds_pattern(const Graph& graph) {
+  return std::ranges::any_of(graph.nodes, [&](const Node& node) {
+    const auto matches = [&](const Pattern& form) { return form.match(graph, node.outputs[0]).has_value(); };
+    return may_end_pattern(node) && std::ranges::any_of(rules(), [&](const Rule& rule) {
+             return std::ranges::any_of(rule.forms, matches);
+           });
+  });
+}
+
 class Recognizer {
  public:
   Recognizer(const Program& program, const Graph& graph, DecisionLog& log)
@@ -114,9 +129,7 @@ class Recognizer {
     for (const NodeId id : from_.nodes.ids()) {
       const NodeId added = rewriter_.copy(id);
       note_uses(id);
-      const auto* map = graph_.nodes[added].as<Map>();
-      if (map == nullptr || !is_float(map->result) || is_half(map->result) || info(map->function).arity != 2)
-        continue;
+      if (!may_end_pattern(graph_.nodes[added])) continue;
       for (const Rule& rule : rules()) {
         if (try_rule(rule, id, added)) break;
       }
@@ -199,7 +212,7 @@ class Recognizer {
 
 void recognize(Program& program, const PassContext& context) {
   for_each_graph(program, [&](Graph& graph) {
-    graph = Recognizer(program, graph, context.log).run();
+    if (holds_pattern(graph)) graph = Recognizer(program, graph, context.log).run();
     remove_dead_nodes(graph);
   });
 }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <memory_resource>
 #include <unordered_map>
 
 #include "core/base/hash.h"
@@ -204,7 +205,8 @@ class Simplifier {
   DecisionLog& log_;
   Rewriter rewriter_;
   Graph& graph_;
-  std::unordered_multimap<uint64_t, NodeId> seen_;
+  std::pmr::monotonic_buffer_resource entries_;
+  std::pmr::unordered_multimap<uint64_t, NodeId> seen_{from_.nodes.size(), &entries_};
   std::unordered_map<ValueId, ValueId> equal_to_;
 };
 
