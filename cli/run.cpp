@@ -56,8 +56,28 @@ std::vector<Comparison> compare_all(Session& session, const Workload& workload,
   return comparisons;
 }
 
-RunOptions run_options(const Options& options, ProgressBar& bar) {
+/// The run's own error is the one to report, so a trace that cannot be written is only a warning.
+void trace_failed_run(const Options& options, const Recorder& recorder, const Machine& machine) {
+  if (options.trace.empty()) return;
+  const Recording recording = recorder.recording();
+  if (recording.records.empty())
+    return log_warning(
+        "there is no trace, as the run failed in its warm-up; --warmup=0 traces from the start");
+  try {
+    write_chrome_trace(options.trace, recording, machine.devices);
+    log_note(fmt::format("{} holds the trace of what ran", printable(options.trace)));
+  } catch (const Error& error) {
+    log_warning(error.what());
+  }
+}
+
+/// `on_failure` is called, from another thread, before a step that cannot be stopped ends the process.
+RunOptions run_options(const Options& options, ProgressBar& bar, const std::function<void()>& on_failure) {
   RunOptions run = step_options(options);
+  run.on_stuck = [give_up = run.on_stuck, &on_failure](const Error& error) {
+    on_failure();
+    give_up(error);
+  };
   run.on_load = [&bar](int64_t done, int64_t total) {
     bar.update("loading", static_cast<double>(done) / static_cast<double>(total));
   };
@@ -79,7 +99,11 @@ int run_or_bench(const Options& options, bool bench) {
   ProgressBar bar;
   NumericsGuard numerics(options, *workload, machine);
   if (!numerics.check_steps(step_counts(options, bench).steps)) return status::run_failed;
-  Session session(*workload, machine, options.plan, run_options(options, bar), log);
+  std::optional<Recorder> recorder;
+  const std::function<void()> on_failure = [&] {
+    if (recorder) trace_failed_run(options, *recorder, machine);
+  };
+  Session session(*workload, machine, options.plan, run_options(options, bar, on_failure), log);
   const InterruptScope interrupts([&] { session.abort({Fault::interrupted, "interrupted"}); });
   RunResult result{options,
                    *workload,
@@ -99,20 +123,26 @@ int run_or_bench(const Options& options, bool bench) {
   log_decisions(options, log, session.plan().program);
   if (!options.save_inputs.empty()) save_inputs(options.save_inputs, *workload);
 
-  Recorder recorder(session.workers(), options.trace.empty() ? 0 : options.trace_limit);
+  if (options.profile || !options.trace.empty()) recorder.emplace(session.workers(), options.trace_limit);
   const Session::Progress progress = [&](bool warming_up, double fraction) {
     bar.update(warming_up ? "warming up" : "running", fraction);
   };
-  result.measurement = session.measure(step_counts(options, bench),
-                                       options.profile || !options.trace.empty() ? &recorder : nullptr,
-                                       bar.enabled() ? progress : nullptr);
+  try {
+    result.measurement = session.measure(step_counts(options, bench), recorder ? &*recorder : nullptr,
+                                         bar.enabled() ? progress : nullptr);
+  } catch (const Error& error) {
+    bar.clear();
+    if (error.fault() != Fault::interrupted) on_failure();
+    throw;
+  }
   bar.clear();
+  const Recording recording = recorder ? recorder->recording() : Recording();
   if (result.measurement.replanned)
     log_verbose("the tasks were formed again from the times measured in the warm-up");
-  if (recorder.dropped() > 0) {
+  if (recording.dropped > 0 && !options.trace.empty()) {
     log.warn("trace-truncated",
              fmt::format("the trace leaves out the last {}; raise --trace-limit or run fewer steps",
-                         count_of(recorder.dropped(), "event")));
+                         count_of(recording.dropped, "event")));
   }
   log_warnings(log, warned);
 
@@ -121,10 +151,10 @@ int run_or_bench(const Options& options, bool bench) {
   if (!numerics.check_steps(result.measurement.latencies.count()) || !numerics.check_outputs(result.outputs))
     return status::run_failed;
   result.comparisons = compare_all(session, *workload, expected, options.tolerance);
-  if (options.profile) result.profile = profile_of(recorder);
+  if (options.profile) result.profile = profile_of(recording);
   if (!options.save_variables.empty()) write_values(options.save_variables, session.variables());
   if (!options.save_outputs.empty()) write_values(options.save_outputs, result.outputs);
-  if (!options.trace.empty()) write_chrome_trace(options.trace, recorder, machine.devices);
+  if (!options.trace.empty()) write_chrome_trace(options.trace, recording, machine.devices);
   result.peak_rss_bytes = peak_rss_bytes();
   (options.json ? print_run_json : print_run_summary)(result);
   flush_output();  // Freeing a large model takes a while.

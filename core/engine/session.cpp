@@ -96,10 +96,12 @@ void Session::step() {
   stages_.step();
 }
 
-double Session::timed_step() {
+double Session::timed_step(Recorder* recorder) {
   const Clock::time_point start = Clock::now();
   step();
-  return microseconds_between(start, Clock::now());
+  const Clock::time_point end = Clock::now();
+  if (recorder != nullptr) recorder->end_step({start, end});
+  return microseconds_between(start, end);
 }
 
 /// The first step pays for cold caches. The next few are timed node by node, and the tasks are formed again
@@ -142,7 +144,7 @@ Measurement Session::measure(const StepCounts& counts, Recorder* recorder, const
   const Clock::time_point start = Clock::now();
   for (double fraction = 0; fraction < 1;) {
     if (recorder != nullptr) recorder->start_step(measurement.latencies.count());
-    measurement.latencies.add(timed_step());
+    measurement.latencies.add(timed_step(recorder));
     const double seconds = microseconds_between(start, Clock::now()) / 1e6;
     fraction = static_cast<double>(measurement.latencies.count()) / static_cast<double>(counts.steps);
     if (counts.patience_s > 0) fraction = std::max(fraction, seconds / counts.patience_s);

@@ -67,7 +67,7 @@ class Session {
   void abort(const Error& error) { runtime_.abort(error); }
 
  private:
-  double timed_step();
+  double timed_step(Recorder* recorder = nullptr);
   void warm_up(const StepCounts& counts, Measurement& measurement, const Progress& progress);
   Error timeout_error(double seconds) const;
 

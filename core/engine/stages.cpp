@@ -237,7 +237,8 @@ Stages::Data Stages::do_work(const HostStep& step, const Data& inputs) {
                                 .device = DeviceId(0),
                                 .replica = origin.replica,
                                 .nodes = {origin.name},
-                                .kernel = "host"});
+                                .kernel = "host",
+                                .after_all = true});
   }
   recorder_->record(0, site, {}, {start, Clock::now()});
   return results;
@@ -260,6 +261,7 @@ Traffic Stages::traffic() const {
 void Stages::record_to(Recorder* recorder) {
   if (std::exchange(recorder_, recorder) != recorder) host_sites_.clear();
   first_.executor->record_to(recorder);
+  runtime_.pool().record_to(recorder);
 }
 
 int Stages::take_peak_overlap() {

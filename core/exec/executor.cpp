@@ -66,6 +66,7 @@ void Executor::make_ready(LiveTask& task, Agenda& agenda) {
 
 void Executor::start(LiveSegment& segment, Agenda& agenda) {
   ++segment.runs;
+  if (recorder_ != nullptr) record_since(Clock::now(), segment.entry_site, agenda.worker);
   if (segment.tasks.empty()) return complete(segment, agenda);
   segment.sinks_left.store(segment.sink_count, std::memory_order_relaxed);
   // Once the last root is offered the step may end at any moment, so the bounds are read first.
@@ -102,7 +103,7 @@ void Executor::execute(LiveTask& task, Agenda& agenda) {
   }
   switch (task.kind) {
     case TaskKind::compute: compute(task, agenda.worker); return complete(task, agenda);
-    case TaskKind::enqueue: enqueue(task); return complete(task, agenda);
+    case TaskKind::enqueue: enqueue(task, agenda.worker); return complete(task, agenda);
     case TaskKind::fence:
       task.watched.store(true, std::memory_order_relaxed);
       return agenda.worker.pool().watch(task);
@@ -122,6 +123,7 @@ void Executor::compute(LiveTask& task, Worker& worker) {
   const Call* const end = first + task.calls.size();
   Recorder* const recorder = recorder_;
   const Call* call = first;
+  Clock::time_point start;
   try {
     for (; call != end && !workspace.cancellation.requested(); ++call) {
       task.current.store(call, std::memory_order_relaxed);
@@ -129,12 +131,12 @@ void Executor::compute(LiveTask& task, Worker& worker) {
         call->kernel->run(call->buffers, workspace);
         continue;
       }
-      const Clock::time_point start = Clock::now();
+      start = Clock::now();
       call->kernel->run(call->buffers, workspace);
-      recorder->record(worker.index(), task.sites[call - first], {Row::Kind::worker, worker.index()},
-                       {start, Clock::now()});
+      record_since(start, task.sites[call - first], worker);
     }
   } catch (...) {
+    if (recorder != nullptr) record_since(start, task.sites[call - first], worker, 1);
     fail(plan_.graph(task.segment.region).nodes[task.task.nodes[call - first]].origin,
          std::current_exception());
   }
@@ -142,8 +144,10 @@ void Executor::compute(LiveTask& task, Worker& worker) {
   overlap_.fetch_sub(1, std::memory_order_relaxed);
 }
 
-void Executor::enqueue(LiveTask& task) {
+void Executor::enqueue(LiveTask& task, Worker& worker) {
   const Graph& graph = plan_.graph(task.segment.region);
+  const Clock::time_point start = recorder_ != nullptr ? Clock::now() : Clock::time_point();
+  if (recorder_ != nullptr) std::ranges::fill(task.times, Interval());
   for (Event* event : task.waits) task.stream->wait(*event);
   if (task.batch) task.batch->launch(recorder_ != nullptr ? task.times.data() : nullptr);
   for (size_t k = 0; k < task.calls.size() && !task.batch; ++k) {
@@ -152,15 +156,13 @@ void Executor::enqueue(LiveTask& task) {
     task.stream->launch(*task.calls[k].kernel, task.calls[k].buffers, ticket);
   }
   if (task.event != nullptr) task.stream->record(*task.event);
+  if (recorder_ != nullptr) record_since(start, task.launch_site, worker);
 }
 
 void Executor::meet(LiveTask& task, Agenda& agenda) {
   const bool sending = task.kind == TaskKind::send;
-  if (sending && recorder_ != nullptr) {
-    const Clock::time_point start = Clock::now();
-    recorder_->record(agenda.worker.index(), task.sites[0], {Row::Kind::worker, agenda.worker.index()},
-                      {start, Clock::now()});
-  }
+  if (sending && recorder_ != nullptr && !cancellation_.requested())
+    record_since(Clock::now(), task.sites[0], agenda.worker);
   if (rendezvous_.arrive(task.transfer, sending ? Rendezvous::Side::send : Rendezvous::Side::recv)) {
     transfer(sending ? *task.partner : task, agenda);
   }
@@ -263,11 +265,17 @@ void Executor::decide(LiveTask& task, Agenda& agenda) {
   complete(task, agenda);
 }
 
-/// When a segment ends, its streams have finished, and have said when each kernel ran.
+void Executor::record_since(Clock::time_point start, SiteId site, const Worker& worker, int64_t detail) {
+  recorder_->record(worker.index(), site, {Row::Kind::worker, worker.index()}, {start, Clock::now()}, detail);
+}
+
+/// When a segment ends, its streams have finished, and have said when each kernel ran. After a failure,
+/// those that they skipped have no time.
 void Executor::record_streams(const LiveSegment& segment, Worker& worker) {
   for (const LiveTask& task : segment.tasks) {
-    if (task.kind != TaskKind::enqueue || cancellation_.requested()) continue;
+    if (task.kind != TaskKind::enqueue) continue;
     for (size_t k = 0; k < task.calls.size(); ++k) {
+      if (task.times[k].end == Clock::time_point()) continue;
       const int stream = task.batch ? task.task.slots[k].stream : task.task.stream;
       recorder_->record(worker.index(), task.sites[k], {Row::Kind::stream, stream}, task.times[k]);
     }

@@ -65,7 +65,7 @@ class Executor final : private Job {
   void complete(LiveSegment& segment, Agenda& agenda);
   void execute(LiveTask& task, Agenda& agenda);
   void compute(LiveTask& task, Worker& worker);
-  void enqueue(LiveTask& task);
+  void enqueue(LiveTask& task, Worker& worker);
   void meet(LiveTask& task, Agenda& agenda);
   void transfer(LiveTask& recv, Agenda& agenda);
   void combine(LiveCollective& collective, Agenda& agenda);
@@ -73,6 +73,7 @@ class Executor final : private Job {
   void copy_on_host(LiveTask& recv, Agenda& agenda);
   void conclude_wait(LiveTask& task, Agenda& agenda);
   void decide(LiveTask& task, Agenda& agenda);
+  void record_since(Clock::time_point start, SiteId site, const Worker& worker, int64_t detail = 0);
   void record_streams(const LiveSegment& segment, Worker& worker);
   void fail(OriginId origin, const std::exception_ptr& error);
 

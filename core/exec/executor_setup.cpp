@@ -4,6 +4,7 @@
 
 #include "core/base/text.h"
 #include "core/exec/live_task.h"
+#include "core/exec/site_links.h"
 #include "core/exec/sites.h"
 
 namespace graphrun {
@@ -111,19 +112,30 @@ void Executor::prepare_recv(LiveTask& live, const Recv& recv) {
 
 void Executor::record_to(Recorder* recorder) {
   if (std::exchange(recorder_, recorder) == recorder || recorder == nullptr) return;
+  std::map<RegionId, SegmentSites> all_sites;
   for (const std::unique_ptr<LiveSegment>& live : segments_) {
+    live->entry_site =
+        recorder->add_site({.kind = Site::Kind::entry, .device = host, .after_all = !live->region});
+    SegmentSites& sites = all_sites[live->region];
+    sites.entry = live->entry_site;
+    sites.nodes.resize(plan_.graph(live->region).nodes.size());
     for (LiveTask& task : live->tasks) {
       task.sites.clear();
+      if (task.kind == TaskKind::enqueue)
+        task.launch_site = recorder->add_site({.kind = Site::Kind::launch, .device = task.task.device});
       for (const NodeId id : task.task.nodes) {
         Site site = site_of(plan_, loaded_, live->region, id);
         if (task.kind == TaskKind::recv) site.sender = task.partner->sites[0];
         task.sites.push_back(recorder->add_site(site));
-        if (task.kind == TaskKind::recv)
-          task.sites.push_back(recorder->add_site(copy_site_of(plan_, site, task.transfer)));
+        sites.nodes[id] = task.sites.back();
+        if (task.kind != TaskKind::recv) continue;
+        task.sites.push_back(recorder->add_site(copy_site_of(plan_, site, task.transfer)));
+        sites.copies[id] = task.sites.back();
       }
       task.times.resize(task.sites.size());
     }
   }
+  link_sites(plan_, all_sites, *recorder);
 }
 
 std::vector<std::string> Executor::describe_progress() const {

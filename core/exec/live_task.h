@@ -66,6 +66,7 @@ struct Executor::LiveTask final : Job, Watch {
   // While recording: one for each node, and for a Recv one more, for the copy.
   std::vector<SiteId> sites;
   std::vector<Interval> times;
+  SiteId launch_site;
 };
 
 /// The last of its transfers to be ready queues them all.
@@ -86,6 +87,7 @@ struct Executor::LiveSegment {
   int sink_count = 0;  ///< Tasks that have no successor. The segment ends with the last of them.
   std::atomic<int> sinks_left = 0;
   int64_t runs = 0;
+  SiteId entry_site;
 };
 
 /// What one thread has made ready and means to run itself. It lives on that thread's stack.

@@ -41,8 +41,9 @@ int SharedLoop::take_seat() {
   return seats;
 }
 
-void SharedLoop::help(int lane) {
+void SharedLoop::help(int lane, FunctionRef<void()> before_leaving) {
   run_parts(lane);
+  before_leaving();
   left_.fetch_add(1, std::memory_order_release);
 }
 

@@ -24,7 +24,9 @@ class SharedLoop {
 
   /// The lane of a seat, or 0 if there is none. With a seat, help() must follow.
   int take_seat();
-  void help(int lane);
+
+  /// The owner's finish() does not return before `before_leaving` has.
+  void help(int lane, FunctionRef<void()> before_leaving = [] {});
 
  private:
   void run_parts(int lane);

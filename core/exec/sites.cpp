@@ -40,6 +40,8 @@ Site site_of(const Plan& plan, const LoadedPlan& loaded, RegionId region, NodeId
     site.kernel = loaded.kernel(region, id)->name();
     site.runs_inline = !plan.segment(region).schedule.nodes[id].expensive;
     site.flops = work.product_flops + work.other_flops;
+    site.touched_bytes = work.bytes;
+    site.splits = !plan.devices[node.device].asynchronous && !node.is<Delay>();
   }
   return site;
 }
@@ -50,6 +52,7 @@ Site copy_site_of(const Plan& plan, const Site& recv, TransferId transfer) {
   site.op = "Copy";
   site.device = copier_of(plan, transfer);
   site.sender = {};
+  site.touched_bytes = static_cast<double>(site.bytes);
   const Transfer& made = plan.program.transfers[transfer];
   site.kernel = to_string(plan.devices[made.from].name) + " to " + to_string(plan.devices[made.to].name);
   if (made.collective) {

@@ -7,6 +7,7 @@
 #include <system_error>
 
 #include "core/base/denormals.h"
+#include "core/trace/recorder.h"
 
 namespace graphrun {
 void Worker::run(int64_t parts, int threads, Body body) {
@@ -169,7 +170,10 @@ bool ThreadPool::help(Worker& worker) {
   for (Worker* owner : teams_[worker.team_].members) {
     if (const int lane = owner->loop_.take_seat()) {
       rouse();
-      owner->loop_.help(lane);
+      const Clock::time_point start = recorder_ != nullptr ? Clock::now() : Clock::time_point();
+      owner->loop_.help(lane, [&] {
+        if (recorder_ != nullptr) recorder_->record_help(worker.index_, owner->index_, {start, Clock::now()});
+      });
       return true;
     }
   }

@@ -15,6 +15,7 @@
 
 namespace graphrun {
 
+class Recorder;
 class ThreadPool;
 
 struct PoolOptions {
@@ -86,6 +87,9 @@ class ThreadPool {
   /// Makes room, so that running allocates nothing.
   void reserve(size_t jobs, int64_t scratch_bytes);
 
+  /// Where to note the time that workers give to each other's kernels; null for nowhere.
+  void record_to(Recorder* recorder) { recorder_ = recorder; }
+
   /// The median time from submit() to the job's start on an idle worker. Nothing, if there is no such worker.
   std::optional<double> measure_handoff_us();
 
@@ -128,6 +132,7 @@ class ThreadPool {
   std::deque<Team> teams_;
   std::vector<std::thread> threads_;
   int64_t scratch_bytes_ = 0;
+  Recorder* recorder_ = nullptr;
 
   alignas(64) std::atomic<int> free_slots_;
   alignas(64) std::atomic<bool> finished_ = false;

@@ -38,17 +38,18 @@ std::string title_of(Row row, const DeviceSpec& device, const Site& site) {
 
 class TraceWriter {
  public:
-  TraceWriter(const std::filesystem::path& path, const Recorder& recorder, const DeviceSpecs& devices)
-      : file_(path), recorder_(recorder), devices_(devices), records_(recorder.records()) {}
+  TraceWriter(const std::filesystem::path& path, const Recording& recording, const DeviceSpecs& devices)
+      : file_(path), recording_(recording), devices_(devices), records_(recording.records) {}
 
   void write() {
     for (const Record& record : records_) {
-      const Site& site = recorder_.sites()[record.site];
+      const Site& site = recording_.sites[record.site];
       if (site.kind == Site::Kind::send) sends_[{record.site, record.call}] = &record;
     }
-    text_ =
-        fmt::format(R"({{"displayTimeUnit":"ns","droppedEvents":{},"traceEvents":[)", recorder_.dropped());
-    for (const Record& record : records_) add_record(record);
+    text_ = fmt::format(R"({{"displayTimeUnit":"ns","droppedEvents":{},"traceEvents":[)", recording_.dropped);
+    for (const Record& record : records_) {
+      if (!recording_.sites[record.site].is_mark()) add_record(record);
+    }
     file_.write(text_ + "\n]}\n");
     file_.commit();
   }
@@ -64,7 +65,7 @@ class TraceWriter {
   /// An event at the record's start, on its row, which is named the first time that it is used.
   Json event_at(const Record& record, std::string_view name, std::string_view phase) {
     constexpr int rows_per_kind = 100'000;
-    const Site& site = recorder_.sites()[record.site];
+    const Site& site = recording_.sites[record.site];
     const int process = static_cast<int>(site.device.index()) + 1;
     // Viewers want thread ids that are distinct across processes too.
     const int thread = (process * 8 + static_cast<int>(record.row.kind)) * rows_per_kind + record.row.index;
@@ -89,7 +90,7 @@ class TraceWriter {
   }
 
   void add_record(const Record& record) {
-    const Site& site = recorder_.sites()[record.site];
+    const Site& site = recording_.sites[record.site];
     Json event = event_at(record, site.name, "X");
     event["cat"] = category_of(site.kind);
     event["dur"] = microseconds_between(record.time.start, record.time.end);
@@ -101,6 +102,7 @@ class TraceWriter {
     if (devices_[site.device].simulated) args["simulated"] = true;
     if (site.replica >= 0) args["replica"] = site.replica;
     if (site.kind == Site::Kind::kernel) args["kernel"] = site.kernel;
+    if (site.kind == Site::Kind::kernel && record.detail != 0) args["failed"] = true;
     if (site.kind == Site::Kind::loop) args["trips"] = record.detail;
     if (site.kind == Site::Kind::branch) args["outcome"] = site.outcomes[record.detail];
     if (category_of(site.kind) != "op") args["bytes"] = site.bytes;
@@ -110,7 +112,7 @@ class TraceWriter {
   }
 
   void add_arrow(const Record& send, const Record& recv) {
-    const std::string& name = recorder_.sites()[send.site].name;
+    const std::string& name = recording_.sites[send.site].name;
     Json start = event_at(send, name, "s");
     Json finish = event_at(recv, name, "f");
     start["cat"] = finish["cat"] = "transfer";
@@ -121,9 +123,9 @@ class TraceWriter {
   }
 
   AtomicFile file_;
-  const Recorder& recorder_;
+  const Recording& recording_;
   const DeviceSpecs& devices_;
-  std::vector<Record> records_;
+  const std::vector<Record>& records_;
   std::map<std::pair<SiteId, int64_t>, const Record*> sends_;
   std::set<int> processes_;
   std::set<int> threads_;
@@ -134,9 +136,9 @@ class TraceWriter {
 
 }  // namespace
 
-void write_chrome_trace(const std::filesystem::path& path, const Recorder& recorder,
+void write_chrome_trace(const std::filesystem::path& path, const Recording& recording,
                         const DeviceSpecs& devices) {
-  TraceWriter(path, recorder, devices).write();
+  TraceWriter(path, recording, devices).write();
 }
 
 }  // namespace graphrun

@@ -8,7 +8,7 @@
 namespace graphrun {
 
 /// One process for each device, and one thread for each worker or stream. Written whole or not at all.
-void write_chrome_trace(const std::filesystem::path& path, const Recorder& recorder,
+void write_chrome_trace(const std::filesystem::path& path, const Recording& recording,
                         const DeviceSpecs& devices);
 
 }  // namespace graphrun

@@ -6,10 +6,10 @@
 
 namespace graphrun {
 
-std::vector<Site> profile_of(const Recorder& recorder) {
+std::vector<Site> profile_of(const Recording& recording) {
   std::map<std::tuple<std::string_view, Site::Kind, DeviceId, int>, size_t> rows;
   std::vector<Site> profile;
-  for (const Site& site : recorder.sites()) {
+  for (const Site& site : recording.sites) {
     if (site.calls == 0 || (site.kind != Site::Kind::kernel && site.kind != Site::Kind::copy)) continue;
     const auto [entry, fresh] =
         rows.try_emplace({site.name, site.kind, site.device, site.replica}, profile.size());

@@ -10,6 +10,6 @@ namespace graphrun {
 /// One entry for each node that ran, with all its kernels added up, and one for each copy between devices.
 /// The longest first. `flops` is for all the calls. Loops and branches are left out: their time is that
 /// of the nodes in them.
-std::vector<Site> profile_of(const Recorder& recorder);
+std::vector<Site> profile_of(const Recording& recording);
 
 }  // namespace graphrun

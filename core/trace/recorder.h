@@ -1,7 +1,9 @@
-// Collects what ran, where and when. Each worker has a buffer of its own, so recording takes no lock.
+// Collects what ran, where and when. Each worker has a buffer of its own, so none waits for another.
 #pragma once
 
 #include <array>
+#include <deque>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -12,9 +14,31 @@ namespace graphrun {
 
 using SiteId = Id<struct SiteTag>;
 
+/// Bytes of an arena that a site fills.
+struct SiteResult {
+  DeviceId device;
+  int64_t offset = 0;  ///< Within its segment's part of the arena.
+  int64_t bytes = 0;
+  std::vector<SiteId> readers;
+  bool held = false;  ///< It is a result of the graph, so it outlives its readers.
+};
+
 /// A kernel, or another part of a plan that takes time.
 struct Site {
-  enum class Kind : uint8_t { kernel, send, recv, copy, branch, loop };
+  enum class Kind : uint8_t {
+    kernel,
+    send,
+    recv,
+    copy,
+    branch,
+    loop,
+    // The rest are marks, which account for the time between the others.
+    entry,   ///< The moment at which the main graph or a region starts.
+    launch,  ///< A worker queues kernels on a stream.
+    help,    ///< A worker takes part in another's kernel.
+  };
+
+  bool is_mark() const { return kind >= Kind::entry; }
 
   Kind kind = Kind::kernel;
   std::string name;
@@ -26,9 +50,14 @@ struct Site {
   bool runs_inline = true;
   NodeKey key;
   double flops = 0;
+  double touched_bytes = 0;                  ///< Read and written by one call.
+  bool splits = false;                       ///< More threads might shorten it.
   int64_t bytes = 0;                         ///< Of a transfer.
   SiteId sender;                             ///< For a Recv.
   std::array<std::string_view, 2> outcomes;  ///< For a branch: what it means to take `else`, and `then`.
+  std::vector<SiteId> after;                 ///< It needs the latest run of each of these.
+  bool after_all = false;                    ///< It needs all that came before it in the step.
+  std::vector<SiteResult> results;
 
   int64_t calls = 0;
   double total_us = 0;
@@ -50,8 +79,20 @@ struct Record {
   Row row;
   Interval time;
   int64_t step = 0;
-  int64_t call = 0;    ///< How many times the site had run before.
-  int64_t detail = 0;  ///< A loop's trips; 1 if a branch took `then`.
+  int64_t call = 0;  ///< How many times the site had run before.
+  /// A loop's trips; 1 if a branch took `then`; 1 if a kernel failed; the worker that was helped.
+  int64_t detail = 0;
+};
+
+/// All that was recorded. The profile, the trace and the report's times are made from this alone.
+struct Recording {
+  IdVector<SiteId, Site> sites;  ///< Their totals cover the dropped records too.
+  std::vector<Record> records;   ///< By start time.
+  std::vector<Interval> steps;   ///< The first steps, up to the last that lost no record.
+  bool partial = false;          ///< Even the first lost some, and `steps` holds only its beginning.
+  int64_t step_count = 0;        ///< All that ended.
+  int64_t dropped = 0;           ///< Not counting marks.
+  int workers = 1;
 };
 
 class Recorder {
@@ -59,27 +100,38 @@ class Recorder {
   /// It keeps the first `most_records`, and totals for all.
   Recorder(int workers, size_t most_records);
 
-  // Between steps.
-  SiteId add_site(Site site) { return sites_.add(std::move(site)); }
+  // While nothing runs.
+  SiteId add_site(Site site);
+  void link(SiteId site, std::vector<SiteId> after, std::vector<SiteResult> results = {});
   void start_step(int64_t step) { step_ = step; }
+  void end_step(Interval time);
   const IdVector<SiteId, Site>& sites() const { return sites_; }
-  std::vector<Record> records() const;  ///< By start time.
-  int64_t dropped() const;
+
+  /// Any thread may ask, during a step too.
+  Recording recording() const;
 
   /// From the thread `worker`. No two threads record one site at once.
   void record(int worker, SiteId site, Row row, Interval time, int64_t detail = 0);
+  void record_help(int worker, int helped, Interval time);
 
  private:
   struct alignas(64) Buffer {
-    std::vector<Record> records;
+    mutable std::mutex mutex;  ///< Only recording() contends for it. The first also guards sites and steps.
+    std::deque<Record> records;
+    size_t marks = 0;
     int64_t dropped = 0;
+    SiteId help;
   };
 
   IdVector<SiteId, Site> sites_;
   std::vector<Buffer> buffers_;
   size_t most_records_;
-  std::atomic<size_t> kept_ = 0;
+  std::vector<Interval> steps_;
+  bool partial_ = false;
   int64_t step_ = 0;
+  int64_t step_count_ = 0;
+  std::atomic<bool> full_ = false;
+  alignas(64) std::atomic<size_t> kept_ = 0;
 };
 
 }  // namespace graphrun

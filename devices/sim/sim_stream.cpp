@@ -125,13 +125,12 @@ class SimStream final : public Stream {
 
   template <typename Work>
   void perform(const Ticket& ticket, const Work& work) {
+    if (cancellation_.requested() || device_.faulted()) return;
     if (ticket.timing != nullptr) ticket.timing->start = Clock::now();
     running_.store(ticket.origin, std::memory_order_relaxed);
     try {
-      if (!cancellation_.requested() && !device_.faulted()) {
-        device_.count_operation();
-        work();
-      }
+      device_.count_operation();
+      work();
     } catch (...) {
       device_.set_fault({ticket.origin, std::current_exception()});
     }
