@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "cli/html_report.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
 
@@ -11,8 +12,8 @@ namespace {
 namespace fs = std::filesystem;
 
 Strings destinations_of(const Options& options) {
-  Strings paths = {options.save_inputs, options.save_outputs, options.save_variables, options.save_tuning,
-                   options.trace};
+  Strings paths = {options.save_inputs, options.save_outputs, options.save_variables,
+                   options.save_tuning, options.trace,        options.report};
   std::erase(paths, "");
   return paths;
 }
@@ -23,6 +24,7 @@ void check_destinations(const Options& options) {
   for (const std::string& path : {options.save_inputs, options.save_outputs, options.save_variables}) {
     if (!path.empty()) check_values_path(path);
   }
+  if (!options.report.empty()) require_html_report();
   std::set<fs::path> files;
   for (const std::string& path : destinations_of(options)) {
     check_writable(path);

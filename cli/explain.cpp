@@ -3,6 +3,8 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/fates.h"
+#include "cli/kernel_names.h"
 #include "cli/plan_report.h"
 #include "cli/prediction_report.h"
 #include "cli/setup.h"
@@ -17,14 +19,6 @@ namespace {
 constexpr int64_t most_nodes_in_full = 24;
 constexpr size_t most_at_peak = 8;
 
-/// Where one of the user's nodes ended up.
-struct Fate {
-  DeviceId device;
-  OriginId cluster;  ///< What its fused kernel is named after.
-  bool has_kernel = false;
-  std::vector<const Decision*> decisions;
-};
-
 class Explanation {
  public:
   Explanation(const Options& options, const Preview& preview)
@@ -32,17 +26,15 @@ class Explanation {
         preview_(preview),
         plan_(preview.plan),
         origins_(plan_.program.origins),
-        fates_(origins_.size()),
+        fates_(fates_of(plan_, preview.log)),
         chosen_(origins_.size(), options.nodes.empty()) {
     for_each_graph(plan_.program, [&](const Graph& graph) {
-      std::ranges::for_each(graph.nodes, [&](const Node& node) { note(graph, node); });
+      for (const Node& node : graph.nodes) {
+        if (!node.covers.empty()) clusters_.push_back(&node);
+      }
     });
-    for (const Decision& decision : preview.log.decisions()) {
-      // A node that became several primitives may have had the same thing decided about each.
-      std::vector<const Decision*>& own = fates_[decision.node].decisions;
-      if (std::ranges::count(own, decision.detail, &Decision::detail) == 0) own.push_back(&decision);
-    }
     for (const std::string& glob : options.nodes) choose(glob);
+    kernels_ = kernel_names(plan_, preview.machine, chosen_);
   }
 
   void print_as_json() const {
@@ -72,7 +64,8 @@ class Explanation {
           with_replica({{"name", origins_[id].name},
                         {"op", origins_[id].op},
                         {"device", fate.device ? Json(device_name(fate.device)) : Json()},
-                        {"cluster", fate.cluster ? Json(origins_[fate.cluster].name) : Json()}},
+                        {"cluster", fate.cluster ? Json(origins_[fate.cluster].name) : Json()},
+                        {"kernels", kernels_[id]}},
                        origins_[id].replica));
     }
     for (const Holding& holding : values_at_peak()) {
@@ -94,6 +87,7 @@ class Explanation {
     } else {
       print_overview();
       print_clusters();
+      print_kernels();
     }
     if (!preview_.traffic.transfers.empty()) print_line("\ntransfers");
     print_transfers(plan_, preview_.traffic, most_at_peak);
@@ -104,18 +98,6 @@ class Explanation {
 
  private:
   std::string device_name(DeviceId device) const { return to_string(plan_.devices[device].name); }
-
-  void note(const Graph& graph, const Node& node) {
-    if (node.is<Send, Recv>()) return;
-    if (!node.covers.empty()) clusters_.push_back(&node);
-    for (const OriginId id : node.origins()) {
-      Fate& fate = fates_[id];
-      const bool runs = (has_kernel(graph, node) && !node.is<Write>()) || node.is<If, Loop>();
-      if (!fate.device || (runs && !fate.has_kernel)) fate.device = node.device;
-      fate.has_kernel |= runs;
-      if (!node.covers.empty()) fate.cluster = node.origin;
-    }
-  }
 
   void choose(const std::string& glob) {
     std::vector<std::string_view> names;
@@ -156,6 +138,7 @@ class Explanation {
       for (const Decision* decision : fate.decisions) {
         print_line("    {:<11} {} [{}]", decision->action, decision->detail, decision->reason);
       }
+      for (const std::string& kernel : kernels_[id]) print_line("    {:<11} {}", "runs as", kernel);
       const auto fused_with_it = [&](const Node* cluster) {
         return std::ranges::count(cluster->covers, id) > 0;
       };
@@ -187,7 +170,7 @@ class Explanation {
 
   /// Clusters, counted by the operators in them.
   void print_clusters() const {
-    constexpr size_t most_kinds = 12;
+    constexpr size_t most_kinds = 8;
     std::map<std::string, std::vector<const Node*>> by_recipe;
     for (const Node* cluster : clusters_) {
       Strings ops;
@@ -200,6 +183,25 @@ class Explanation {
     Table table("rl");
     for (const auto& [recipe, nodes] : std::span(kinds).first(std::min(kinds.size(), most_kinds)))
       table.add({std::to_string(nodes.size()), recipe});
+    table.print("    ");
+    if (kinds.size() > most_kinds) print_line("    and {} more kinds", kinds.size() - most_kinds);
+  }
+
+  /// The kernels that were chosen, counted by the nodes that they are named after.
+  void print_kernels() const {
+    constexpr size_t most_kinds = 6;
+    std::map<std::string_view, std::vector<OriginId>> users;
+    for (const OriginId id : origins_.ids()) {
+      if (fates_[id].cluster && fates_[id].cluster != id) continue;
+      for (const std::string& kernel : kernels_[id]) users[kernel].push_back(id);
+    }
+    if (users.empty()) return;
+    std::vector<std::pair<std::string_view, std::vector<OriginId>>> kinds(users.begin(), users.end());
+    std::ranges::stable_sort(kinds, std::greater(), [](const auto& kind) { return kind.second.size(); });
+    print_line("\nkernels chosen");
+    Table table("rll");
+    for (const auto& [kernel, ids] : kinds | std::views::take(most_kinds))
+      table.add({format_count(std::ssize(ids)), std::string(kernel), "such as " + origins_[ids[0]].name});
     table.print("    ");
     if (kinds.size() > most_kinds) print_line("    and {} more kinds", kinds.size() - most_kinds);
   }
@@ -223,6 +225,7 @@ class Explanation {
   IdVector<OriginId, Fate> fates_;
   IdVector<OriginId, bool> chosen_;
   std::vector<const Node*> clusters_;
+  IdVector<OriginId, Strings> kernels_;
 };
 
 }  // namespace

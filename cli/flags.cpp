@@ -244,9 +244,10 @@ void add_running_flags(CLI::App& command, Options& o) {
   results.option("--save-inputs", "FILE", o.save_inputs, "Write the inputs as .npz, .safetensors or .json");
   results.option("--save-outputs", "FILE", o.save_outputs, "Write the last step's results, likewise");
   results.option("--save-variables", "FILE", o.save_variables, "End with a checkpoint");
-  results.flag("--profile", o.profile, "Show the time of each node");
+  results.flag("--profile", o.profile, "Show where the time goes, and what limits the step");
+  results.option("--report", "FILE", o.report, "Write the profile and the graph as one HTML page");
   results.option("--trace", "FILE", o.trace, "Write a trace for Perfetto or Chrome");
-  results.option("--trace-limit", "N", o.trace_limit, "The most events in the trace")
+  results.option("--trace-limit", "N", o.trace_limit, "The most events to keep for a trace or a profile")
       ->transform(whole_from_to(1, most_steps));
 }
 

@@ -63,6 +63,7 @@ struct Options {
   std::string trace;
   int64_t trace_limit = 1'000'000;
   bool profile = false;
+  std::string report;
 
   // tune and diff
   std::string config;

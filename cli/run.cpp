@@ -7,13 +7,13 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/destinations.h"
+#include "cli/html_report.h"
 #include "cli/interrupts.h"
 #include "cli/run_report.h"
 #include "cli/setup.h"
 #include "cli/steps.h"
 #include "core/base/text.h"
 #include "core/trace/chrome_trace.h"
-#include "core/trace/profile.h"
 
 namespace graphrun::cli {
 namespace {
@@ -88,7 +88,7 @@ int run_or_bench(const Options& options, bool bench) {
   const Clock::time_point start = process_start();
   const auto elapsed = [&] { return microseconds_between(start, Clock::now()); };
   check_destinations(options);
-  DecisionLog log(!options.logged_passes.empty());
+  DecisionLog log(!options.logged_passes.empty() || !options.report.empty());
   std::vector<NamedValue> expected;
   const std::unique_ptr<Workload> workload = load_workload(options, log, &expected);
   log_verbose(
@@ -123,7 +123,8 @@ int run_or_bench(const Options& options, bool bench) {
   log_decisions(options, log, session.plan().program);
   if (!options.save_inputs.empty()) save_inputs(options.save_inputs, *workload);
 
-  if (options.profile || !options.trace.empty()) recorder.emplace(session.workers(), options.trace_limit);
+  const bool analyses = options.profile || !options.report.empty();
+  if (analyses || !options.trace.empty()) recorder.emplace(session.workers(), options.trace_limit);
   const Session::Progress progress = [&](bool warming_up, double fraction) {
     bar.update(warming_up ? "warming up" : "running", fraction);
   };
@@ -151,11 +152,12 @@ int run_or_bench(const Options& options, bool bench) {
   if (!numerics.check_steps(result.measurement.latencies.count()) || !numerics.check_outputs(result.outputs))
     return status::run_failed;
   result.comparisons = compare_all(session, *workload, expected, options.tolerance);
-  if (options.profile) result.profile = profile_of(recording);
   if (!options.save_variables.empty()) write_values(options.save_variables, session.variables());
   if (!options.save_outputs.empty()) write_values(options.save_outputs, result.outputs);
   if (!options.trace.empty()) write_chrome_trace(options.trace, recording, machine.devices);
   result.peak_rss_bytes = peak_rss_bytes();
+  if (analyses) result.analysis.emplace(analyse(recording, machine, result.counts, result.measurement));
+  if (!options.report.empty()) write_html_report(options.report, result);
   (options.json ? print_run_json : print_run_summary)(result);
   flush_output();  // Freeing a large model takes a while.
   return report_mismatches(options, *workload, result.comparisons);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "cli/console.h"
 #include "cli/diff_timings.h"
@@ -116,39 +115,9 @@ void print_devices(const RunResult& result) {
   }
 }
 
-void print_profile(const RunResult& result) {
-  constexpr size_t most_rows = 25;
-  const double total = std::transform_reduce(result.profile.begin(), result.profile.end(), 0.0, std::plus(),
-                                             std::mem_fn(&Site::total_us));
-  const auto steps = static_cast<double>(result.measurement.latencies.count());
-  Table table("rrrrllll");
-  table.add({"per step", "share", "calls", "GFLOP/s", "device", "runs", "op", "node"});
-  for (const Site& site : std::span(result.profile).first(std::min(result.profile.size(), most_rows))) {
-    std::vector<std::string> others = site.nodes;
-    std::erase(others, site.name);
-    const bool copy = site.kind == Site::Kind::copy;
-    const std::string_view where = site.runs_inline ? "inline" : "pool";
-    const std::string with = others.empty() || copy ? "" : " + " + list_of(others, 3);
-    table.add({format_duration(site.total_us / steps),
-               fmt::format("{:.1f}%", total > 0 ? 100 * site.total_us / total : 0),
-               std::to_string(site.calls),
-               site.flops > 0 ? fmt::format("{:.1f}", gflops_per_s(site.flops, site.total_us)) : "",
-               label_of(result.plan.devices[site.device]),
-               std::string(result.plan.devices[site.device].asynchronous ? "stream" : where), site.op,
-               display_name(site.name, site.replica) + with + (copy ? ", " + site.kernel : "")});
-  }
-  print_line("\nprofile");
-  table.print();
-  if (result.profile.size() <= most_rows) return;
-  const double rest = std::transform_reduce(result.profile.begin() + most_rows, result.profile.end(), 0.0,
-                                            std::plus(), std::mem_fn(&Site::total_us));
-  print_line("  and {} more, {} per step in all; --json lists them", result.profile.size() - most_rows,
-             format_duration(rest / steps));
-}
-
 }  // namespace
 
-void print_run_json(const RunResult& result) {
+Json run_json(const RunResult& result) {
   constexpr size_t most_samples = 10'000;
   const Latencies& times = result.measurement.latencies;
   Json json = plan_json(result.workload, result.plan, result.traffic, result.log);
@@ -191,21 +160,11 @@ void print_run_json(const RunResult& result) {
     json["departure"] =
         with_replica({{"node", origin.name}, {"op", origin.op}, {"unchecked", unchecked}}, origin.replica);
   }
-  if (result.options.profile) json["nodes"] = json["copies"] = Json::array();
-  for (const Site& site : result.profile) {
-    json[site.kind == Site::Kind::copy ? "copies" : "nodes"].push_back(
-        with_replica({{"name", site.name},
-                      {"op", site.op},
-                      {"device", to_string(result.plan.devices[site.device].name)},
-                      {"calls", site.calls},
-                      {"total_us", site.total_us},
-                      {"inline", site.runs_inline},
-                      {"nodes", site.nodes},
-                      {"kernel", site.kernel}},
-                     site.replica));
-  }
-  print_json(json);
+  if (result.analysis) add_profile(json, *result.analysis);
+  return json;
 }
+
+void print_run_json(const RunResult& result) { print_json(run_json(result)); }
 
 void print_run_summary(const RunResult& result) {
   const int level = result.options.plan.level;
@@ -255,7 +214,7 @@ void print_run_summary(const RunResult& result) {
   }
   if (const std::string& checked = result.options.check_numerics; !checked.empty())
     print_field("numerics", checked == "nan" ? "no node made a NaN" : "no node made a NaN or an infinity");
-  if (result.options.profile) print_profile(result);
+  if (result.options.profile) print_profile(result.analysis.value());
 }
 
 }  // namespace graphrun::cli

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cli/options.h"
+#include "cli/profile_report.h"
 #include "core/engine/session.h"
 
 namespace graphrun::cli {
@@ -18,10 +19,11 @@ struct RunResult {
   Traffic traffic;
   NamedTensors outputs;
   std::vector<Comparison> comparisons;
-  std::vector<Site> profile;
+  std::optional<Analysis> analysis;  ///< With --profile or --report.
   int64_t peak_rss_bytes = 0;
 };
 
+Json run_json(const RunResult& result);
 void print_run_json(const RunResult& result);
 
 /// It fits a screen, unless a profile was asked for.

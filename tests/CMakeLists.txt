@@ -51,3 +51,8 @@ if(GRAPHRUN_PYTHON)
 else()
   message(STATUS "The command line's tests are left out: set GRAPHRUN_PYTHON to a Python that has pytest")
 endif()
+
+if(GRAPHRUN_BROWSER_PYTHON)
+  add_test(NAME browser COMMAND ${GRAPHRUN_BROWSER_PYTHON} -m pytest -q -rs tests/browser WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(browser PROPERTIES ENVIRONMENT "GRAPHRUN=$<TARGET_FILE:graphrun>")
+endif()

@@ -77,7 +77,8 @@ LoadedPlan::LoadedPlan(const Plan& plan, Runtime& runtime, const Progress& progr
   }
 }
 
-std::unique_ptr<Kernel> LoadedPlan::compile(const Plan& plan, RegionId region, NodeId id, Runtime& runtime) {
+std::unique_ptr<Kernel> compile_node(const Plan& plan, RegionId region, NodeId id, Device& device,
+                                     Parallel& parallel) {
   const Graph& graph = plan.graph(region);
   const Node& node = graph.nodes[id];
   const std::optional<Primitive> copy =
@@ -93,9 +94,12 @@ std::unique_ptr<Kernel> LoadedPlan::compile(const Plan& plan, RegionId region, N
       request.outputs[0].alignment =
           std::gcd(buffer_alignment, node.as<Write>()->first * size_of(from.dtype));
   }
+  return device.compile(request, parallel);
+}
 
-  Device& device = runtime.device(node.device);
-  std::unique_ptr<Kernel> kernel = device.compile(request, runtime.pool().first_worker());
+std::unique_ptr<Kernel> LoadedPlan::compile(const Plan& plan, RegionId region, NodeId id, Runtime& runtime) {
+  Device& device = runtime.device(plan.graph(region).nodes[id].device);
+  std::unique_ptr<Kernel> kernel = compile_node(plan, region, id, device, runtime.pool().first_worker());
   if (!device.spec().asynchronous) scratch_bytes_ = std::max(scratch_bytes_, kernel->scratch_bytes());
   return kernel;
 }

@@ -11,6 +11,10 @@
 
 namespace graphrun {
 
+/// For a node that has a kernel.
+std::unique_ptr<Kernel> compile_node(const Plan& plan, RegionId region, NodeId id, Device& device,
+                                     Parallel& parallel);
+
 class LoadedPlan {
  public:
   /// Told how many kernels are done, out of how many.

@@ -1,15 +1,78 @@
-// Time by the user's node.
+// Time by the user's node, by operator and by device, against what the devices could do.
 #pragma once
 
 #include <vector>
 
-#include "core/trace/recorder.h"
+#include "core/trace/breakdown.h"
 
 namespace graphrun {
 
-/// One entry for each node that ran, with all its kernels added up, and one for each copy between devices.
-/// The longest first. `flops` is for all the calls. Loops and branches are left out: their time is that
-/// of the nodes in them.
-std::vector<Site> profile_of(const Recording& recording);
+/// The most that a device can do; 0 where it is not known.
+struct DevicePeak {
+  double gflops_per_s = 0;
+  double gb_per_s = 0;
+  // For a CPU: how many threads those are for, and what one can do.
+  int threads = 1;
+  double core_gflops_per_s = 0;
+  double core_gb_per_s = 0;
+};
+
+using DevicePeaks = IdVector<DeviceId, DevicePeak>;
+
+/// For a mean step.
+struct Usage {
+  double us = 0;
+  double thread_us = 0;    ///< With the time of the workers that helped.
+  double critical_us = 0;  ///< On the critical path, with the overhead before it.
+  double flops = 0;
+  double bytes = 0;
+  // What the device could have done in that time with those threads.
+  double peak_flops = 0;
+  double peak_bytes = 0;
+
+  Usage& operator+=(const Usage& other);
+
+  double threads() const { return us > 0 ? thread_us / us : 1; }
+  double gflops_per_s() const { return us > 0 ? flops / us / 1e3 : 0; }
+  double gb_per_s() const { return us > 0 ? bytes / us / 1e3 : 0; }
+  double share_of_peak_flops() const { return peak_flops > 0 ? flops / peak_flops : 0; }
+  double share_of_peak_bytes() const { return peak_bytes > 0 ? bytes / peak_bytes : 0; }
+};
+
+/// A node with all its kernels added up, or a copy between devices. `calls` and `total_us` cover all steps.
+struct ProfileEntry : Site {
+  Usage usage;
+};
+
+struct ProfileGroup {
+  std::string op;  ///< Empty for a whole device.
+  DeviceId device;
+  int64_t entries = 0;
+  Usage usage;
+};
+
+/// Each list has the longest first. Loops and branches are left out: their time is that of the nodes in them.
+struct Profile {
+  std::vector<ProfileEntry> entries;
+  std::vector<ProfileGroup> operators;  ///< One for each operator on each device.
+  std::vector<ProfileGroup> devices;    ///< Kernels only.
+  double total_us = 0;                  ///< Of all the entries, for a mean step.
+  IdVector<SiteId, size_t> entry_of;    ///< For kernels and copies that ran.
+  Breakdown breakdown;
+  DevicePeaks peaks;
+
+  static constexpr size_t no_entry = SIZE_MAX;
+
+  /// The entries on the median step's critical path, in order and once each.
+  std::vector<const ProfileEntry*> critical_entries() const;
+
+  // The most speed-up: from running nodes side by side, with their times as they are; and from more threads.
+  double side_by_side_speed_up() const;
+  double twice_the_threads_speed_up() const;
+  double any_threads_speed_up() const;
+};
+
+/// `peaks` has an entry for each device.
+Profile profile_of(const Recording& recording, DevicePeaks peaks);
 
 }  // namespace graphrun

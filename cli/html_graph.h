@@ -1,0 +1,15 @@
+// The user's graph as the HTML report draws it.
+#pragma once
+
+#include "cli/json.h"
+#include "core/engine/workload.h"
+#include "core/plan/plan.h"
+
+namespace graphrun::cli {
+
+/// An entry for each node, input, variable and output, in an order in which they could run. Those that are
+/// `drawn` have edges, by position in the list, which pass through whatever the planner removed.
+/// `whole` is false if the plan is only the first stage's.
+Json graph_json(const Workload& workload, const Plan& plan, const DecisionLog& log, bool whole);
+
+}  // namespace graphrun::cli

@@ -1,0 +1,14 @@
+// Which implementation a device would choose for each node. A plan does not say: devices choose at load.
+#pragma once
+
+#include "core/engine/options.h"
+#include "core/plan/plan.h"
+
+namespace graphrun::cli {
+
+/// The names of the kernels that do the work of each `wanted` node. It compiles them one at a time and keeps
+/// none. Real GPUs are not opened and absent devices cannot be, so their nodes get no names.
+IdVector<OriginId, std::vector<std::string>> kernel_names(const Plan& plan, const Machine& machine,
+                                                          const IdVector<OriginId, bool>& wanted);
+
+}  // namespace graphrun::cli
