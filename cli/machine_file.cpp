@@ -179,7 +179,7 @@ void read_hardware(Machine& machine, const Json& json) {
 Machine read_machine_file(const std::string& path, const cuda::Options& gpu_options) {
   const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
   return in_file(path, [&] {
-    const Json json = parse_json(file->text());
+    const Json json = parse_json_file(file->text());
     as_object(json);
     const int64_t version = optional_field(json, "graphrun_machine", count_up_to(INT64_MAX)).value_or(1);
     if (version > machine_file_version)

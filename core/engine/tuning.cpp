@@ -133,7 +133,7 @@ void check_subject(const TuningSubject& tuned, const TuningSubject& actual, std:
 
 Tuning read_tuning(const std::filesystem::path& path) {
   const auto file = MappedFile::open(path);
-  return in_file(path, [&] { return parse_tuning(parse_json(file->text())); });
+  return in_file(path, [&] { return parse_tuning(parse_json_file(file->text())); });
 }
 
 void write_tuning(const std::filesystem::path& path, const Tuning& tuning) {

@@ -54,6 +54,9 @@ inline constexpr int max_json_depth = 256;
 /// Takes whatever make_strict() does. Refuses duplicate keys, and nesting beyond max_json_depth.
 Json parse_json(std::string_view contents);
 
+/// The same for a whole file. It says what else the file is, such as empty, or a Git LFS pointer.
+Json parse_json_file(std::string_view contents);
+
 /// `text` as a JSON string. Refuses invalid UTF-8.
 std::string json_string(std::string_view text);
 

@@ -6,6 +6,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/base/text.h"
+#include "core/formats/detect.h"
 #include "core/formats/json.h"
 #include "core/formats/json_text.h"
 
@@ -161,7 +162,12 @@ class TreeBuilder {
 
 }  // namespace
 
-void check_json(std::string_view contents) { parse_json(contents); }
+Json parse_json_file(std::string_view contents) {
+  if (detect_format(contents) != Format::json) refuse("it is not JSON");
+  return parse_json(contents);
+}
+
+void check_json(std::string_view contents) { parse_json_file(contents); }
 
 Json parse_json(std::string_view contents) { return TreeBuilder(contents).build(); }
 

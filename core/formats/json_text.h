@@ -23,7 +23,7 @@ struct StrictJson {
 
 StrictJson make_strict(std::string_view contents);
 
-/// For text that another parser is to read: refuses, with its line, whatever parse_json() would.
+/// For text that another parser is to read: refuses, with its line, what parse_json_file() would.
 void check_json(std::string_view contents);
 
 }  // namespace graphrun

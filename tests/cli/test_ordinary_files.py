@@ -98,3 +98,12 @@ def test_flags_take_the_same_spellings(graphrun, files):
     result = graphrun("run", path, "--dim=rows=2.0", "--placement=CPU", "--threads=1.0", "--json").json
     assert (result["inputs"][0]["shape"], result["threads"], result["warnings"]) == ([2, 2], 1, [])
     graphrun("run", path, "--dim=rows=2.5", status=2)
+
+
+@pytest.mark.parametrize(("text", "cause"), [("", "it is empty"), ("```json\n{}\n```", "it is Markdown")])
+def test_every_reader_of_json_says_what_else_a_file_is(graphrun, files, tmp_path, text, cause):
+    path, other = files(GRAPH.encode(), b"")[0], tmp_path / "other.json"
+    other.write_text(text)
+    for flag in ("--load-inputs", "--config", "--machine"):
+        assert f"other.json: {cause}" in graphrun("partition", path, flag, other, status=2).stderr
+    assert f"other.json: {cause}" in graphrun("diff", other, other, status=2).stderr
