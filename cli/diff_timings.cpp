@@ -23,10 +23,13 @@ struct Result {
   double p50_us = 0;
   std::vector<double> samples_us;
   int64_t steps = 0;
+  double max_us = 0;
   std::map<std::string, std::string> shapes;
   std::vector<std::pair<std::string, std::string>> settings;
   std::optional<std::vector<ProfileRow>> profile;
   bool simulated = false;
+
+  TimedRun run() const { return {p50_us, samples_us, (max_us - p50_us) / static_cast<double>(steps)}; }
 };
 
 struct NodeChange : PartTimes {
@@ -63,7 +66,8 @@ Result parse_result(const Json& json) {
   const double steps = json.at("steps");
   if (!is_time(result.p50_us) || !is_time(steps) || !std::ranges::all_of(result.samples_us, is_time))
     refuse("its times and its count of steps must be positive numbers");
-  result.steps = static_cast<int64_t>(steps);
+  result.steps = static_cast<int64_t>(std::ceil(steps));
+  result.max_us = json.at("latency_us").value("max", result.p50_us);
   for (const Json& input : json.at("inputs"))
     result.shapes[input.at("name")] = to_string(input.at("shape").get<Shape>());
   Strings devices;
@@ -213,8 +217,8 @@ int diff_timings(const Options& options, const Json& before_json, const Json& af
   const std::vector<NodeChange> matched = before.profile && after.profile
                                               ? match_nodes(*before.profile, *after.profile)
                                               : std::vector<NodeChange>();
-  const Change whole = change_between({before.p50_us, before.samples_us}, {after.p50_us, after.samples_us},
-                                      std::vector<PartTimes>(matched.begin(), matched.end()));
+  const Change whole =
+      change_between(before.run(), after.run(), std::vector<PartTimes>(matched.begin(), matched.end()));
   const Estimate& change = whole.step;
   const bool changed = change.low > 0 || change.high < 0;
   const bool passed = !options.threshold || !(change.low > *options.threshold);

@@ -84,12 +84,20 @@ std::optional<Tide> tide_of(std::span<const PartTimes> parts) {
   return Tide{shift, least_reach + reach_in_deviations * weighted_median(shifts)};
 }
 
+/// What the run's `count` longest steps add to its mean.
+double stalls_in(const TimedRun& run, size_t count) {
+  std::vector<double> longest(std::min(count, run.samples_us.size()));
+  std::ranges::partial_sort_copy(run.samples_us, longest, std::greater());
+  double sum = 0;
+  for (const double step_us : longest) sum += std::max(0.0, step_us - run.p50_us);
+  return std::max(run.worst_stall_us, sum / static_cast<double>(run.samples_us.size()));
+}
+
 /// The least that the parts which rose against the tide add to a step, as a fraction, and which they are.
 std::pair<double, std::vector<size_t>> loss_in(std::span<const PartTimes> parts, const TimedRun& slower) {
   const std::optional<Tide> tide = tide_of(parts);
   if (!tide) return {};
-  // Parts' times are means, and all the stalls of the run may have hit the same one.
-  double loss_us = -std::max(0.0, mean_of(slower.samples_us) - slower.p50_us);
+  double loss_us = 0;
   double total_us = 0;
   std::vector<size_t> risen;
   for (size_t k = 0; k < parts.size(); ++k) {
@@ -103,7 +111,8 @@ std::pair<double, std::vector<size_t>> loss_in(std::span<const PartTimes> parts,
       loss_us += parts[k].after_us - expected_us;
     }
   }
-  return {loss_us / total_us, risen};
+  // Parts' times are means, so one that rose may only have been there when the process was held up.
+  return {(loss_us - stalls_in(slower, risen.size() + 2)) / total_us, risen};
 }
 
 }  // namespace
@@ -142,7 +151,7 @@ Estimate trimmed_mean(std::vector<double> values, double z) {
 }
 
 Change change_between(const TimedRun& before, const TimedRun& after, std::span<const PartTimes> parts) {
-  constexpr double least_loss = 0.03;
+  constexpr double least_loss = 0.02;
   const double shift = std::log(after.p50_us / before.p50_us);
   const size_t fewest = std::min({before.samples_us.size(), after.samples_us.size(), most_stretches});
   if (fewest < 2) return {{std::expm1(shift)}};

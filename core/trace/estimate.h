@@ -24,10 +24,10 @@ double student_t(double z, double degrees);
 /// The mean without the highest and lowest fifths, with Yuen's interval of `z` standard errors.
 Estimate trimmed_mean(std::vector<double> values, double z);
 
-/// A run's median step, and all its steps in order.
 struct TimedRun {
   double p50_us = 0;
-  std::span<const double> samples_us;
+  std::span<const double> samples_us;  ///< Its steps in order, or an even sample of them.
+  double worst_stall_us = 0;           ///< What the longest step, which a sample may miss, adds to the mean.
 };
 
 /// The mean time of one part of a step, in each of two runs.

@@ -206,5 +206,16 @@ TEST_CASE("through heavy drift, a part that changed stands out from those that o
   CHECK(found == 20);
 }
 
+TEST_CASE("a part in which the process was once held up does not stand out") {
+  const std::vector<double> before(100, 100);
+  std::vector<double> after(100, 104);
+  std::vector<PartTimes> parts(20, {5, 5.2});
+  parts[3].after_us += 30;
+  CHECK(change_between({100, before}, {104, after}, parts).step.low > 0);
+  CHECK(change_between({100, before}, {104, after, 30}, parts).step.low < 0);
+  after[50] += 3000;
+  CHECK(change_between({100, before}, {104, after}, parts).step.low < 0);
+}
+
 }  // namespace
 }  // namespace graphrun
