@@ -39,7 +39,7 @@ target_link_libraries(graphrun PRIVATE graphrun_engine graphrun_sim graphrun_cud
 # Protobuf's package names some 80 of Abseil's libraries. Each one that is loaded, or is searched for every
 # symbol before the C++ library is, slows the start.
 target_link_options(graphrun PRIVATE LINKER:--as-needed)
-set_source_files_properties(cli/flags.cpp PROPERTIES COMPILE_DEFINITIONS GRAPHRUN_VERSION="${PROJECT_VERSION}")
+include(cmake/Install.cmake)
 
 if(GRAPHRUN_TESTS)
   enable_testing()

@@ -19,5 +19,5 @@ def dev(*arguments: str) -> None:
 @functools.cache
 def python_of(environment: str) -> Path:
     """The interpreter of an environment in cmake/environments, which is installed on first need."""
-    dev("install", environment)
+    dev("environment", environment)
     return DEPS / environment / "bin" / "python"

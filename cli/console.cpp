@@ -18,9 +18,14 @@ namespace {
 
 using namespace std::chrono_literals;
 
+std::string_view variable(const char* name) {
+  const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing sets any.
+  return value != nullptr ? value : "";
+}
+
 spdlog::logger& logger() {
   static const std::shared_ptr<spdlog::logger> only = [] {
-    const bool plain = std::getenv("NO_COLOR") != nullptr;  // NOLINT(concurrency-mt-unsafe): nothing sets it.
+    const bool plain = !variable("NO_COLOR").empty() || variable("TERM") == "dumb";
     auto made = spdlog::stderr_color_mt("graphrun",
                                         plain ? spdlog::color_mode::never : spdlog::color_mode::automatic);
     made->set_pattern("%^%l%$: %v");
@@ -91,7 +96,8 @@ void Table::print(std::string_view indent) const {
 }
 
 ProgressBar::ProgressBar()
-    : enabled_(::isatty(STDERR_FILENO) != 0 && logger().should_log(spdlog::level::info)),
+    : enabled_(::isatty(STDERR_FILENO) != 0 && variable("TERM") != "dumb" &&
+               logger().should_log(spdlog::level::info)),
       next_(Clock::now() + 400ms) {}
 
 void ProgressBar::update(std::string_view label, double fraction) {

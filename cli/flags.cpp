@@ -1,9 +1,14 @@
+#include <fmt/ranges.h>
+
 #include <CLI/CLI.hpp>
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <limits>
 
 #include "cli/commands.h"
+#include "cli/console.h"
+#include "cli/reference.h"
 #include "core/base/text.h"
 #include "core/engine/pipeline.h"
 
@@ -69,17 +74,23 @@ CLI::Validator whole_from_to(uint64_t least, uint64_t most) {
 /// An unset shell variable must not switch a flag off: `--expect "$FILE"` would always pass.
 std::string require_value(const std::string& text) { return text.empty() ? "its value is empty" : ""; }
 
+/// A validator that is named for its choices, as "a|b", gives them to the shells' completions.
+CLI::Validator one_of(const Strings& choices) {
+  return CLI::IsMember(choices, CLI::ignore_case)
+      .description("")
+      .name(fmt::to_string(fmt::join(choices, "|")));
+}
+
 CLI::Validator pass_name(bool only_optional) {
+  Strings known;
+  for (const PassInfo& pass : list_passes()) {
+    if (!only_optional || pass.level > 0) known.emplace_back(pass.name);
+  }
   const auto check = [=](const std::string& name) {
-    std::string known;
-    for (const PassInfo& pass : list_passes()) {
-      if (only_optional && pass.level == 0) continue;
-      if (pass.name == name) return std::string();
-      known += fmt::format("{}{}", known.empty() ? "" : ", ", pass.name);
-    }
-    return !only_optional && name == "all" ? "" : fmt::format("{} is not one of {}", quote(name), known);
+    const bool fits = std::ranges::count(known, name) > 0 || (!only_optional && name == "all");
+    return fits ? "" : fmt::format("{} is not one of {}", quote(name), fmt::join(known, ", "));
   };
-  return {check, ""};
+  return {check, "", fmt::to_string(fmt::join(known, "|"))};
 }
 
 /// Adds flags under one heading of a command's help.
@@ -144,12 +155,12 @@ void add_planning_flags(CLI::App& command, Options& o) {
       .option("--placement", "POLICY", set_policy,
               "follow: an unpinned node runs where its largest input is; auto: where the step is predicted "
               "fastest; cpu: all on cpu:0")
-      ->transform(CLI::IsMember({"follow", "auto", "cpu"}, CLI::ignore_case).description(""));
+      ->transform(one_of({"follow", "auto", "cpu"}));
   auto set_costs = [&](const std::string& source) { o.measure_costs = source == "measured"; };
   devices
       .option("--costs", "SOURCE", set_costs,
               "measured: run the nodes first, to time them; estimated: from rates")
-      ->transform(CLI::IsMember({"measured", "estimated"}, CLI::ignore_case).description(""));
+      ->transform(one_of({"measured", "estimated"}));
   devices.option("--device", "D", set_device, "The device of all unpinned nodes");
   devices.option("--pin", "GLOB=D", o.pins, "Pin nodes by name; the last match wins, and =auto unpins");
   devices.flag("--strict-placement", placement.strict, "Refuse a pin that cannot be kept");
@@ -239,7 +250,7 @@ void add_running_flags(CLI::App& command, Options& o) {
   command
       .add_flag("--check-numerics{all}", o.check_numerics,
                 "Stop at the first node that makes a NaN or an infinity; =nan allows infinities")
-      ->transform(CLI::IsMember({"all", "nan"}, CLI::ignore_case).description(""))
+      ->transform(one_of({"all", "nan"}))
       ->group("Results");
   results.option("--save-inputs", "FILE", o.save_inputs, "Write the inputs as .npz, .safetensors or .json");
   results.option("--save-outputs", "FILE", o.save_outputs, "Write the last step's results, likewise");
@@ -262,6 +273,42 @@ void add_conversion_flags(CLI::App& command, Options& o) {
   add_output_flags(command, o);
 }
 
+/// The values that a flag or an operand may have, if they are few.
+Strings choices_of(CLI::Option& option) {
+  try {
+    for (int index = 0;; ++index) {
+      const std::string& name = option.get_validator(index)->get_name();
+      if (name.find('|') != std::string::npos) return CLI::detail::split(name, '|');
+    }
+  } catch (const CLI::OptionNotFound&) {
+    return {};  // Nothing else tells how many validators there are.
+  }
+}
+
+Reference reference_of(CLI::App& app) {
+  Reference commands;
+  for (CLI::App* command : app.get_subcommands({})) {
+    CommandReference& entry =
+        commands.emplace_back(command->get_name(), command->get_description(), command->get_footer());
+    for (CLI::Option* option : command->get_options()) {
+      if (option->get_positional()) {
+        entry.operands.push_back(option->get_name());
+        entry.choices = choices_of(*option);
+      } else if (option != command->get_help_ptr()) {
+        FlagReference flag{.group = option->get_group(), .help = option->get_description()};
+        if (option->get_expected_min() > 0) {
+          flag.value = option->get_type_name();
+          flag.choices = choices_of(*option);
+        }
+        for (const std::string& name : option->get_snames()) flag.names.push_back("-" + name);
+        for (const std::string& name : option->get_lnames()) flag.names.push_back("--" + name);
+        entry.flags.push_back(std::move(flag));
+      }
+    }
+  }
+  return commands;
+}
+
 /// CLI11 names an argument that it does not know, but not what was probably meant.
 [[noreturn]] void refuse_extra(const CLI::App& app) {
   const CLI::App& scope = app.get_subcommands().empty() ? app : *app.get_subcommands()[0];
@@ -282,7 +329,7 @@ void add_conversion_flags(CLI::App& command, Options& o) {
 Options parse_command_line(int argc, const char* const* argv) {
   Options o;
   CLI::App app("graphrun places, partitions, runs and explains dataflow graphs.", "graphrun");
-  app.set_version_flag("--version", "graphrun " GRAPHRUN_VERSION);
+  app.set_version_flag("--version", "graphrun " GRAPHRUN_VERSION "\nbuilt with" GRAPHRUN_LIBRARIES);
   app.require_subcommand(0, 1)->footer("`graphrun COMMAND --help` lists a command's flags.");
   const auto add = [&](const std::string& name, int (*function)(const Options&), const std::string& help,
                        const std::string& example) -> CLI::App& {
@@ -314,6 +361,13 @@ Options parse_command_line(int argc, const char* const* argv) {
   CLI::App& devices = add("devices", devices_command, "Show what this machine has", "devices --sim-gpus=2");
   CLI::App& ops =
       add("ops", ops_command, "List the operators, and the types that each device runs", "ops --json");
+  std::string shell;
+  add("completion", nullptr, "Print a shell's completion script", "completion bash > graphrun.bash")
+      .add_option("SHELL", shell, "bash, zsh or fish")
+      ->required()
+      ->type_name("")
+      ->transform(one_of({"bash", "zsh", "fish"}));
+  const CLI::App& manual = add("manual", nullptr, "Print the man page", "manual | man -l -");
   for (CLI::App* command : {&run, &bench, &partition, &explain, &check}) add_planning_flags(*command, o);
   for (CLI::App* command : {&run, &bench, &partition, &explain, &check})
     Group(*command, "Threads").option("--config", "FILE", o.config, "Settings from `tune --save`; flags win");
@@ -344,6 +398,12 @@ Options parse_command_line(int argc, const char* const* argv) {
     refuse_extra(app);
   } catch (const CLI::ParseError& error) {
     refuse("{}", printable(error.what()));
+  }
+  if (manual.parsed() || !shell.empty()) {
+    print(shell.empty() ? man_page(reference_of(app), GRAPHRUN_VERSION)
+                        : completion_script(reference_of(app), shell));
+    flush_output();
+    return {};
   }
   if (o.command == nullptr) refuse("no command was given; `graphrun --help` lists them");
   for (const CLI::Option* option : app.get_subcommands()[0]->parse_order())

@@ -1,0 +1,41 @@
+# What `cmake --install` writes, and what `graphrun --version` says.
+
+file(STRINGS ${HWLOC_INCLUDE_DIR}/hwloc/autogen/config.h hwloc_VERSION REGEX "^#define HWLOC_VERSION \"")
+string(REGEX MATCH "[0-9.]+" hwloc_VERSION "${hwloc_VERSION}")
+string(JOIN "\\n  " libraries ""
+  "oneDNN ${dnnl_VERSION}" "Highway ${hwy_VERSION}" "hwloc ${hwloc_VERSION}" "ONNX ${ONNX_VERSION}"
+  "Protocol Buffers ${Protobuf_VERSION}" "zlib ${ZLIB_VERSION_STRING}" "JSON for Modern C++ ${nlohmann_json_VERSION}"
+  "CLI11 ${CLI11_VERSION}" "fmt ${fmt_VERSION}" "spdlog ${spdlog_VERSION}")
+set_source_files_properties(cli/flags.cpp PROPERTIES
+  COMPILE_DEFINITIONS "GRAPHRUN_VERSION=\"${PROJECT_VERSION}\";GRAPHRUN_LIBRARIES=\"${libraries}\"")
+
+install(TARGETS graphrun DESTINATION bin)
+install(DIRECTORY docs examples graphs DESTINATION share/graphrun USE_SOURCE_PERMISSIONS)
+install(FILES LICENSE README.md DESTINATION share/graphrun)
+if(GRAPHRUN_DAGRE)
+  install(FILES cli/html/dagre-licence.txt DESTINATION share/graphrun/licenses/dagre)
+endif()
+
+# graphrun_install_output(PATH <arguments>): installs what graphrun prints.
+function(graphrun_install_output path)
+  cmake_path(GET path FILENAME name)
+  cmake_path(GET path PARENT_PATH folder)
+  install(CODE "execute_process(COMMAND [[$<TARGET_FILE:graphrun>]] ${ARGV1}
+    OUTPUT_FILE [[${PROJECT_BINARY_DIR}/${name}]] COMMAND_ERROR_IS_FATAL ANY)")
+  install(FILES ${PROJECT_BINARY_DIR}/${name} DESTINATION ${folder})
+endfunction()
+graphrun_install_output(share/man/man1/graphrun.1 "manual")
+graphrun_install_output(share/bash-completion/completions/graphrun.bash "completion bash")
+graphrun_install_output(share/zsh/site-functions/_graphrun "completion zsh")
+graphrun_install_output(share/fish/vendor_completions.d/graphrun.fish "completion fish")
+graphrun_install_output(share/graphrun/graph.schema.json "schema")
+
+# Libraries from a conda environment, as ./dev makes, go with the program. The system's stay where they are.
+cmake_path(GET HWLOC_INCLUDE_DIR PARENT_PATH environment)
+if(IS_DIRECTORY ${environment}/conda-meta)
+  install(CODE "set(environment [[${environment}]])
+    set(built_program [[$<TARGET_FILE:graphrun>]])")
+  install(SCRIPT cmake/bundle.cmake)
+else()
+  set_target_properties(graphrun PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+endif()
