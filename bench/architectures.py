@@ -23,10 +23,17 @@ def minilm(length: int) -> Case:
     return encoder(6, 384)[0], {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
 
 
+class Decoder(LastHidden):
+    """Without a mask, the model looks for packed sequences with an operator that cannot be exported."""
+
+    def forward(self, *inputs: torch.Tensor) -> torch.Tensor:
+        return self.model(input_ids=inputs[0], attention_mask=inputs[1]).last_hidden_state
+
+
 def gpt2(layers: int, length: int) -> Case:
     config = transformers.GPT2Config(n_layer=layers, use_cache=False, attn_implementation="eager")
     ids = torch.randint(0, config.vocab_size, (1, length))
-    return LastHidden(transformers.GPT2Model(config)), {"input_ids": ids}
+    return Decoder(transformers.GPT2Model(config)), {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
 
 
 ARCHITECTURES: dict[str, Callable[[], Case]] = {
