@@ -41,11 +41,19 @@ def split_flags(binary: Path, workload: Workload) -> list[str]:
     names = [entry["name"] for entry in ask(binary, "explain", workload, 2)["nodes"] if entry["device"]]
     half = names[: len(names) // 2]
     globs = half if len(half) < 1000 else sorted({name[:-2] + "??" for name in half if len(name) > 2})
-    return ["--sim-gpus=1", *(f"--pin={glob}=gpu:0" for glob in globs)]
+    return ["--sim-gpus=1", "--device=cpu:0", *(f"--pin={glob}=gpu:0" for glob in globs)]
+
+
+def predict_and_run(
+    binary: Path, workload: Workload, threads: int, flags: list[str], seconds: float
+) -> tuple[float, float]:
+    predicted = ask(binary, "explain", workload, threads, "--costs=measured", *flags)["predicted_us"]
+    timing = ["--warmup=4", "--steps=5", f"--duration={seconds}"]
+    return predicted, ask(binary, "bench", workload, threads, *timing, *flags)["latency_us"]["p50"]
 
 
 def check_accuracy(binary: Path, workloads: list[Workload], options: argparse.Namespace) -> bool:
-    """The prediction and the run that it is held to are processes of their own, one after the other."""
+    """The prediction and the run that it is held to are processes of their own. Each has its best round."""
     settings = {"1 thread": 1, "2 threads": 2, "split": 2}
     errors: dict[str, list[float]] = {name: [] for name in settings}
     rows = []
@@ -56,9 +64,11 @@ def check_accuracy(binary: Path, workloads: list[Workload], options: argparse.Na
                 row.append("")
                 continue
             flags = split_flags(binary, workload) if name == "split" else []
-            predicted = ask(binary, "explain", workload, threads, "--costs=measured", *flags)["predicted_us"]
-            timing = ["--warmup=4", "--steps=5", f"--duration={options.seconds}"]
-            measured = ask(binary, "bench", workload, threads, *timing, *flags)["latency_us"]["p50"]
+            rounds = [
+                predict_and_run(binary, workload, threads, flags, options.seconds)
+                for _ in range(options.rounds)
+            ]
+            predicted, measured = map(min, zip(*rounds, strict=True))
             errors[name].append(abs(predicted / measured - 1))
             row.append(f"{predicted / 1e3:.3g} / {measured / 1e3:.3g} ({predicted / measured - 1:+.0%})")
         rows.append(row)
@@ -126,9 +136,9 @@ def check_placing(binary: Path, _workloads: list[Workload], _: argparse.Namespac
         [
             f"{PLACED_NODES:,} nodes",
             "`follow`: s to plan",
-            "predicted ms",
+            "`follow`: predicted ms",
             "`auto`: s to plan",
-            "predicted ms",
+            "`auto`: predicted ms",
         ],
         rows,
     )
@@ -154,6 +164,9 @@ def main() -> int:
         default=names,
         metavar="NAME",
         help="by default all: %(choices)s",
+    )
+    add(
+        "--rounds", type=int, choices=range(1, 100), default=3, metavar="N", help="of each pair (%(default)s)"
     )
     add("--seconds", type=float, default=1.0, metavar="S", help="timed length of a run (%(default)s)")
     add("--graphrun", type=Path, metavar="PATH", help="check this binary, and do not build")

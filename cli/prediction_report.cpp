@@ -32,7 +32,7 @@ std::vector<std::pair<int, Prediction>> by_threads(const Options& options, const
     fewer.concurrency.threads = std::min(doubled, most);
     machine.cores = std::min(machine.cores, fewer.concurrency.threads);
     DecisionLog silent(false);
-    schedule_and_allocate(plan, schedule_options(machine, fewer), costs, silent);
+    schedule_for(plan, machine, fewer, costs, silent);
     rows.emplace_back(fewer.concurrency.threads, predict(plan, machine, fewer, costs));
   }
   return rows;

@@ -7,8 +7,8 @@
 namespace graphrun {
 
 /// What one more thread adds to a parallel-for: it takes a seat, takes its parts and leaves, all by
-/// atomic operations on the same few cache lines.
-inline constexpr double join_us = 0.15;
+/// atomic operations on the same few cache lines. This is what the second of two threads was measured to add.
+inline constexpr double join_us = 0.4;
 
 /// Amdahl's law, with a price for each thread.
 struct Timing {

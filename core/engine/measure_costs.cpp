@@ -119,8 +119,9 @@ class Measurer {
     const RunOptions run_options{.flush_denormals = how_.flush_denormals, .timeout_s = how_.timeout_s};
     DecisionLog silent(false);
     const int threads = std::max(1, machine.cores / cpu_device_count(machine));
-    const bool on_cpu = !options.placement.device || options.placement.device->kind == DeviceKind::cpu;
+    const bool on_cpu = !costs_.covers(machine.devices[host]);
     Samples shared;
+    // The first to be measured is the CPU.
     if (how_.many_threads && threads > 1 && on_cpu) {
       options.concurrency = {machine.cores, 1, threads, 1};
       Session session(workload_, machine, options, run_options, silent);
@@ -155,24 +156,22 @@ class Measurer {
   double clock_us(Session& session, const Machine& machine, const PlanOptions& options,
                   const Samples& alone) const {
     constexpr double tiny_us = 1;
-    constexpr double most_us = 0.1;
     double calls = 0;
     double total_us = 0;
     for (const auto& [key, entry] : alone) {
       const Graph& graph = session.plan().graph(key.first);
       const Node& node = graph.nodes[key.second];
-      if (machine.devices[node.device].asynchronous) return 0;
-      if (!has_kernel(graph, node)) continue;
+      if (!has_kernel(graph, node) || costs_.covers(machine.devices[node.device])) continue;
       calls += entry.calls_per_step;
       total_us += entry.calls_per_step * entry.us;
     }
-    if (total_us >= calls * tiny_us || !session.is_static()) return 0;
+    if (total_us >= calls * tiny_us || !session.is_static() || has_real_gpu(machine)) return 0;
     const auto raw = std::make_shared<MeasuredCosts>(costs_);
     add_kernels(*raw, session.plan(), alone, {}, 0);
     const double clocked = predict(session.plan(), machine, options, {.measured = raw}).step_us;
     const double plain =
         session.measure({.duration_s = timed_steps.duration_s / 2}, nullptr, {}).latencies.percentile(50);
-    return std::clamp((clocked - plain) / calls, 0.0, most_us);
+    return std::clamp((clocked - plain) / calls, 0.0, total_us / calls);
   }
 
   Workload& workload_;
@@ -199,7 +198,14 @@ std::shared_ptr<const MeasuredCosts> measure_costs(Workload& workload, const Mac
                            cause.substr(0, cause.find('\n'))));
     }
   };
-  if (!how.on_each_model) attempt(machine, "");
+  if (!how.on_each_model) {
+    // A stream that works beside the CPU would upset its times, so those are taken with no stream at work.
+    const bool streams = std::ranges::any_of(machine.devices, &DeviceSpec::asynchronous);
+    if (streams) quiet.placement.policy = PlacementPolicy::cpu;
+    attempt(machine, "");
+    quiet.placement.policy = options.placement.policy;
+    if (streams && quiet.placement.policy != PlacementPolicy::cpu) attempt(machine, " on the GPU");
+  }
   std::set<std::string> models;
   for (const DeviceSpec& device : how.on_each_model ? machine.devices : DeviceSpecs()) {
     if (!models.insert(device.model).second) continue;

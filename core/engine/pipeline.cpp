@@ -12,6 +12,7 @@
 #include "core/ir/rewriter.h"
 #include "core/ir/verifier.h"
 #include "core/plan/totals.h"
+#include "core/plan/width.h"
 
 namespace graphrun {
 namespace {
@@ -149,7 +150,7 @@ Plan make_plan(Program program, bool whole_program, const Machine& machine, cons
     run_passes(rest, placing, passes.size(), {machine.devices, how.placement, to, whole_program, &choices},
                machine, how);
     Plan plan{std::move(rest), machine.devices};
-    schedule_and_allocate(plan, schedule_options(machine, how), costs, to);
+    schedule_for(plan, machine, how, costs, to);
     return plan;
   };
   const PassContext context{machine.devices, options.placement, log, whole_program};
@@ -170,6 +171,16 @@ Plan make_plan(Program program, bool whole_program, const Machine& machine, cons
                                costs, plan_with);
   }
   return finish(std::move(program), choices, options, log);
+}
+
+void schedule_for(Plan& plan, const Machine& machine, const PlanOptions& options, const CostTable& costs,
+                  DecisionLog& log) {
+  const ScheduleOptions counts = schedule_options(machine, options);
+  schedule_and_allocate(plan, counts, costs, log);
+  if (options.deterministic) return;
+  share_threads(
+      plan, counts, costs,
+      [&](const CostTable& table) { return predict(plan, machine, options, table).step_us; }, log);
 }
 
 Prediction predict(const Plan& plan, const Machine& machine, const PlanOptions& options,

@@ -21,6 +21,10 @@ std::vector<PassInfo> list_passes();
 Plan make_plan(Program program, bool whole_program, const Machine& machine, const PlanOptions& options,
                const CostTable& costs, DecisionLog& log);
 
+/// The last part of make_plan(). It may be done again, with better costs.
+void schedule_for(Plan& plan, const Machine& machine, const PlanOptions& options, const CostTable& costs,
+                  DecisionLog& log);
+
 /// A step of the plan, simulated with the threads that these options would give it on this machine.
 Prediction predict(const Plan& plan, const Machine& machine, const PlanOptions& options,
                    const CostTable& costs);

@@ -273,7 +273,7 @@ bool Stages::reschedule(const std::map<NodeKey, double>& measured_us) {
   costs_.node_us = measured_us;
   Plan plan = first_.plan;
   DecisionLog silent(false);
-  schedule_and_allocate(plan, schedule_options(machine_, options_), costs_, silent);
+  schedule_for(plan, machine_, options_, costs_, silent);
   const bool same = same_tasks(plan.main, first_.plan.main) &&
                     std::ranges::equal(plan.regions, first_.plan.regions, same_tasks);
   if (memory_objection(plan, machine_, options_)) return false;

@@ -16,7 +16,8 @@
 namespace graphrun {
 namespace {
 
-/// A kernel gets one more thread for each stretch of work this long.
+/// A kernel gets one more thread for each stretch of work this long, until the threads cost more than they
+/// save.
 constexpr double least_us_per_thread = 8;
 
 struct Duration {
@@ -108,6 +109,8 @@ class Scheduler {
     if (!device.asynchronous && !node.is<Delay>()) {
       entry.threads =
           static_cast<int>(std::clamp<double>(estimate / least_us_per_thread, 1, options_.intra_op));
+      if (entry.threads > 2)
+        entry.threads = estimate_time(graph_, node, device.rates).best_threads(entry.threads);
     }
   }
 

@@ -50,7 +50,7 @@ DeviceSpec spec(int index) {
       .simulated = true,
       .asynchronous = true,
       .product_types = float_types,  // As in a GPU's libraries.
-      .rates = {.launch_us = 0.2, .link_latency_us = 10},
+      .rates = {.launch_us = 0.05, .link_latency_us = 10},
   };
 }
 

@@ -99,6 +99,23 @@ def test_more_cores_are_predicted_to_help_and_never_to_beat_the_bound(explain):
     assert all(row["lower_bound_us"] <= row["predicted_us"] * 1.001 for row in rows)
 
 
+def test_branches_share_the_cores_by_their_work_if_they_may_overlap(explain):
+    model = graph(
+        node("long", "MatMul", "a", "b"),
+        node("short", "MatMul", "c", "b"),
+        node("y", "Concat", "long", "short", axis=0),
+        inputs=[declare("a", [768, 256]), declare("c", [256, 256]), declare("b", [256, 256])],
+    )
+    flags = [model, "--machine", machine(threads=30)]
+    narrowed = {
+        entry["node"]: entry["detail"] for entry in having(explain(*flags)["decisions"], reason="width")
+    }
+    assert "gets 23 of" in narrowed["long"]
+    assert "gets 8 of" in narrowed["short"]
+    for flag in ("--inter-op=1", "--deterministic"):
+        assert not having(explain(*flags, flag)["decisions"], reason="width")
+
+
 def test_measuring_counts_the_trips_and_the_side_that_is_taken(explain):
     sides = [node("long", "Delay", "v", us=5e6)], [node("short", "Delay", "v", us=2000)]
     loop = repeat("loop", 20, {"v": "x"}, branch("pick", "no", *sides), results=["pick"])
