@@ -112,6 +112,21 @@ def test_devices_shows_name_memory_capability_and_peak(fake_gpus):
     assert all(word in text for word in ("fake GPU", "TFLOP/s", "NVRTC 13", "cuDNN 9", "NCCL 2"))
 
 
+def test_a_machine_file_keeps_what_the_gpus_can_do(fake_gpus, graphrun):
+    there = fake_gpus("devices", "--json", devices=2).json
+    assert len(there["links"]) == 3
+    sample = GRAPHS / "train_replicas.json"
+    described = graphrun("partition", sample, "--machine", there, "--json").json
+    assert described["transfers"] == fake_gpus("partition", sample, "--json", devices=2).json["transfers"]
+
+
+def test_auto_measures_a_gpu_that_nothing_names(fake_gpus):
+    sample = GRAPHS / "fusion.json"
+    run = fake_gpus("run", sample, "--placement=auto", "--expect", GRAPHS / "fusion.expected.json", "--json")
+    assert run.calls("cuLaunchKernel") > 0
+    assert run.json["warnings"] == []
+
+
 def test_bench_gives_the_rate_as_a_share_of_the_peak(fake_gpus):
     result = fake_gpus("bench", towers(2)[0], *ON_GPU, "--warmup=1", "--steps=2", "--json").json
     assert result["share_of_gpu_peak"] == pytest.approx(result["gflops_per_s"] / (132 * 128 * 2 * 1.98))
