@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cli/commands.h"
 #include "cli/console.h"
 #include "core/base/text.h"
 #include "core/cost/measured.h"
@@ -19,10 +20,11 @@ bool is_measured(const Preview& preview, DeviceId device) {
   return preview.machine.measured && preview.machine.measured->covers(preview.plan.devices[device]);
 }
 
-/// The same placement, scheduled again for 1, 2, 4... threads, up to those of a described machine.
+/// For `explain`: the same placement, scheduled again for 1, 2, 4... threads, up to those of a described
+/// machine.
 std::vector<std::pair<int, Prediction>> by_threads(const Options& options, const Preview& preview) {
   const int most = choose_concurrency(options.plan.concurrency, preview.machine).threads;
-  if (options.machine_file.empty() || most == 1) return {};
+  if (options.command != explain_command || options.machine_file.empty() || most == 1) return {};
   const CostTable costs{.measured = preview.machine.measured};
   std::vector<std::pair<int, Prediction>> rows;
   Plan plan = preview.plan;

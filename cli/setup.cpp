@@ -312,7 +312,7 @@ void plan_preview(const Options& options, Preview& preview) {
 }
 
 Preview make_preview(const Options& options) {
-  Preview preview;
+  Preview preview{DecisionLog(options.command != partition_command || !options.logged_passes.empty())};
   preview.workload = load_workload(options, preview.log);
   plan_preview(options, preview);
   return preview;

@@ -45,7 +45,7 @@ double wake_us() {
 /// The latency is the time of a small copy, and the rate comes from a large one.
 Link measure_link(Device& from, Device& to) {
   constexpr int64_t small = 64;
-  constexpr int64_t large = int64_t{4} << 20U;
+  constexpr int64_t large = int64_t{16} << 20U;
   const Memory source = from.allocate(large);
   const Memory destination = to.allocate(large);
   from.upload(source.get(), std::vector<std::byte>(large).data(), large);
@@ -62,7 +62,7 @@ Link measure_link(Device& from, Device& to) {
   };
   copy(large);
   const double latency = median_us(9, [&] { copy(small); });
-  const double time = median_us(5, [&] { copy(large); });
+  const double time = median_us(3, [&] { copy(large); });
   if (const std::optional<DeviceFault> fault = copier.fault()) std::rethrow_exception(fault->error);
   return {latency, large / std::max(time - latency, time / 2)};
 }

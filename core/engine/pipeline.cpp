@@ -155,22 +155,28 @@ Plan make_plan(Program program, bool whole_program, const Machine& machine, cons
   };
   const PassContext context{machine.devices, options.placement, log, whole_program};
   run_passes(program, 0, placing, context, machine, options);
-  PlacementChoices choices;
-  if (options.placement.policy == PlacementPolicy::automatic && !options.placement.device &&
-      machine.devices.size() > 1) {
-    PlanOptions trial = options;
-    trial.verify = false;
-    trial.dump_folder.clear();
-    const auto plan_with = [&](const PlacementChoices& candidate) {
-      DecisionLog silent(false);
-      const Plan plan = finish(program, candidate, trial, silent);
-      const std::optional<Shortage> shortage = find_shortage(plan, machine, options);
-      return Outcome{shortage ? shortage->excess : 0, predict(plan, machine, options, costs).step_us};
-    };
-    choices = search_placement(program, context, machine, choose_concurrency(options.concurrency, machine),
-                               costs, plan_with);
-  }
-  return finish(std::move(program), choices, options, log);
+  if (options.placement.policy != PlacementPolicy::automatic || options.placement.device ||
+      machine.devices.size() == 1)
+    return finish(std::move(program), {}, options, log);
+
+  PlanOptions quick = options;
+  quick.verify = false;
+  quick.dump_folder.clear();
+  // Unless the passes are being watched, the winner's plan need not be made again.
+  const bool watched = log.enabled() || options.verify || !options.dump_folder.empty();
+  std::optional<std::pair<Plan, DecisionLog>> best;
+  const auto try_out = [&](const PlacementChoices& candidate, FunctionRef<bool(Outcome)> leads) {
+    DecisionLog silent(false);
+    Plan plan = finish(program, candidate, quick, silent);
+    const std::optional<Shortage> shortage = find_shortage(plan, machine, options);
+    if (leads({shortage ? shortage->excess : 0, predict(plan, machine, options, costs).step_us}) && !watched)
+      best.emplace(std::move(plan), std::move(silent));
+  };
+  const PlacementChoices choices = search_placement(
+      program, context, machine, choose_concurrency(options.concurrency, machine), costs, try_out);
+  if (!best) return finish(std::move(program), choices, options, log);
+  for (const Warning& warning : best->second.warnings()) log.warn(warning.code, warning.detail);
+  return std::move(best->first);
 }
 
 void schedule_for(Plan& plan, const Machine& machine, const PlanOptions& options, const CostTable& costs,

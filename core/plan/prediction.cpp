@@ -11,7 +11,7 @@ namespace graphrun {
 namespace {
 
 /// What the executor spends on a task, besides its kernels.
-constexpr double task_us = 0.02;
+constexpr double task_us = 0.008;
 
 /// A kernel that moves more than this is held to the rate of the memory, however many threads it has.
 constexpr double cache_bytes = 32 << 20;

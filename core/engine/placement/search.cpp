@@ -15,7 +15,7 @@ namespace graphrun {
 namespace {
 
 /// In primitives planned, with each plan counted as so many more than it has.
-constexpr int64_t whole_budget = 40'000;
+constexpr int64_t whole_budget = 28'000;
 constexpr int64_t stage_budget = 2'000;  ///< A stage may be planned during a step, and again for each shape.
 constexpr int64_t plan_overhead = 16;
 
@@ -25,9 +25,9 @@ constexpr double least_gain = 0.002;
 /// The search ends early when this many restarts in a row have found nothing better.
 constexpr int most_idle_restarts = 24;
 
-bool is_better(const Outcome& a, const Outcome& b) {
+bool is_better(const Outcome& a, const Outcome& b, double gain = least_gain) {
   if (a.excess_bytes != b.excess_bytes) return a.excess_bytes < b.excess_bytes;
-  return a.step_us < b.step_us * (1 - least_gain);
+  return a.step_us < b.step_us * (1 - gain);
 }
 
 Program placed_by_default(Program program, const PassContext& context) {
@@ -39,11 +39,11 @@ Program placed_by_default(Program program, const PassContext& context) {
 class Search {
  public:
   Search(const Program& program, const PassContext& context, const Machine& machine,
-         const Concurrency& counts, const CostTable& costs,
-         FunctionRef<Outcome(const PlacementChoices&)> plan_with)
+         const Concurrency& counts, const CostTable& costs, TryOut try_out)
       : program_(program),
         devices_(context.devices),
-        plan_with_(plan_with),
+        hardware_(machine.hardware),
+        try_out_(try_out),
         problem_(pose_placement(placed_by_default(program, context), context, costs,
                                 std::min(counts.intra_op, machine.cores))),
         scheduler_(problem_, machine, counts),
@@ -80,16 +80,17 @@ class Search {
     return choices;
   }
 
-  Outcome judge(const Assignment& assignment) {
-    const auto [entry, fresh] = known_.try_emplace(assignment);
-    if (!fresh) return entry->second;
+  Outcome judge(const Assignment& assignment, double gain = least_gain) {
+    if (const auto found = known_.find(assignment); found != known_.end()) return found->second;
     spent_ += plan_cost_;
-    entry->second = plan_with_(choices_for(assignment));
-    if (best_.empty() || is_better(entry->second, best_outcome_)) {
+    try_out_(choices_for(assignment), [&](Outcome outcome) {
+      known_[assignment] = outcome;
+      if (!best_.empty() && !is_better(outcome, best_outcome_, gain)) return false;
       best_ = assignment;
-      best_outcome_ = entry->second;
-    }
-    return entry->second;
+      best_outcome_ = outcome;
+      return true;
+    });
+    return known_.at(assignment);
   }
 
   Assignment all_on(DeviceId device) const {
@@ -103,14 +104,23 @@ class Search {
     // Devices that are alike, and that no pin names, would all give the same.
     std::set<DeviceName> pinned;
     for (const Origin& origin : program_.origins) pinned.insert(origin.pin.value_or(DeviceName()));
-    std::set<std::tuple<std::string, int64_t, double, double, bool>> seen;
+    std::set<std::pair<std::string, std::vector<double>>> seen;
     for (const DeviceId id : devices_.ids()) {
       const DeviceSpec& device = devices_[id];
-      const bool novel = seen.emplace(device.model, device.memory_bytes, device.rates.product_flops_per_us,
-                                      device.rates.bytes_per_us, device.name.task == 0)
-                             .second;
-      if (novel || pinned.contains(device.name) || spent_ + plan_cost_ <= budget_ / 2)
-        judge(candidates.emplace_back(all_on(id)));
+      const Link there = hardware_.link(devices_[host], device);
+      const Link back = hardware_.link(device, devices_[host]);
+      const std::vector<double> traits = {static_cast<double>(device.memory_bytes),
+                                          device.rates.product_flops_per_us,
+                                          device.rates.simple_ops_per_us,
+                                          device.rates.bytes_per_us,
+                                          device.rates.launch_us,
+                                          there.latency_us,
+                                          there.bytes_per_us,
+                                          back.latency_us,
+                                          back.bytes_per_us};
+      if (seen.emplace(device.model, traits).second || pinned.contains(device.name) ||
+          spent_ + plan_cost_ <= budget_ / 2)
+        judge(candidates.emplace_back(all_on(id)), 0);
     }
     judge(candidates.emplace_back(problem_.followed));
     // The rough model knows the weights, but not all the values that are alive at once.
@@ -254,7 +264,8 @@ class Search {
 
   const Program& program_;
   const DeviceSpecs& devices_;
-  FunctionRef<Outcome(const PlacementChoices&)> plan_with_;
+  const Hardware& hardware_;
+  TryOut try_out_;
   PlacementProblem problem_;
   ListScheduler scheduler_;
   int64_t budget_;
@@ -270,9 +281,8 @@ class Search {
 }  // namespace
 
 PlacementChoices search_placement(const Program& program, const PassContext& context, const Machine& machine,
-                                  const Concurrency& counts, const CostTable& costs,
-                                  FunctionRef<Outcome(const PlacementChoices&)> plan_with) {
-  return Search(program, context, machine, counts, costs, plan_with).run(context.log.enabled());
+                                  const Concurrency& counts, const CostTable& costs, TryOut try_out) {
+  return Search(program, context, machine, counts, costs, try_out).run(context.log.enabled());
 }
 
 }  // namespace graphrun

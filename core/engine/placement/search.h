@@ -13,10 +13,13 @@ struct Outcome {
   double step_us = 0;
 };
 
+/// Plans with the choices, and tells the outcome to its second argument, which says whether it is the best so
+/// far.
+using TryOut = FunctionRef<void(const PlacementChoices&, FunctionRef<bool(Outcome)>)>;
+
 /// `program` is about to be placed. The search does an amount of work that depends on the program alone, so
 /// the same costs always give the same choices.
 PlacementChoices search_placement(const Program& program, const PassContext& context, const Machine& machine,
-                                  const Concurrency& counts, const CostTable& costs,
-                                  FunctionRef<Outcome(const PlacementChoices&)> plan_with);
+                                  const Concurrency& counts, const CostTable& costs, TryOut try_out);
 
 }  // namespace graphrun
