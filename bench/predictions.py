@@ -48,7 +48,7 @@ def predict_and_run(
     binary: Path, workload: Workload, threads: int, flags: list[str], seconds: float
 ) -> tuple[float, float]:
     predicted = ask(binary, "explain", workload, threads, "--costs=measured", *flags)["predicted_us"]
-    timing = ["--warmup=4", "--steps=5", f"--duration={seconds}"]
+    timing = ["--steps=5", f"--duration={seconds}"]
     return predicted, ask(binary, "bench", workload, threads, *timing, *flags)["latency_us"]["p50"]
 
 
@@ -78,8 +78,8 @@ def check_accuracy(binary: Path, workloads: list[Workload], options: argparse.Na
     return max(medians) <= 0.1
 
 
-def check_scaling(binary: Path, workloads: list[Workload], _: argparse.Namespace) -> bool:
-    """This machine's description, with more cores, each as good as these."""
+def check_scaling(binary: Path, workloads: list[Workload], options: argparse.Namespace) -> bool:
+    """This machine's description, with more cores, each as good as these. The least disturbed round counts."""
     described = machine.run([str(binary), "devices", "--json"], MOST_CORES).document | {"threads": MOST_CORES}
     del described["peaks"]
     rows, worst, counts = [], 1.0, []
@@ -87,7 +87,9 @@ def check_scaling(binary: Path, workloads: list[Workload], _: argparse.Namespace
         json.dump(described, file)
         file.flush()
         for workload in [workload for workload in workloads if workload.writer is EXPORTED]:
-            plan = ask(binary, "explain", workload, MOST_CORES, "--costs=measured", "--machine", file.name)
+            flags = ["--costs=measured", "--machine", file.name]
+            plans = [ask(binary, "explain", workload, MOST_CORES, *flags) for _ in range(options.rounds)]
+            plan = min(plans, key=lambda plan: plan["prediction"]["lower_bound_us"])
             found = [entry for entry in plan["prediction"]["by_threads"] if entry["threads"] >= 4]
             counts = [f"{entry['threads']} cores" for entry in found]
             ratios = [entry["predicted_us"] / entry["lower_bound_us"] for entry in found]

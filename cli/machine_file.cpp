@@ -39,7 +39,8 @@ constexpr auto device_keys = std::to_array<JsonKey>({{"name"},
                                                      {"all_reduce"},
                                                      {"capability"},
                                                      {"instruction_set"},
-                                                     {"processors"}});
+                                                     {"processors"},
+                                                     {"numa_nodes"}});
 constexpr auto rate_keys =
     std::to_array<JsonKey>({{"product_gflops_per_s"}, {"simple_gops_per_s"}, {"gb_per_s"}, {"launch_us"}});
 constexpr auto link_keys = std::to_array<JsonKey>({{"latency_us"}, {"gb_per_s"}, {"from"}, {"to"}});

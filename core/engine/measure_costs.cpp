@@ -61,12 +61,14 @@ class SiteTimes {
 
 /// Of a graph that runs in stages, only the first stage's nodes.
 Samples sample(Session& session) {
+  // The system takes a while to spread new threads over the cores.
+  StepCounts counts = timed_steps;
+  if (session.workers() > 1) counts.warmup.reset();
   Recorder recorder(session.workers(), 0);
   SiteTimes times;
-  const Measurement measurement =
-      session.measure(timed_steps, &recorder, [&](bool warming_up, double fraction) {
-        if (!warming_up) times.look(recorder, fraction >= 1);
-      });
+  const Measurement measurement = session.measure(counts, &recorder, [&](bool warming_up, double fraction) {
+    if (!warming_up) times.look(recorder, fraction >= 1);
+  });
   const Plan& plan = session.plan();
   Samples samples;
   for (const SiteId id : recorder.sites().ids()) {
