@@ -101,7 +101,7 @@ void StripProduct::run(const float* a, std::byte* const* buffers, const Workspac
       const int64_t band = begin / slices_ / strips;
       const int64_t top = layout_.rows * (band % bands_) / bands_;
       const int64_t height = layout_.rows * (band % bands_ + 1) / bands_ - top;
-      const Item item{band / bands_, begin / slices_ % strips, top + height * slice / slices_,
+      const Item item{band / bands_, band % bands_, begin / slices_ % strips, top + height * slice / slices_,
                       top + height * end_slice / slices_};
       if (item.first_row < item.end_row) run_item(item, a, buffers, workspace.scratch + lane * lane_bytes_);
       begin += end_slice - slice;
@@ -134,9 +134,10 @@ LeftRows StripProduct::left_rows(const Item& item, const float* a, int64_t* offs
 Ahead StripProduct::after(const Item& item) const {
   const float* packed = packed_.get() + item.matrix * multiplier_.packed_count();
   if (item.strip + 1 < multiplier_.strip_count()) return multiplier_.start_of(packed, item.strip + 1);
-  if (item.end_row < layout_.rows) return multiplier_.start_of(packed, 0);
-  return item.matrix + 1 < layout_.matrices ? multiplier_.start_of(packed + multiplier_.packed_count(), 0)
-                                            : Ahead{};
+  if (item.band + 1 < bands_ && (item.band + 1) * shares_.threads() % bands_ != 0)
+    return multiplier_.start_of(packed, 0);
+  // What follows in the store is the next matrix, or else most likely the next kernel's weights.
+  return multiplier_.start_of(packed + multiplier_.packed_count(), 0);
 }
 
 void StripProduct::run_item(const Item& item, const float* a, std::byte* const* buffers,

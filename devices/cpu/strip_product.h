@@ -47,6 +47,7 @@ class StripProduct {
  private:
   struct Item {
     int64_t matrix;
+    int64_t band;
     int64_t strip;
     int64_t first_row;
     int64_t end_row;

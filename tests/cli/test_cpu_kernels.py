@@ -1,0 +1,133 @@
+"""Winograd's method and chained kernels: when the planner chooses them, and that the values stay right."""
+
+import numpy as np
+import pytest
+from onnx import TensorProto
+
+from tests.cli.networks import Network, Transformer
+from tests.cli.onnx_text import assert_as_onnx_runtime, normal
+from tests.cli.support import assert_close, graph, having, node
+
+
+class Convolutions(Network):
+    """Layers of (name, channels in, channels out, size, attributes), each with a bias and a clamp."""
+
+    def __init__(self, channels, side, *layers):
+        super().__init__()
+        self.INPUTS = (("x", TensorProto.FLOAT, ["batch", channels, side, side]),)
+        self.layers = layers
+
+    def build(self):
+        x = "x"
+        for name, depth, filters, size, attrs in self.layers:
+            weights = self.weight(
+                self.rng.normal(0, (depth * size * size) ** -0.5, (filters, depth, size, size))
+            )
+            bias = self.weight(self.rng.normal(0, 0.3, filters))
+            x = self.op(name, "Conv", x, weights, bias, pads=[size // 2] * 4, **attrs)
+            x = self.op(name, "Clip", x, self.weight(np.array(0)), self.weight(np.array(6)))
+        return x
+
+
+def reasons(plan, pass_name):
+    """By the first part of the node's name."""
+    return {d["node"].split("/")[0]: d["reason"] for d in having(plan["decisions"], **{"pass": pass_name})}
+
+
+@pytest.fixture
+def plain(tmp_path):
+    layers = ("thin", 3, 32, 3, {}), ("wide", 32, 48, 3, {}), ("strided", 48, 32, 3, {"strides": [2, 2]})
+    return Convolutions(3, 21, *layers).save(tmp_path / "plain.onnx")
+
+
+def test_winograd_is_chosen_layer_by_layer(explain, outputs, plain):
+    assert reasons(explain(plain), "winograd") == {"thin": "no-gain", "wide": "fewer-products"}
+    assert_as_onnx_runtime(outputs, plain, x=normal(2, 3, 21, 21))
+
+
+@pytest.mark.parametrize("flags", [["-O1"], ["--disable-pass=winograd"], ["--sim-gpus=1", "--device=gpu:0"]])
+def test_winograd_is_left_out_when_asked_and_on_a_gpu(explain, plain, flags):
+    assert reasons(explain(plain, *flags), "winograd") == {}
+
+
+def test_a_nan_reaches_only_the_windows_that_hold_it(explain, outputs, tmp_path):
+    path = Convolutions(32, 16, ("wide", 32, 32, 3, {})).save(tmp_path / "one.onnx")
+    assert reasons(explain(path), "winograd") == {"wide": "fewer-products"}
+    x = normal(1, 32, 16, 16)
+    x[0, 5, 6, 9] = np.nan
+    want = np.zeros(x.shape, bool)
+    want[:, :, 5:8, 8:11] = True
+    assert (np.isnan(*outputs(path, x=x).values()) == want).all()
+
+
+def test_an_integer_convolution_stays_exact(outputs):
+    rng = np.random.default_rng(0)
+    x, w = rng.integers(0, 256, (1, 24, 12, 12), np.uint8), rng.integers(0, 256, (32, 24, 3, 3), np.uint8)
+    weights = {"dtype": "uint8", "shape": w.shape, "data": w.tolist()}
+    work = graph(node("w", "Constant", value=weights), node("y", "ConvInteger", "x", "w"), x=x)
+    windows = np.lib.stride_tricks.sliding_window_view(x.astype(np.int32), (3, 3), (2, 3))
+    assert (outputs(work)["y"] == np.einsum("nchwij,fcij->nfhw", windows, w.astype(np.int32))).all()
+
+
+def inverted_block(side):
+    layers = (
+        ("up", 8, 40, 1, {}),
+        ("filter", 1, 40, 3, {"group": 40, "strides": [2, 2]}),
+        ("down", 40, 12, 1, {}),
+    )
+    return Convolutions(8, side, *layers)
+
+
+@pytest.mark.parametrize("side", [30, "side"])
+def test_a_depthwise_block_is_one_kernel_at_any_batch_size(explain, outputs, tmp_path, side):
+    path = inverted_block(side).save(tmp_path / "block.onnx")
+    for batch in (1, 64):
+        plan = explain(path, "--dim", f"batch={batch}")
+        assert [len(cluster["nodes"]) for cluster in plan["clusters"]] == [6]
+        assert set(reasons(plan, "chain").values()) >= {"depthwise-block"}
+    assert_as_onnx_runtime(outputs, path, x=normal(3, 8, 30, 30))
+
+
+def test_a_depthwise_block_on_a_small_image_is_left_apart(explain, tmp_path):
+    assert reasons(explain(inverted_block(14).save(tmp_path / "block.onnx")), "chain") == {
+        "filter": "small-image"
+    }
+
+
+def test_attention_stores_no_scores(explain, tmp_path):
+    path = Transformer().save(tmp_path / "encoder.onnx")
+    scores = Transformer.HEADS * 2000 * 2000 * 4
+    assert explain(path, "--dim", "length=2000")["arena_bytes"] < scores / 10
+    for flag in ("--disable-pass=chain", "--disable-pass=fuse"):
+        assert explain(path, "--dim", "length=2000", flag)["arena_bytes"] > scores
+
+
+@pytest.mark.parametrize("fetched", [[], ["scores"], ["weights"], ["kept"]])
+def test_attention_is_chained_unless_a_value_inside_is_wanted(explain, outputs, fetched):
+    q, k, v = normal(2, 5, 4), normal(2, 4, 7, seed=1), normal(2, 7, 3, seed=2)
+    keep = (normal(5, 7, seed=3) > 0).astype(np.float32)
+    work = graph(
+        node("scores", "MatMul", "q", "k"),
+        node("weights", "Softmax", "scores"),
+        node("kept", "Mul", "keep", "weights"),
+        node("y", "MatMul", "kept", "v"),
+        outputs=["y", *fetched],
+        **{"q": q, "k": k, "v": v, "keep": keep},
+    )
+    want = {"scores": q @ k}
+    want["weights"] = np.exp(want["scores"]) / np.exp(want["scores"]).sum(-1, keepdims=True)
+    want["kept"] = want["weights"] * keep
+    want["y"] = want["kept"] @ v
+    assert bool(having(explain(work)["decisions"], action="chained")) == (not fetched)
+    assert_close(outputs(work), {name: want[name] for name in ["y", *fetched]})
+
+
+@pytest.mark.parametrize("limit", ["avx2", "BASELINE"])
+def test_an_older_instruction_set_gives_the_same_values(monkeypatch, outputs, plain, limit):
+    monkeypatch.setenv("GRAPHRUN_MAX_ISA", limit)
+    assert_as_onnx_runtime(outputs, plain, x=normal(1, 3, 21, 21))
+
+
+def test_an_unknown_instruction_set_is_refused(monkeypatch, graphrun, plain):
+    monkeypatch.setenv("GRAPHRUN_MAX_ISA", "avx3")
+    assert "must be avx512, avx2 or baseline" in graphrun("run", plain, status=2).stderr
