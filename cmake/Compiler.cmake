@@ -20,6 +20,7 @@ if(GRAPHRUN_WERROR)
 endif()
 
 if(GRAPHRUN_SANITIZE)
-  add_compile_options(-fsanitize=${GRAPHRUN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -O1)
+  set(GRAPHRUN_SANITIZER_OPTIONS -fsanitize=${GRAPHRUN_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1 -O1)
+  add_compile_options(${GRAPHRUN_SANITIZER_OPTIONS})
   add_link_options(-fsanitize=${GRAPHRUN_SANITIZE})
 endif()

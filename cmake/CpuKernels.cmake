@@ -5,7 +5,10 @@ file(GLOB simd_sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/devices/cpu/simd/
 target_compile_definitions(graphrun_cpu PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_AVX3_ZEN4|HWY_AVX3_SPR|HWY_AVX10_2|HWY_ALL_SVE)")
 
-if(NOT GRAPHRUN_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
+if(GRAPHRUN_SANITIZE)
+  # The baseline's loops touch the same bytes as the others'.
+  target_compile_definitions(graphrun_cpu PRIVATE HWY_COMPILE_ONLY_STATIC)
+elseif(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
   set(simd_options -O3)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     list(APPEND simd_options -mprefer-vector-width=512)
