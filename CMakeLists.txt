@@ -31,12 +31,14 @@ include(cmake/CpuKernels.cmake)
 graphrun_layer(devices/sim PUBLIC graphrun_cpu)
 graphrun_layer(devices/cuda PUBLIC graphrun_device PRIVATE ${CMAKE_DL_LIBS})
 include(cmake/Cuda.cmake)
+graphrun_layer(devices/mpi PUBLIC graphrun_exec PRIVATE ${CMAKE_DL_LIBS})
+include(cmake/Mpi.cmake)
 
 include(cmake/Report.cmake)
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(graphrun ${cli_sources})
 target_compile_options(graphrun PRIVATE ${GRAPHRUN_WARNINGS})
-target_link_libraries(graphrun PRIVATE graphrun_engine graphrun_sim graphrun_cuda graphrun_page CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json)
+target_link_libraries(graphrun PRIVATE graphrun_engine graphrun_sim graphrun_cuda graphrun_mpi graphrun_page CLI11::CLI11 spdlog::spdlog nlohmann_json::nlohmann_json)
 # Protobuf's package names some 80 of Abseil's libraries. Each one that is loaded, or is searched for every
 # symbol before the C++ library is, slows the start.
 target_link_options(graphrun PRIVATE LINKER:--as-needed)

@@ -9,7 +9,9 @@
 #include "cli/console.h"
 #include "cli/interrupts.h"
 #include "cli/json.h"
+#include "cli/launch.h"
 #include "devices/cpu/instruction_set.h"
+#include "devices/mpi/launcher.h"
 
 namespace graphrun::cli {
 
@@ -24,24 +26,40 @@ int report(const Error& error, bool json) {
 
 namespace {
 
+int guarded(const std::function<int()>& body, const std::function<int(const Error&)>& on_error) {
+  try {
+    return body();
+  } catch (const Error& error) {
+    return on_error(error);
+  } catch (const std::bad_alloc&) {
+    return on_error({Fault::run_failed, "out of memory"});
+  } catch (const std::exception& error) {
+    return on_error({Fault::run_failed, error.what()});
+  }
+}
+
+int execute(int argc, const char* const* argv, Launch* launch) {
+  Options options = parse_command_line(argc, argv);
+  if (options.command == nullptr) return status::success;
+  set_verbosity(options.quiet, options.verbose);
+  cpu::cap_instruction_set();
+  apply_config(options);
+  const int code = launch != nullptr ? launch->execute(options) : options.command(options);
+  flush_output();
+  return code;
+}
+
 int dispatch(int argc, const char* const* argv) {
   const bool json = std::ranges::count(std::span(argv, argc), std::string_view("--json")) > 0;
-  try {
-    Options options = parse_command_line(argc, argv);
-    if (options.command == nullptr) return status::success;
-    set_verbosity(options.quiet, options.verbose);
-    cpu::cap_instruction_set();
-    apply_config(options);
-    const int code = options.command(options);
-    flush_output();
+  const auto tell = [json](const Error& error) { return report(error, json); };
+  const auto as_one_rank = [&] {
+    Launch launch(tell);
+    const int code = guarded([&] { return execute(argc, argv, &launch); },
+                             [&](const Error& error) -> int { launch.ranks().abandon(error); });
+    launch.ranks().finish();
     return code;
-  } catch (const Error& error) {
-    return report(error, json);
-  } catch (const std::bad_alloc&) {
-    return report({Fault::run_failed, "out of memory"}, json);
-  } catch (const std::exception& error) {
-    return report({Fault::run_failed, error.what()}, json);
-  }
+  };
+  return guarded([&] { return mpi::under_launcher() ? as_one_rank() : execute(argc, argv, nullptr); }, tell);
 }
 
 }  // namespace

@@ -12,6 +12,8 @@
 
 namespace graphrun::cli {
 
+class Launch;
+
 struct Options {
   int (*command)(const Options&) = nullptr;
   std::string graph;
@@ -25,6 +27,7 @@ struct Options {
   Strings logged_passes;
 
   // The machine
+  Launch* launch = nullptr;  ///< For a run on several ranks.
   int cpu_devices = 1;
   int sim_gpus = 0;
   uint64_t sim_shuffle = 0;

@@ -99,7 +99,8 @@ void print_transfers(const Plan& plan, const Traffic& traffic, size_t most) {
   for (const TransferUse& use : std::span(uses).first(std::min(uses.size(), most))) {
     std::string purpose = use.consumers.empty() ? "an output" : "for " + list_of(use.consumers, 3);
     if (use.reason == "control") purpose.insert(0, "a control edge, ");
-    const bool collective = use.reason == "all-reduce";
+    const bool collective = use.from == use.to;
+    if (collective && use.reason != "all-reduce") purpose.insert(0, fmt::format("{}, ", use.reason));
     if (!use.inside.empty())
       purpose += use.count > 1 ? fmt::format("; {} times", use.count)
                                : fmt::format("; each time through {}", use.inside);

@@ -13,6 +13,8 @@
 #include "cli/setup.h"
 #include "cli/steps.h"
 #include "core/base/text.h"
+#include "core/engine/agreement.h"
+#include "core/engine/merged_recording.h"
 #include "core/trace/chrome_trace.h"
 
 namespace graphrun::cli {
@@ -46,10 +48,10 @@ void save_inputs(const std::string& path, Workload& workload) {
   write_values(path, tensors);
 }
 
-std::vector<Comparison> compare_all(Session& session, const Workload& workload,
-                                    const std::vector<NamedValue>& expected, const Tolerance& tolerance) {
+std::vector<Comparison> compare_all(const NamedTensors& values, const std::vector<NamedValue>& expected,
+                                    const Tolerance& tolerance) {
   std::vector<Comparison> comparisons;
-  for (const NamedTensor& got : session.values(workload.also_fetched)) {
+  for (const NamedTensor& got : values) {
     comparisons.push_back(
         compare(got, std::ranges::find(expected, got.name, &NamedValue::name)->value, tolerance));
   }
@@ -87,7 +89,8 @@ RunOptions run_options(const Options& options, ProgressBar& bar, const std::func
 int run_or_bench(const Options& options, bool bench) {
   const Clock::time_point start = process_start();
   const auto elapsed = [&] { return microseconds_between(start, Clock::now()); };
-  check_destinations(options);
+  const bool writes = is_first(ranks_of(options));
+  if (writes) check_destinations(options);
   DecisionLog log(!options.logged_passes.empty() || !options.report.empty());
   std::vector<NamedValue> expected;
   const std::unique_ptr<Workload> workload = load_workload(options, log, &expected);
@@ -121,13 +124,14 @@ int run_or_bench(const Options& options, bool bench) {
   }
   const size_t warned = log_warnings(log);
   log_decisions(options, log, session.plan().program);
-  if (!options.save_inputs.empty()) save_inputs(options.save_inputs, *workload);
+  if (writes && !options.save_inputs.empty()) save_inputs(options.save_inputs, *workload);
 
   const bool analyses = options.profile || !options.report.empty();
   if (analyses || !options.trace.empty()) recorder.emplace(session.workers(), options.trace_limit);
   const Session::Progress progress = [&](bool warming_up, double fraction) {
     bar.update(warming_up ? "warming up" : "running", fraction);
   };
+  const ClockOffset clock = measure_clock(recorder ? machine.ranks : nullptr);
   try {
     result.measurement = session.measure(step_counts(options, bench), recorder ? &*recorder : nullptr,
                                          bar.enabled() ? progress : nullptr);
@@ -137,7 +141,8 @@ int run_or_bench(const Options& options, bool bench) {
     throw;
   }
   bar.clear();
-  const Recording recording = recorder ? recorder->recording() : Recording();
+  const Recording recording =
+      recorder ? merge_recordings(machine.ranks, recorder->recording(), machine.devices, clock) : Recording();
   if (result.measurement.replanned)
     log_verbose("the tasks were formed again from the times measured in the warm-up");
   if (recording.dropped > 0 && !options.trace.empty()) {
@@ -151,8 +156,12 @@ int run_or_bench(const Options& options, bool bench) {
   result.outputs = session.values(workload->selection.fetches);
   if (!numerics.check_steps(result.measurement.latencies.count()) || !numerics.check_outputs(result.outputs))
     return status::run_failed;
-  result.comparisons = compare_all(session, *workload, expected, options.tolerance);
-  if (!options.save_variables.empty()) write_values(options.save_variables, session.variables());
+  const NamedTensors compared = session.values(workload->also_fetched);
+  const NamedTensors variables = options.save_variables.empty() ? NamedTensors() : session.variables();
+  if (options.launch != nullptr) result.ranks = options.launch->gather_use(peak_rss_bytes());
+  if (!writes) return status::success;
+  result.comparisons = compare_all(compared, expected, options.tolerance);
+  if (!options.save_variables.empty()) write_values(options.save_variables, variables);
   if (!options.save_outputs.empty()) write_values(options.save_outputs, result.outputs);
   if (!options.trace.empty()) write_chrome_trace(options.trace, recording, machine.devices);
   result.peak_rss_bytes = peak_rss_bytes();

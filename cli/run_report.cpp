@@ -77,7 +77,7 @@ std::string threads_line(const RunResult& result) {
   const int overlap = result.measurement.peak_overlap;
   std::string text =
       fmt::format("{} (inter-op {}, intra-op {}); ", counts.threads, counts.inter_op, counts.intra_op);
-  text += overlap == 0 ? "no node ran on the CPU"
+  text += overlap == 0 ? (result.ranks.empty() ? "no node ran on the CPU" : "no node ran on rank 0's CPU")
                        : fmt::format("at most {} ran at once", count_of(overlap, "node"));
   const int asked = result.options.plan.concurrency.inter_op;
   if (asked > std::max(overlap, 1) && result.counts.inter_op > overlap)
@@ -107,6 +107,7 @@ void print_devices(const RunResult& result) {
     has_streams |= device.asynchronous;
   }
   print_field("devices", list_of(lines, most_listed));
+  if (!result.ranks.empty()) print_field("ranks", ranks_line(result.ranks));
   print_field("threads", threads_line(result));
   if (has_streams && result.is_static) {
     print_field("streams", fmt::format("{} in use, of at most {} for each GPU{}", streams_used(result.plan),
@@ -144,6 +145,7 @@ Json run_json(const RunResult& result) {
       {"peak_rss_bytes", result.peak_rss_bytes},
       {"outputs", Json::array()},
   });
+  if (!result.ranks.empty()) json["ranks"] = ranks_json(result.ranks);
   if (const double peak = gpu_peak_gflops_per_s(result); peak > 0)
     json["share_of_gpu_peak"] = gflops_per_s(result.traffic.flops, times.min()) / peak;
   for (const NamedTensor& output : result.outputs) json["outputs"].push_back(output_json(output));

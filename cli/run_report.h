@@ -1,6 +1,7 @@
 // What `run` and `bench` print.
 #pragma once
 
+#include "cli/launch.h"
 #include "cli/options.h"
 #include "cli/profile_report.h"
 #include "core/engine/session.h"
@@ -21,6 +22,7 @@ struct RunResult {
   std::vector<Comparison> comparisons;
   std::optional<Analysis> analysis;  ///< With --profile or --report.
   int64_t peak_rss_bytes = 0;
+  std::vector<RankUse> ranks;  ///< None for a process that runs alone.
 };
 
 Json run_json(const RunResult& result);

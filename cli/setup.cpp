@@ -8,8 +8,10 @@
 #include "cli/config.h"
 #include "cli/console.h"
 #include "cli/destinations.h"
+#include "cli/launch.h"
 #include "cli/machine_file.h"
 #include "core/base/text.h"
+#include "core/engine/agreement.h"
 #include "core/engine/measure_costs.h"
 #include "core/engine/measure_hardware.h"
 #include "core/engine/pipeline.h"
@@ -87,7 +89,11 @@ bool searches(const Options& options) {
 /// Starting the driver takes a while, and opening a GPU takes some of its memory, so only named GPUs are
 /// kept, unless the placer may choose among them.
 cuda::Gpus find_named_gpus(const Options& options, const Workload& workload, DecisionLog& log) {
-  const std::set<DeviceName> names = named_devices(options, workload);
+  std::set<DeviceName> names;
+  for (const DeviceName name : named_devices(options, workload)) {
+    if (name.task == (options.launch != nullptr ? ranks_of(options)->rank() : 0))
+      names.insert({name.kind, name.index});
+  }
   if (!searches(options) && std::ranges::count(names, DeviceKind::gpu, &DeviceName::kind) == 0) return {};
   cuda::Gpus gpus = find_gpus(options);
   std::erase_if(gpus.specs,
@@ -114,7 +120,10 @@ void warn_of_idle_flags(const Options& options, const Workload& workload, Decisi
 /// Adds each device that is named and absent, with a warning that says what `run` would do.
 void assume_named_devices(const Options& options, Preview& preview) {
   const std::set<DeviceName> on_command_line = named_on_command_line(options, *preview.workload);
-  for (const DeviceName name : named_devices(options, *preview.workload)) {
+  std::set<DeviceName> names = named_devices(options, *preview.workload);
+  // A GPU reaches other ranks through its own rank's CPU.
+  for (const DeviceName name : std::set(names)) names.insert({.task = name.task});
+  for (const DeviceName name : names) {
     if (find_device(preview.machine.devices, name)) continue;
     DeviceSpec spec = name.kind == DeviceKind::gpu ? cuda::nominal_spec(name.index, gpu_options(options))
                                                    : cpu::spec(name.index, "assumed");
@@ -212,6 +221,13 @@ Machine make_machine(const Options& options, const cpu::Topology& topology, cons
 Machine machine_for(const Options& options, Workload& workload, DecisionLog& log) {
   const cuda::Gpus gpus = find_named_gpus(options, workload, log);
   Machine machine = make_machine(options, cpu::discover_topology(), gpus);
+  Ranks* const ranks = ranks_of(options);
+  if (ranks != nullptr) {
+    machine.cores = options.launch->seat().cores;
+    machine.crowded = options.launch->seat().crowded;
+  }
+  const Machine own = machine;
+  if (ranks != nullptr) join_machines(*ranks, machine);
   for (const DeviceName name : options.plan.placement.strict&& gpus.broken
                                    ? named_devices(options, workload)
                                    : named_on_command_line(options, workload)) {
@@ -219,12 +235,14 @@ Machine machine_for(const Options& options, Workload& workload, DecisionLog& log
     const std::string why = name.kind == DeviceKind::gpu && !gpus.absence.empty() ? ": " + gpus.absence : "";
     refuse("this machine has no {}{}; {}", to_string(name), why, how_to_get(name));
   }
-  // Measurements differ from run to run, and from process to process, and so might the plan.
-  const bool alone =
-      std::ranges::all_of(machine.devices, [](const DeviceSpec& spec) { return spec.name.task == 0; });
-  if (alone && options.measure_costs.value_or(searches(options) && machine.devices.size() > 1 &&
-                                              !options.plan.deterministic))
-    measure_for(machine, machine, options, workload, log);
+  // Measurements differ from run to run, and so might the plan. Under several ranks, the first takes them.
+  const bool worthwhile = searches(options) && machine.devices.size() > 1 && !options.plan.deterministic;
+  if (first_says(ranks, options.measure_costs.value_or(worthwhile))) {
+    workload.ranks = nullptr;
+    if (is_first(ranks)) measure_for(machine, own, options, workload, log);
+    workload.ranks = ranks;
+    if (ranks != nullptr) share_measurements(*ranks, machine);
+  }
   check_config(options, workload, machine, log);
   return machine;
 }
@@ -247,18 +265,22 @@ std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log
     const std::vector<NamedValue> values = read_values(options.load_variables);
     within(printable(options.load_variables), [&] { set_variables(model, values); });
   }
-  if (!options.load_inputs.empty()) {
+  wanted.ranks = ranks_of(options);
+  const bool reads = is_first(wanted.ranks);
+  if (reads && !options.load_inputs.empty()) {
     TestDataRole role;
     for (const ModelInput& input : model.inputs) role.names.push_back(input.name);
     for (NamedValue& value : read_values(options.load_inputs, role))
       wanted.inputs.push_back({value.name, std::move(value.value), options.load_inputs});
   }
-  std::ranges::transform(options.inputs, std::back_inserter(wanted.inputs), parse_input);
-  if (expected != nullptr && !options.expect.empty()) {
+  if (reads) std::ranges::transform(options.inputs, std::back_inserter(wanted.inputs), parse_input);
+  if (reads && expected != nullptr && !options.expect.empty()) {
     *expected = read_values(options.expect, {"output", model.graph.outputs});
     if (expected->empty()) refuse("{}: it holds no values to compare with", printable(options.expect));
     for (const NamedValue& value : *expected) wanted.also_fetch.push_back(value.name);
   }
+  announce_inputs(wanted.ranks, model, wanted.inputs);
+  wanted.also_fetch = from_first(wanted.ranks, wanted.also_fetch);
 
   auto workload = std::make_unique<Workload>(std::move(model), std::move(wanted), log, problems);
   for (const PinRule& rule : workload->pins) {

@@ -21,7 +21,7 @@ endfunction()
 # What several of the programs share.
 add_library(test_tensors STATIC support/close.cpp support/dice.cpp)
 target_link_libraries(test_tensors PUBLIC graphrun_ir Catch2::Catch2)
-add_library(test_graphs STATIC support/random_graph.cpp support/sketch.cpp support/trial.cpp)
+add_library(test_graphs STATIC support/random_graph.cpp support/sketch.cpp support/thread_ranks.cpp support/trial.cpp)
 target_link_libraries(test_graphs PUBLIC test_tensors graphrun_engine graphrun_sim graphrun_cuda)
 target_compile_options(test_graphs PRIVATE -O0)
 

@@ -28,6 +28,9 @@ class MeasuredCosts {
   /// Whether kernels were timed on a device of this model.
   bool covers(const DeviceSpec& device) const;
 
+  /// Hands `archive` all that it holds, to be read or filled.
+  void visit_tables(auto& archive) { archive(models_, kernels_, corrections_, runs_); }
+
  private:
   struct Ratio {
     double above = 0;

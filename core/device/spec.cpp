@@ -19,7 +19,12 @@ DeviceId find_device(const DeviceSpecs& devices, DeviceName name) {
 }
 
 std::string how_to_get(DeviceName name) {
-  if (name.task != 0) return "graphrun runs in one process";
+  if (name.task != 0) {
+    const std::string local = how_to_get({name.kind, name.index});
+    const bool is_first_cpu = name.kind == DeviceKind::cpu && name.index == 0;
+    return fmt::format("it is a device of rank {}, which `mpiexec -n {}` would start{}", name.task,
+                       int64_t{name.task} + 1, is_first_cpu ? "" : "; there, " + local);
+  }
   return name.kind == DeviceKind::gpu ? fmt::format("--sim-gpus={} would simulate it", name.index + 1)
                                       : fmt::format("--cpu-devices={} would provide it", name.index + 1);
 }

@@ -48,6 +48,7 @@ class Inputs {
   /// Generates it if it must.
   const Tensor& value(size_t index);
 
+  void set_value(size_t index, Tensor value) { inputs_[index].value = std::move(value); }
   void set_range(size_t index, IndexRange range) { inputs_[index].range = range; }
 
  private:

@@ -2,7 +2,13 @@
 
 #include <algorithm>
 
+#include "core/exec/ranks.h"
+
 namespace graphrun {
+
+bool is_own(const Machine& machine, const DeviceSpec& device) {
+  return device.name.task == (machine.ranks != nullptr ? machine.ranks->rank() : 0);
+}
 
 int cpu_device_count(const Machine& machine) {
   return static_cast<int>(std::ranges::count_if(machine.devices, [](const DeviceSpec& spec) {

@@ -14,10 +14,15 @@
 
 namespace graphrun {
 
+class Ranks;
+
 /// The devices come from outside the core. Planning uses only their descriptions.
 struct Machine {
   DeviceSpecs devices;
   int cores = 1;
+  /// If it is not null, `devices` are those of all the ranks, and the rest is about this one.
+  Ranks* ranks = nullptr;
+  bool crowded = false;  ///< Some ranks have to share a core.
   int64_t memory_bytes = INT64_MAX;
   std::string memory_reason;
   std::function<std::unique_ptr<Device>(const DeviceSpec&)> open;
@@ -53,6 +58,9 @@ Concurrency choose_concurrency(const Concurrency& asked, const Machine& machine)
 /// Which team each of the pool's workers joins. CPU device d is served by team d mod the teams, and a team
 /// has at least one worker, and otherwise as many as its devices' share of the processors.
 std::vector<int> teams_of_workers(const Machine& machine, int workers);
+
+/// Whether this process runs it.
+bool is_own(const Machine& machine, const DeviceSpec& device);
 
 /// On each host.
 int cpu_device_count(const Machine& machine);

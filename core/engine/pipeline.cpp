@@ -85,46 +85,45 @@ struct Shortage {
   std::string bound;
   int64_t limit = 0;
   DeviceId device;
+  int task = 0;        ///< Whose bound it is.
   int64_t excess = 0;  ///< Over all the bounds that it breaks.
 };
 
 std::optional<Shortage> find_shortage(const Plan& plan, const Machine& machine, const PlanOptions& options) {
   std::optional<Shortage> shortage;
-  const auto check = [&](int64_t needed, const std::string& bound, int64_t limit, DeviceId device) {
+  const auto check = [&](int64_t needed, const std::string& bound, int64_t limit, DeviceId device, int task) {
     if (needed <= limit) return;
-    if (!shortage) shortage = {needed, bound, limit, device};
+    if (!shortage) shortage = {needed, bound, limit, device, task};
     shortage->excess += std::min(needed - limit, INT64_MAX - shortage->excess);
   };
   const MemoryTotals totals = memory_totals(plan);
-  int64_t in_all = 0;
-  int64_t on_host = 0;
+  std::map<int, int64_t> counted;  // For each rank: all that it needs, or what is in its host's memory.
   for (const DeviceId device : plan.devices.ids()) {
     const DeviceSpec& spec = plan.devices[device];
     const int64_t needed = checked_add(totals.arena[device], totals.weights[device] + totals.inputs[device]);
-    in_all = checked_add(in_all, needed);
-    if (spec.memory_bytes == 0) {
-      on_host += needed;
-    } else {
-      check(needed, to_string(spec.name) + "'s memory", spec.memory_bytes, device);
-    }
+    const int task = spec.name.task;
+    if (options.memory_limit || spec.memory_bytes == 0) counted[task] = checked_add(counted[task], needed);
+    if (spec.memory_bytes > 0)
+      check(needed, to_string(spec.name) + "'s memory", spec.memory_bytes, device, task);
   }
-  if (options.memory_limit) {
-    check(in_all, "--memory-limit", *options.memory_limit, {});
-  } else {
-    check(on_host, machine.memory_reason, machine.memory_bytes, {});
+  for (const auto& [task, needed] : counted) {
+    check(needed, options.memory_limit ? "--memory-limit" : machine.memory_reason,
+          options.memory_limit.value_or(machine.memory_bytes), {}, task);
   }
   return shortage;
 }
 
-/// It lists the largest values on `device`, or on all if that is none.
+/// It lists the largest values on `device`, or on all of the rank `task` if that is none.
 std::string does_not_fit(const Plan& plan, int64_t needed, std::string_view bound, int64_t limit,
-                         DeviceId device) {
+                         DeviceId device, int task) {
   std::string text =
       fmt::format("the plan needs {}, and {} is {}; the largest values are:", format_bytes(needed), bound,
                   format_bytes(limit));
   constexpr size_t most_shown = 5;
   std::vector<Holding> all = holdings(plan);
-  std::erase_if(all, [&](const Holding& holding) { return device && holding.device != device; });
+  std::erase_if(all, [&](const Holding& holding) {
+    return device ? holding.device != device : plan.devices[holding.device].name.task != task;
+  });
   for (const Holding& holding : std::span(all).first(std::min(all.size(), most_shown))) {
     text += fmt::format("\n  {:>9}  {} {} on {}", format_bytes(holding.bytes), holding.kind,
                         quote(holding.name), label_of(plan.devices[holding.device]));
@@ -211,7 +210,8 @@ std::optional<std::string> memory_objection(const Plan& plan, const Machine& mac
                                             const PlanOptions& options) {
   const std::optional<Shortage> shortage = find_shortage(plan, machine, options);
   if (!shortage) return std::nullopt;
-  return does_not_fit(plan, shortage->needed, shortage->bound, shortage->limit, shortage->device);
+  return does_not_fit(plan, shortage->needed, shortage->bound, shortage->limit, shortage->device,
+                      shortage->task);
 }
 
 }  // namespace graphrun

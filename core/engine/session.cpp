@@ -2,12 +2,15 @@
 
 #include <algorithm>
 
+#include "core/engine/agreement.h"
+
 namespace graphrun {
 namespace {
 
 Devices open_devices(const Machine& machine) {
   Devices devices;
-  for (const DeviceSpec& spec : machine.devices) devices.push_back(machine.open(spec));
+  for (const DeviceSpec& spec : machine.devices)
+    devices.push_back(is_own(machine, spec) ? machine.open(spec) : nullptr);
   return devices;
 }
 
@@ -53,6 +56,8 @@ PoolOptions pool_options(const Machine& machine, const PlanOptions& options, con
   };
   // A pause would be counted in the step's time. After this long, it adds about 1%.
   if (has_real_gpu(machine)) pool.poll_spin_time = std::chrono::milliseconds(25);
+  if (machine.ranks != nullptr)
+    pool.poll_spin_time = machine.crowded ? std::chrono::milliseconds(0) : rank_spin_time;
   pool.teams = std::min(pool.workers, cpu_device_count(machine));
   pool.team_of_worker = teams_of_workers(machine, pool.workers);
   if (pool.teams > 1 && machine.bind_thread)
@@ -63,10 +68,15 @@ PoolOptions pool_options(const Machine& machine, const PlanOptions& options, con
 Session::Session(Workload& workload, const Machine& machine, const PlanOptions& options,
                  const RunOptions& run_options, DecisionLog& log)
     : workload_(workload),
-      runtime_(open_devices(machine), pool_options(machine, options, run_options), run_options.inspector),
+      runtime_(open_devices(machine), pool_options(machine, options, run_options), run_options.inspector,
+               machine.ranks, workload.model.file),
       stages_(workload, machine, options, runtime_, log, run_options.on_load) {
   if (!run_options.timeout_s) return;
   const double seconds = *run_options.timeout_s;
+  // Rank 0 needs only bytes from the others between steps. They may wait for as long as it takes to write
+  // files.
+  if (machine.ranks != nullptr && machine.ranks->is_first())
+    machine.ranks->limit_waits(from_microseconds(seconds * 1e6) + std::chrono::minutes(1));
   const auto stuck = [this, report = run_options.on_stuck] {
     try {
       runtime_.throw_if_aborted();
@@ -81,6 +91,8 @@ Session::Session(Workload& workload, const Machine& machine, const PlanOptions& 
 Error Session::timeout_error(double seconds) const {
   constexpr size_t most_lines = 20;
   std::vector<std::string> lines = stages_.describe_progress();
+  if (lines.empty() && runtime_.ranks() != nullptr)
+    lines.emplace_back("waiting for the other ranks to end the step");
   lines.erase(std::ranges::unique(lines).begin(), lines.end());
   std::string text = fmt::format("the step timed out after {:g} s", seconds);
   for (size_t k = 0; k < std::min(lines.size(), most_lines); ++k) text += "\n  " + lines[k];
@@ -111,14 +123,18 @@ void Session::warm_up(const StepCounts& counts, Measurement& measurement, const 
   // A GPU captures its graphs in a step that is not profiled, and that must not be a timed one.
   const int64_t spared = std::ranges::any_of(plan().devices, &DeviceSpec::replays) ? 1 : 0;
   const int64_t available = counts.warmup ? *counts.warmup - spared : last_profiled;
-  const bool refines = is_static() && workers() > 1 && available >= 3;
+  Ranks* const ranks = runtime_.ranks();
+  const bool refines = is_static() && any_says(ranks, workers() > 1) && available >= 3;
   const int64_t profiled_until = refines ? std::min(last_profiled, available) : 0;
   Recorder recorder(workers(), 0);
   Steadiness steadiness;
   int64_t& done = measurement.warmup;
-  while (counts.warmup
-             ? done < *counts.warmup
-             : !steadiness.reached() || (spared > 0 && done <= std::max<int64_t>(profiled_until, 1))) {
+  const auto goes_on = [&] {
+    return counts.warmup
+               ? done < *counts.warmup
+               : !steadiness.reached() || (spared > 0 && done <= std::max<int64_t>(profiled_until, 1));
+  };
+  while (first_says(ranks, goes_on())) {
     stages_.record_to(done >= 1 && done < profiled_until ? &recorder : nullptr);
     steadiness.add(timed_step());
     if (++done == profiled_until) {
@@ -126,7 +142,7 @@ void Session::warm_up(const StepCounts& counts, Measurement& measurement, const 
       for (const Site& site : recorder.sites()) {
         if (site.kind == Site::Kind::kernel && site.calls > 0) measured[site.key] = site.least_us;
       }
-      measurement.replanned = stages_.reschedule(measured);
+      measurement.replanned = stages_.reschedule(pool_times(ranks, measured));
     }
     if (progress)
       progress(true, counts.warmup ? static_cast<double>(done) / static_cast<double>(*counts.warmup)
@@ -142,7 +158,7 @@ Measurement Session::measure(const StepCounts& counts, Recorder* recorder, const
   stages_.take_peak_overlap();
   stages_.record_to(recorder);
   const Clock::time_point start = Clock::now();
-  for (double fraction = 0; fraction < 1;) {
+  for (double fraction = 0; first_says(runtime_.ranks(), fraction < 1);) {
     if (recorder != nullptr) recorder->start_step(measurement.latencies.count());
     measurement.latencies.add(timed_step(recorder));
     const double seconds = microseconds_between(start, Clock::now()) / 1e6;
@@ -166,7 +182,7 @@ NamedTensors Session::variables() {
   NamedTensors tensors;
   for (const NamedUse& variable : workload_.outline.variables) {
     const OriginId first_copy = workload_.outline.items[variable.use.item].variables[0];
-    const Tensor value = runtime_.value_of(first_copy);
+    const Tensor value = to_first(runtime_.ranks(), runtime_.value_of(first_copy));
     tensors.push_back(
         {variable.name,
          value ? value : workload_.model.variables[workload_.outline.items[first_copy].index].value});

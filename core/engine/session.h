@@ -55,7 +55,7 @@ class Session {
   /// sees.
   Measurement measure(const StepCounts& counts, Recorder* recorder, const Progress& progress);
 
-  // As the last step left them.
+  // As the last step left them. Every rank asks, and only rank 0 is sure to get the elements.
   NamedTensors values(const std::vector<NamedUse>& wanted);
   NamedTensors variables();
   Traffic traffic() const { return stages_.traffic(); }

@@ -5,6 +5,7 @@
 
 #include "core/base/overloaded.h"
 #include "core/base/text.h"
+#include "core/engine/agreement.h"
 #include "core/engine/pipeline.h"
 
 namespace graphrun {
@@ -38,7 +39,8 @@ Stages::Stages(Workload& workload, const Machine& machine, const PlanOptions& op
       options_(options),
       runtime_(runtime),
       log_(log),
-      costs_{.handoff_us = runtime.pool().measure_handoff_us(), .measured = machine.measured} {
+      costs_{.handoff_us = agree_on_handoff(machine.ranks, runtime.pool().measure_handoff_us()),
+             .measured = machine.measured} {
   prepare(first_, workload.lower_first(), log, progress);
   if (!is_static() && options.placement.strict && options.placement.policy != PlacementPolicy::cpu)
     require_pinned_devices(workload, machine);
@@ -53,8 +55,11 @@ void Stages::prepare(ReadyStage& ready, LoweredStage lowered, DecisionLog& log,
   within(workload_.model.file, [&] {
     ready.plan =
         make_plan(std::move(lowered.program), is_first && ready.stage.last, machine_, options, costs_, log);
+    require_same_plan(machine_.ranks, ready.plan);
     if (const std::optional<std::string> objection = memory_objection(ready.plan, machine_, options_))
       refuse("{}", *objection);
+    for (size_t k = 0; k < workload_.inputs.all().size() && is_first && all_need_inputs(); ++k)
+      workload_.share_input(k);
     // A report on the running step reads the streams, to which loading may add.
     const std::scoped_lock lock(running_mutex_);
     ready.loaded = std::make_unique<LoadedPlan>(ready.plan, runtime_, progress);
@@ -62,17 +67,34 @@ void Stages::prepare(ReadyStage& ready, LoweredStage lowered, DecisionLog& log,
   });
 }
 
+/// Otherwise they reach the other ranks by transfers.
+bool Stages::all_need_inputs() const {
+  return machine_.ranks != nullptr && (!is_static() || options_.placement.leave_data_on_devices);
+}
+
 void Stages::start_executor(ReadyStage& ready) {
+  // Making a collective blocks until its members come, so first all must have loaded.
+  if (machine_.ranks != nullptr) machine_.ranks->barrier();
   ready.executor = std::make_unique<Executor>(ready.plan, *ready.loaded, runtime_);
   if (&ready != &first_) return;
-  for (int index = 0; index < std::ssize(ready.stage.parameters); ++index) {
+  for (int index = 0;
+       index < std::ssize(ready.stage.parameters) && (is_first(machine_.ranks) || all_need_inputs());
+       ++index) {
     ready.executor->addresses().bind(index, find(values_, ready.stage.parameters[index]));
   }
   if (is_static()) running_ = ready.executor.get();
 }
 
 void Stages::step() {
-  if (is_static()) return within(workload_.model.file, [&] { first_.executor->step(); });
+  if (is_static()) {
+    within(workload_.model.file, [&] { first_.executor->step(); });
+  } else {
+    step_in_stages();
+  }
+  if (machine_.ranks != nullptr) machine_.ranks->barrier();
+}
+
+void Stages::step_in_stages() {
   values_.own.clear();
   traffic_ = {};
   const Progress none;
@@ -202,7 +224,9 @@ void Stages::keep_results(const ReadyStage& ready, Values& values) {
   }
   for (size_t k = 0; k < ready.stage.results.size(); ++k) {
     const Use use = ready.stage.results[k];
-    Tensor tensor = ready.executor->addresses().result(k).clone();
+    // Every rank plans the next stage, and does the host's work before it.
+    Tensor tensor = from_first(
+        machine_.ranks, is_first(machine_.ranks) ? ready.executor->addresses().result(k).clone() : Tensor());
     Datum& place = values.own[{use.item, use.result}];
     if (use.element < 0) {
       place = std::move(tensor);
@@ -247,8 +271,8 @@ Stages::Data Stages::do_work(const HostStep& step, const Data& inputs) {
 Tensor Stages::result(Use use) {
   const std::vector<Use>& results = first_.stage.results;
   const auto found = std::ranges::find(results, use);
-  return is_static() && found != results.end() ? first_.executor->addresses().result(found - results.begin())
-                                               : find(values_, use);
+  if (!is_static() || found == results.end()) return find(values_, use);
+  return to_first(machine_.ranks, first_.executor->addresses().result(found - results.begin()));
 }
 
 Traffic Stages::traffic() const {
@@ -276,6 +300,7 @@ bool Stages::reschedule(const std::map<NodeKey, double>& measured_us) {
   schedule_for(plan, machine_, options_, costs_, silent);
   const bool same = same_tasks(plan.main, first_.plan.main) &&
                     std::ranges::equal(plan.regions, first_.plan.regions, same_tasks);
+  require_same_plan(machine_.ranks, plan);
   if (memory_objection(plan, machine_, options_)) return false;
   if (same) {
     // What a profile says of each node should rest on the measurement, even where the tasks stay.

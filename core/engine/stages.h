@@ -66,7 +66,9 @@ class Stages {
 
   void prepare(ReadyStage& ready, LoweredStage lowered, DecisionLog& log,
                const LoadedPlan::Progress& progress);
+  bool all_need_inputs() const;
   void start_executor(ReadyStage& ready);
+  void step_in_stages();
   void set_running(const Executor* executor);
   Datum find_datum(const Values& values, Use use);
   Tensor find(const Values& values, Use use);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "core/base/text.h"
+#include "core/engine/agreement.h"
 #include "core/engine/guess_dims.h"
 #include "core/model/batched_scan.h"
 
@@ -87,7 +88,8 @@ Workload::Workload(Model source, WorkloadOptions options, DecisionLog& log,
       origins(origins_of(outline)),
       inputs(model, options.inputs, options.dims, options.seed, log),
       pins(std::move(options.pins)),
-      seed(options.seed) {
+      seed(options.seed),
+      ranks(options.ranks) {
   if (model.opset > newest_opset) {
     log.warn(
         "opset-unknown",
@@ -117,7 +119,7 @@ StageRequest Workload::first_request(const Progress& progress) {
       .progress = progress,
       .targets = selection.targets,
       .type_of = [this](Use use) { return inputs.all()[outline.items[use.item].index].type; },
-      .elements_of = [this](Use use) { return inputs.value(outline.items[use.item].index); },
+      .elements_of = [this](Use use) { return share_input(outline.items[use.item].index); },
       .seed = seed,
   };
   for (const NamedUse& value : selection.fetches) request.wanted.push_back(value.use);
@@ -134,6 +136,12 @@ LoweredStage Workload::lower_first(std::vector<std::string>* problems) {
     inputs.set_range(outline.items[lowered.stage.parameters[parameter].item].index, range);
   }
   return lowered;
+}
+
+const Tensor& Workload::share_input(size_t index) {
+  if (ranks != nullptr)
+    inputs.set_value(index, from_first(ranks, ranks->is_first() ? inputs.value(index) : Tensor()));
+  return inputs.value(index);
 }
 
 int64_t Workload::node_count() const { return std::ranges::count(origins, true, &Origin::is_node); }

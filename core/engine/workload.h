@@ -11,6 +11,8 @@
 
 namespace graphrun {
 
+class Ranks;
+
 struct PinRule {
   std::string glob;
   std::optional<DeviceName> device;  ///< None unpins.
@@ -25,6 +27,7 @@ struct WorkloadOptions {
   Strings also_fetch;  ///< Exact names, to be compared. They are not among the outputs.
   std::vector<PinRule> pins;
   uint64_t seed = 0;
+  Ranks* ranks = nullptr;  ///< With several, only rank 0 has the elements of `inputs`.
 };
 
 /// Its parts refer to each other, so it stays where it is made.
@@ -42,6 +45,9 @@ class Workload {
   /// Lowers that stage, and tells the inputs which tables they index.
   LoweredStage lower_first(std::vector<std::string>* problems = nullptr);
 
+  /// An input's value, which rank 0 first gives to the others. Every rank calls it.
+  const Tensor& share_input(size_t index);
+
   /// How many of the user's nodes there are, with those in subgraphs, and each replica's.
   int64_t node_count() const;
 
@@ -53,6 +59,7 @@ class Workload {
   std::vector<NamedUse> also_fetched;  ///< In the order in which they are made.
   std::vector<PinRule> pins;
   uint64_t seed;
+  Ranks* ranks;
 };
 
 /// Gives the model's variables these values. Refuses, by name, one that is missing, unknown or does not fit.

@@ -6,7 +6,8 @@ Addresses::Addresses(const Plan& plan, const LoadedPlan& loaded, Runtime& runtim
     : plan_(plan), loaded_(loaded), runtime_(runtime), starts_(plan.regions.size() + 1) {
   for (const DeviceId device : plan.devices.ids()) {
     const int64_t bytes = plan.main.memory.bytes[device];
-    arenas_.push_back(bytes > 0 ? runtime.device(device).allocate(bytes) : nullptr);
+    arenas_.push_back(bytes > 0 && runtime.is_local(device) ? runtime.device(device).allocate(bytes)
+                                                            : nullptr);
   }
   const IdVector<ValueId, Place> places = lay_out({}, DeviceBytes(plan.devices.size()), {});
   first_result_ = table_.size();
@@ -51,6 +52,7 @@ Addresses::Place Addresses::place_of_base(RegionId region, ValueId id, const Dev
   const Graph& graph = plan_.graph(region);
   const Value& value = graph.values[id];
   const Node& node = graph.producer(id);
+  if (!runtime_.is_local(node.device)) return {};
   if (node.is<Constant>()) return {loaded_.constant(node)};
   if (value.layout.variable)
     return {loaded_.variable(value.layout.variable),
@@ -93,6 +95,7 @@ Tensor Addresses::result(size_t index) const {
   const Type& type = graph.type(value);
   if (type.count() == 0) return {type.dtype, type.shape()};
   const DeviceId device = graph.producer(value).device;
+  if (!runtime_.is_local(device)) return {};
   return runtime_.download(device, Memory(arenas_[device], table_[first_result_ + index]), type);
 }
 

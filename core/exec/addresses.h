@@ -20,7 +20,7 @@ class Addresses {
   void bind(int index, const Tensor& value);
 
   /// The main graph's result `index`. On the host it is the arena's own bytes, which the next step
-  /// overwrites.
+  /// overwrites. No tensor if it is on another rank.
   Tensor result(size_t index) const;
 
  private:

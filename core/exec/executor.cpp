@@ -105,6 +105,7 @@ void Executor::execute(LiveTask& task, Agenda& agenda) {
     case TaskKind::compute: compute(task, agenda.worker); return complete(task, agenda);
     case TaskKind::enqueue: enqueue(task, agenda.worker); return complete(task, agenda);
     case TaskKind::fence:
+      if (task.event == nullptr) return complete(task, agenda);
       task.watched.store(true, std::memory_order_relaxed);
       return agenda.worker.pool().watch(task);
     case TaskKind::send:
@@ -161,7 +162,7 @@ void Executor::enqueue(LiveTask& task, Worker& worker) {
 
 void Executor::meet(LiveTask& task, Agenda& agenda) {
   const bool sending = task.kind == TaskKind::send;
-  if (sending && recorder_ != nullptr && !cancellation_.requested())
+  if (sending && recorder_ != nullptr && !task.elsewhere && !cancellation_.requested())
     record_since(Clock::now(), task.sites[0], agenda.worker);
   if (rendezvous_.arrive(task.transfer, sending ? Rendezvous::Side::send : Rendezvous::Side::recv)) {
     transfer(sending ? *task.partner : task, agenda);
@@ -171,6 +172,7 @@ void Executor::meet(LiveTask& task, Agenda& agenda) {
 
 /// Both sides have arrived.
 void Executor::transfer(LiveTask& recv, Agenda& agenda) {
+  if (recv.crossing) return cross(recv, agenda);
   const Transfer& planned = plan_.program.transfers[recv.transfer];
   const LiveTask& send = *recv.partner;
   const bool copies = planned.bytes > 0 && !cancellation_.requested();
@@ -223,6 +225,7 @@ void Executor::copy_on_host(LiveTask& recv, Agenda& agenda) {
 
 /// Ends a fence or a Recv, whose event is done. This is where a device's failure comes to light.
 void Executor::conclude_wait(LiveTask& task, Agenda& agenda) {
+  if (task.crossing) return conclude_crossing(task, agenda);
   const DeviceId device = task.kind == TaskKind::recv ? copier_of(plan_, task.transfer) : task.task.device;
   if (const std::optional<DeviceFault> fault = runtime_.device(device).fault())
     fail(fault->origin, fault->error);
@@ -249,13 +252,14 @@ void Executor::decide(LiveTask& task, Agenda& agenda) {
   }
   const bool is_loop = task.if_false == nullptr;
   if (!cancellation_.requested() && (is_loop || task.entries == 0)) {
-    task.took_then = *task.condition != std::byte{0};
+    if (task.crossing && !share_condition(task, agenda)) return;
+    task.took_then = (task.elsewhere ? task.crossing->condition : *task.condition) != std::byte{0};
     if (LiveSegment* region = task.took_then ? task.if_true : task.if_false) {
       ++task.entries;
       return start(*region, agenda);
     }
   }
-  if (recorder_ != nullptr) {
+  if (recorder_ != nullptr && !task.elsewhere) {
     const Row row{Row::Kind::control, static_cast<int>(task.sites[0].index())};
     recorder_->record(agenda.worker.index(), task.sites[0], row, {task.times[0].start, Clock::now()},
                       is_loop ? task.entries : int64_t{task.took_then});

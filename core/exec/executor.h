@@ -46,6 +46,7 @@ class Executor final : private Job {
   struct Call;
   struct LiveTask;
   struct LiveCollective;
+  struct Crossing;
   struct LiveSegment;
   struct Agenda;
 
@@ -55,6 +56,16 @@ class Executor final : private Job {
   void prepare_batch(LiveTask& live, const Graph& graph);
   void prepare_recv(LiveTask& live, const Recv& recv);
   LiveSegment& segment(RegionId region);
+
+  // executor_ranks.cpp
+  bool prepare_crossing(LiveTask& live);
+  void prepare_decision(LiveTask& live);
+  void prepare_rank_collectives(LiveSegment& live);
+  void cross(LiveTask& recv, Agenda& agenda);
+  bool share_condition(LiveTask& task, Agenda& agenda);
+  void await_crossing(LiveTask& task, Agenda& agenda);
+  void conclude_crossing(LiveTask& task, Agenda& agenda);
+  std::string describe_crossing(const LiveTask& task) const;
 
   // executor.cpp
   void run(Worker& worker) override;

@@ -45,6 +45,7 @@ void Executor::build(RegionId region) {
     prepare(added, task, region);
   }
   for (const LiveTask& task : live.tasks) live.sink_count += task.successors.empty() ? 1 : 0;
+  if (runtime_.ranks() != nullptr) prepare_rank_collectives(live);
 }
 
 void Executor::prepare(LiveTask& live, const Task& task, RegionId region) {
@@ -53,6 +54,8 @@ void Executor::prepare(LiveTask& live, const Task& task, RegionId region) {
   live.team = plan_.devices[task.device].name.index % pool_.options().teams;
   for (const NodeId id : task.nodes)
     live.calls.push_back({loaded_.kernel(region, id), addresses_.of(region, id)});
+  live.elsewhere = !runtime_.is_local(task.device);
+  if (runtime_.ranks() != nullptr && prepare_crossing(live)) return;
   if (task.kind == TaskKind::enqueue) live.stream = &runtime_.stream(task.device, task.stream);
   for (const TaskId id : task.predecessors) {
     LiveTask& before = live.segment.tasks[id.index()];
@@ -149,6 +152,11 @@ std::vector<std::string> Executor::describe_progress() const {
   for (const auto& [where, origin] : runtime_.running_on_streams()) note_running(origin, where);
   for (const std::unique_ptr<LiveSegment>& live : segments_) {
     for (const LiveTask& task : live->tasks) {
+      if (task.crossing && task.crossing->waiting.load(std::memory_order_relaxed)) {
+        waiting.push_back(describe_crossing(task));
+        continue;
+      }
+      if (task.elsewhere) continue;
       const Call* call = task.current.load(std::memory_order_relaxed);
       if (call != nullptr && task.kind != TaskKind::recv) {
         note_running(plan_.graph(live->region).nodes[task.task.nodes[call - task.calls.data()]].origin,

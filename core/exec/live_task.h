@@ -15,6 +15,24 @@ struct Executor::Call {
   std::byte* const* buffers;
 };
 
+/// What a Recv, a loop or a branch has to do with other ranks.
+struct Executor::Crossing {
+  /// Whether it may start: a collective in a queue starts on the later of its two calls.
+  bool take_turn() { return !queued || turns.fetch_add(1, std::memory_order_acq_rel) % 2 == 1; }
+
+  std::unique_ptr<Exchange> exchange;  ///< Null if it all happens on other ranks.
+  std::atomic<bool> waiting = false;   ///< For a time-out's report.
+
+  // For a collective.
+  LiveTask* next = nullptr;  ///< The one that may start once this has.
+  bool queued = false;       ///< It is another's `next`.
+  std::atomic<unsigned> turns = 0;
+
+  // For a loop or a branch.
+  std::byte condition{};  ///< As rank 0 sent it.
+  bool shared = false;
+};
+
 struct Executor::LiveTask final : Job, Watch {
   LiveTask(Executor& owner, const Task& planned, LiveSegment& within)
       : executor(owner),
@@ -32,7 +50,7 @@ struct Executor::LiveTask final : Job, Watch {
   Executor& executor;
   const Task& task;
   LiveSegment& segment;
-  TaskKind kind;
+  TaskKind kind;  ///< Another rank's work is a fence with no event.
   bool offered;
   int team = 0;
   int predecessor_count;
@@ -55,6 +73,10 @@ struct Executor::LiveTask final : Job, Watch {
   TransferId transfer;
   LiveTask* partner = nullptr;
   LiveCollective* collective = nullptr;
+
+  // Under several ranks.
+  bool elsewhere = false;  ///< Its device is another rank's.
+  std::unique_ptr<Crossing> crossing;
 
   // For a loop or a branch.
   const std::byte* condition = nullptr;

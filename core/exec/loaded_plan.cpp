@@ -53,7 +53,7 @@ LoadedPlan::LoadedPlan(const Plan& plan, Runtime& runtime, const Progress& progr
     auto& kernels = kernels_.emplace_back(graph.nodes.size());
     for (const NodeId id : graph.nodes.ids()) {
       ++done;
-      if (!has_kernel(graph, graph.nodes[id])) continue;
+      if (!has_kernel(graph, graph.nodes[id]) || !runtime.is_local(graph.nodes[id].device)) continue;
       runtime.throw_if_aborted();
       try {
         kernels[id] = compile(plan, region, id, runtime);
@@ -64,12 +64,14 @@ LoadedPlan::LoadedPlan(const Plan& plan, Runtime& runtime, const Progress& progr
     }
     upload_constants(plan, region, runtime);
   }
-  for (const DeviceId device : plan.devices.ids()) runtime.device(device).link(runtime.pool().first_worker());
+  for (const DeviceId device : plan.devices.ids()) {
+    if (runtime.is_local(device)) runtime.device(device).link(runtime.pool().first_worker());
+  }
   const IdVector<VariableId, bool> used = used_variables(program);
   variables_.resize(program.variables.size());
   for (const VariableId id : program.variables.ids()) {
     const Variable& variable = program.variables[id];
-    if (!used[id]) continue;
+    if (!used[id] || !runtime.is_local(variable.device)) continue;
     variables_[id] =
         variable.initial
             ? runtime.variable(variable)
@@ -108,7 +110,7 @@ void LoadedPlan::upload_constants(const Plan& plan, RegionId region, Runtime& ru
   const Graph& graph = plan.graph(region);
   const auto upload = [&](ValueId value) {
     const Node& node = graph.producer(graph.values[value].layout.base);
-    if (!node.is<Constant>()) return;
+    if (!node.is<Constant>() || !runtime.is_local(node.device)) return;
     const Tensor& tensor = node.as<Constant>()->value;
     std::byte*& address = constants_[{tensor.identity(), node.device}];
     if (address != nullptr) return;

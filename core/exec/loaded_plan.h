@@ -23,7 +23,7 @@ class LoadedPlan {
   /// Errors name the node.
   LoadedPlan(const Plan& plan, Runtime& runtime, const Progress& progress = {});
 
-  /// Null for a node that has none.
+  /// Null for a node that has none, or is another rank's.
   Kernel* kernel(RegionId region, NodeId node) const {
     return kernels_[region ? region.index() + 1 : 0][node].get();
   }

@@ -4,8 +4,12 @@
 
 namespace graphrun {
 
-Runtime::Runtime(Devices devices, PoolOptions pool, Inspector inspector)
-    : devices_(std::move(devices)), inspector_(std::move(inspector)), pool_(std::move(pool)) {}
+Runtime::Runtime(Devices devices, PoolOptions pool, Inspector inspector, Ranks* ranks, std::string graph_file)
+    : devices_(std::move(devices)),
+      inspector_(std::move(inspector)),
+      ranks_(ranks),
+      graph_file_(std::move(graph_file)),
+      pool_(std::move(pool)) {}
 
 Stream& Runtime::stream(DeviceId device, int index) {
   std::unique_ptr<Stream>& stream = streams_[{device, index}];
@@ -75,6 +79,7 @@ Tensor Runtime::download(DeviceId from, const Memory& address, const Type& type)
 }
 
 void Runtime::abort(const Error& error) {
+  if (ranks_ != nullptr) ranks_->abandon(error.at(graph_file_));
   {
     const std::scoped_lock lock(error_mutex_);
     if (!error_) error_ = error;

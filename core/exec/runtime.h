@@ -8,14 +8,20 @@
 
 #include "core/device/device.h"
 #include "core/exec/inspection.h"
+#include "core/exec/ranks.h"
 #include "core/exec/thread_pool.h"
 
 namespace graphrun {
 
 class Runtime {
  public:
-  Runtime(Devices devices, PoolOptions pool, Inspector inspector = {});
+  /// With `ranks`, the devices of the others are null, and `graph_file` goes before an error that ends them
+  /// all.
+  Runtime(Devices devices, PoolOptions pool, Inspector inspector = {}, Ranks* ranks = nullptr,
+          std::string graph_file = {});
 
+  Ranks* ranks() const { return ranks_; }
+  bool is_local(DeviceId id) const { return devices_[id] != nullptr; }
   Device& device(DeviceId id) { return *devices_[id]; }
   ThreadPool& pool() { return pool_; }
   const Inspector& inspector() const { return inspector_; }
@@ -51,7 +57,7 @@ class Runtime {
 
   // Any thread may call these.
 
-  /// Stops the run, for good. Only the first error is kept.
+  /// Stops the run, for good. Only the first error is kept. Under several ranks it does not return.
   void abort(const Error& error);
   const Cancellation& cancellation() const { return cancellation_; }
   void throw_if_aborted() const;
@@ -64,6 +70,8 @@ class Runtime {
 
   Devices devices_;
   Inspector inspector_;
+  Ranks* ranks_;
+  std::string graph_file_;
   Cancellation cancellation_;
   mutable std::mutex error_mutex_;
   std::optional<Error> error_;

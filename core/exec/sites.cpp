@@ -37,7 +37,7 @@ Site site_of(const Plan& plan, const LoadedPlan& loaded, RegionId region, NodeId
     site.kind = Site::Kind::loop;
   } else {
     const Work work = work_of(graph, node);
-    site.kernel = loaded.kernel(region, id)->name();
+    if (const Kernel* kernel = loaded.kernel(region, id)) site.kernel = kernel->name();
     site.runs_inline = !plan.segment(region).schedule.nodes[id].expensive;
     site.flops = work.product_flops + work.other_flops;
     site.touched_bytes = work.bytes;
@@ -57,8 +57,10 @@ Site copy_site_of(const Plan& plan, const Site& recv, TransferId transfer) {
   site.kernel = to_string(plan.devices[made.from].name) + " to " + to_string(plan.devices[made.to].name);
   if (made.collective) {
     site.name = plan.program.origins[made.consumers[0]].name;
-    site.op = "AllReduce";
-    site.kernel = fmt::format("NCCL among {} GPUs", made.collective->members);
+    constexpr std::array ops = {"AllReduce", "ReduceScatter", "AllGather"};
+    site.op = ops[static_cast<size_t>(made.collective->kind)];
+    site.kernel = made.collective->across_ranks ? fmt::format("MPI among {} ranks", made.collective->members)
+                                                : fmt::format("NCCL among {} GPUs", made.collective->members);
   }
   return site;
 }

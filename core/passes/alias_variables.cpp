@@ -150,6 +150,22 @@ class Aliaser {
     return true;
   }
 
+  /// All the Recvs of a collective among ranks end together, and MPI may not read the bytes that it writes.
+  /// So one of them may wait only for what comes before the first.
+  bool may_wait_for(const Node& producer, const std::vector<NodeId>& earlier) const {
+    const auto collective_of = [&](const Node& node) {
+      const auto* recv = node.as<Recv>();
+      const std::optional<Collective> none;
+      const std::optional<Collective>& found =
+          recv != nullptr ? program_.transfers[recv->transfer].collective : none;
+      return found && found->across_ranks ? found->first : TransferId();
+    };
+    const TransferId collective = collective_of(producer);
+    if (!collective) return true;
+    const NodeId first(std::ranges::find(graph_.nodes, collective, collective_of) - graph_.nodes.begin());
+    return std::ranges::all_of(earlier, [&](NodeId before) { return before < first; });
+  }
+
   void try_in_place(NodeId id, const Write& write) {
     const Value& written = graph_.values[graph_.nodes[id].inputs[0]];
     const ValueId base = written.layout.base;
@@ -164,6 +180,7 @@ class Aliaser {
     // before it.
     std::vector<NodeId>& earlier = graph_.nodes[id].after;
     if (std::ranges::any_of(earlier, [&](NodeId before) { return before > owner.producer; })) return;
+    if (!may_wait_for(producer, earlier)) return;
     if (!overwrites_safely(producer, base, write) || !is_done_in_time(base, write.variable, range, id))
       return;
     std::ranges::remove_copy(std::exchange(earlier, {}), std::back_inserter(producer.after), owner.producer);

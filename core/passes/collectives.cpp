@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "core/passes/passes.h"
+#include "core/passes/rank_collectives.h"
 
 namespace graphrun {
 namespace {
@@ -13,18 +14,14 @@ namespace {
 /// Below this many elements, a second round of transfers costs more than it saves.
 constexpr int64_t least_scattered = 4096;
 
-ValueId emit_mean(Rewriter& rewriter, ValueId total, size_t count, const Node& like) {
-  const Type type = rewriter.graph().type(total);
-  const ValueId divisor =
-      rewriter.emit(Constant{Tensor::filled(type.dtype, {}, static_cast<double>(count))}, {}, like);
-  return rewriter.emit(Map{Function::div, type.dtype},
-                       {total, rewriter.emit(View{Broadcast{type.dims}}, {divisor}, like)}, like);
-}
-
 class Expander {
  public:
   Expander(Program& program, const Graph& graph, const PassContext& context)
-      : program_(program), from_(graph), context_(context), rewriter_(graph) {
+      : program_(program),
+        from_(graph),
+        context_(context),
+        rewriter_(graph),
+        ranks_(program, context.devices, rewriter_) {
     for (const Node& node : graph.nodes) {
       if (node.is<AllReduce>()) group_of(node).members.push_back(&node);
     }
@@ -64,6 +61,7 @@ class Expander {
       const DeviceId device = from_.producer(input).device;
       if (!context_.devices[device].collective_types.contains(type.dtype) || !devices.insert(device).second)
         return false;
+      if (context_.devices[device].name.task != context_.devices[node.device].name.task) return false;
     }
     const auto is_there = [&](const Node* member) {
       return devices.contains(member->device) && member->after.empty();
@@ -75,6 +73,10 @@ class Expander {
     const AllReduce& how = *old.as<AllReduce>();
     const Type& type = from_.type(old.outputs[0]);
     Group& group = group_of(old);
+    if (const ValueId total = ranks_.all_reduce(how, inputs, old)) {
+      context_.log.note(old.origin, "kept", "mpi", "the ranks combine their values through MPI's all-reduce");
+      return total;
+    }
     if (has_library(old, group)) {
       if (group.made.empty()) group.made = emit_collective(old, inputs);
       context_.log.note(old.origin, "kept", "library", "the GPUs combine their values through NCCL");
@@ -136,6 +138,7 @@ class Expander {
   const Graph& from_;
   const PassContext& context_;
   Rewriter rewriter_;
+  RankCollectives ranks_;
   std::map<std::tuple<std::vector<ValueId>, Combiner, bool>, Group> groups_;
 };
 
@@ -154,6 +157,14 @@ ValueId emit_shard(Rewriter& rewriter, ValueId value, Shard shard, const Node& l
   const ValueId part = rewriter.emit(View{Slice{{shard.first}, {1}, {shard.count}}}, {flat}, place);
   rewriter.graph().values[part].label = label;
   return part;
+}
+
+ValueId emit_mean(Rewriter& rewriter, ValueId total, size_t count, const Node& like) {
+  const Type type = rewriter.graph().type(total);
+  const ValueId divisor =
+      rewriter.emit(Constant{Tensor::filled(type.dtype, {}, static_cast<double>(count))}, {}, like);
+  return rewriter.emit(Map{Function::div, type.dtype},
+                       {total, rewriter.emit(View{Broadcast{type.dims}}, {divisor}, like)}, like);
 }
 
 ValueId emit_combination(Rewriter& rewriter, const AllReduce& how, std::span<const ValueId> values,

@@ -21,6 +21,9 @@ Shard shard_of(int64_t count, int part, int parts);
 /// The shard of `value`, as a view on the device where `value` is.
 ValueId emit_shard(Rewriter& rewriter, ValueId value, Shard shard, const Node& like);
 
+/// `total`, divided by `count`.
+ValueId emit_mean(Rewriter& rewriter, ValueId total, size_t count, const Node& like);
+
 /// Combines `values` in their order, so that every replica gets the same bits.
 ValueId emit_combination(Rewriter& rewriter, const AllReduce& how, std::span<const ValueId> values,
                          const Node& like);

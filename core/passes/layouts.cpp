@@ -153,7 +153,9 @@ class LayoutChooser {
     const Shape shape = graph_.type(output).shape();
     if (const auto* input = node.as<Input>(); input != nullptr && !parameters.empty())
       return parameters[input->index];
-    if (const auto* recv = node.as<Recv>()) return sent_.at(recv->transfer);
+    if (const auto* recv = node.as<Recv>())
+      return program_.transfers[recv->transfer].collective ? row_major_strides(shape)
+                                                           : sent_.at(recv->transfer);
     const Fused* fused = last_cluster(node);
     if (node.is<Pool>() || (fused != nullptr && std::holds_alternative<Conv>(fused->head))) {
       return plain_strides(shape, image_need(node));

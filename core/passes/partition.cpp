@@ -5,6 +5,7 @@
 #include "core/base/text.h"
 #include "core/ir/rewriter.h"
 #include "core/passes/passes.h"
+#include "core/passes/rank_collectives.h"
 
 namespace graphrun {
 namespace {
@@ -62,8 +63,16 @@ class Partitioner {
  private:
   struct Arrival {
     ValueId value;
-    NodeId recv;  ///< That brought it, or what it is a view of; none if it was made again.
+    /// Those that brought it, or what it is a view of, from device to device; none if it was made again.
+    std::vector<NodeId> recvs;
   };
+
+  /// The device from which a value of `from` takes its last step to `to`. Only CPUs reach other processes.
+  DeviceId last_stop(DeviceId from, DeviceId to) const {
+    const DeviceSpecs& devices = context_.devices;
+    if (devices[from].name.task == devices[to].name.task) return from;
+    return gateway_of(devices, to) != to ? gateway_of(devices, to) : gateway_of(devices, from);
+  }
 
   /// Whether a node is made again wherever it is needed, not sent: it is there before any step starts.
   bool is_resident(const Node& node) const {
@@ -102,7 +111,7 @@ class Partitioner {
       arrival.value = remake(views.back(), {arrival.value}, device);
       arrivals_[{views.back(), device}] = arrival;
     }
-    if (arrival.recv) add_consumers(graph_.nodes[arrival.recv], consumers);
+    for (const NodeId recv : arrival.recvs) add_consumers(graph_.nodes[recv], consumers);
     return arrival.value;
   }
 
@@ -111,8 +120,12 @@ class Partitioner {
     if (arrival.value) return arrival;
     if (is_resident(graph_.producer(value))) return arrival = {remake(value, {}, device)};
     const bool is_input = graph_.producer(value).is<Input>() && main_;
-    arrival.recv = transfer(graph_.values[value].producer, value, device, is_input ? "input" : reason);
-    arrival.value = graph_.nodes[arrival.recv].outputs[0];
+    if (is_input) reason = "input";
+    const DeviceId source = graph_.producer(value).device;
+    const DeviceId stop = last_stop(source, device);
+    arrival = stop == source ? Arrival{value} : arrive(value, stop, reason);
+    arrival.recvs.push_back(transfer(graph_.values[arrival.value].producer, arrival.value, device, reason));
+    arrival.value = graph_.nodes[arrival.recvs.back()].outputs[0];
     graph_.values[arrival.value].label = graph_.values[value].label;
     return arrival;
   }
@@ -129,8 +142,10 @@ class Partitioner {
   /// A node on `waiter`'s device that ends after `before` does.
   NodeId signal(NodeId before, const Node& waiter) {
     if (graph_.nodes[before].device == waiter.device || is_resident(graph_.nodes[before])) return before;
+    const DeviceId stop = last_stop(graph_.nodes[before].device, waiter.device);
+    const NodeId relayed = signal(before, {.origin = waiter.origin, .device = stop});
     NodeId& arrived = signals_[{before, waiter.device}];
-    if (!arrived) arrived = transfer(before, {}, waiter.device, "control");
+    if (!arrived) arrived = transfer(relayed, {}, waiter.device, "control");
     add_consumers(graph_.nodes[arrived], {waiter.origin});
     return arrived;
   }

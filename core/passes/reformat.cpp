@@ -4,6 +4,7 @@
 #include "core/passes/cluster_graph.h"
 #include "core/passes/collectives.h"
 #include "core/passes/passes.h"
+#include "core/passes/rank_collectives.h"
 #include "core/passes/replica_equality.h"
 #include "core/passes/sharding.h"
 
@@ -23,10 +24,11 @@ struct TrainingLoop {
 class Reformatter {
  public:
   Reformatter(Program& program, const TrainingLoop& loop, const std::set<VariableId>& unequal,
-              DecisionLog& log)
+              const PassContext& context)
       : program_(program),
         loop_(loop),
-        log_(log),
+        devices_(context.devices),
+        log_(context.log),
         sharding_(
             choose_sharding(program, program.regions[loop.body], loop.replicate, loop.replicas, unequal)) {}
 
@@ -174,6 +176,7 @@ class Reformatter {
 
   Graph rewrite_body(const Graph& body, const std::vector<Node>& entries) {
     Rewriter rewriter(body);
+    RankCollectives ranks(program_, devices_, rewriter);
     std::vector<NodeId> resharded;
     for (const Node& entry : entries) resharded.push_back(rewriter.graph().add(entry));
     for (const NodeId id : order_of(body)) {
@@ -184,9 +187,9 @@ class Reformatter {
         if (replica < loop_.replicas) node.after.push_back(resharded[replica]);
       }
       if (shards_.contains(variable) || !sharding_.peers[id].empty()) {
-        rewrite_on_shards(rewriter, body, id, std::move(node));
+        rewrite_on_shards(rewriter, ranks, body, id, std::move(node));
       } else {
-        rewrite_on_wholes(rewriter, body, id, std::move(node));
+        rewrite_on_wholes(rewriter, ranks, body, id, std::move(node));
       }
     }
     return rewriter.finish();
@@ -204,21 +207,27 @@ class Reformatter {
     return shards;
   }
 
-  void gather_inputs(Rewriter& rewriter, const Graph& body, const Node& old, Node& node) const {
+  void gather_inputs(Rewriter& rewriter, RankCollectives& ranks, const Graph& body, const Node& old,
+                     Node& node) const {
     for (size_t k = 0; k < old.inputs.size(); ++k) {
       if (!is_shard(body, old.inputs[k])) continue;
-      node.inputs[k] = emit_gathered(rewriter, all_shards(rewriter, body, old.inputs[k]),
-                                     body.type(old.inputs[k]).dims, body.producer(old.inputs[k]));
+      const std::vector<ValueId> shards = all_shards(rewriter, body, old.inputs[k]);
+      const Dims& dims = body.type(old.inputs[k]).dims;
+      const Node& like = body.producer(old.inputs[k]);
+      const ValueId whole = ranks.all_gather(shards, dims, like);
+      node.inputs[k] = whole ? whole : emit_gathered(rewriter, shards, dims, like);
     }
   }
 
-  void rewrite_on_shards(Rewriter& rewriter, const Graph& body, NodeId id, Node node) const {
+  void rewrite_on_shards(Rewriter& rewriter, RankCollectives& ranks, const Graph& body, NodeId id,
+                         Node node) const {
     const Node& old = body.nodes[id];
     const int replica = program_.origins[old.origin].replica;
     if (const auto* how = old.as<AllReduce>()) {
-      gather_inputs(rewriter, body, old, node);
+      gather_inputs(rewriter, ranks, body, old, node);
+      const ValueId part = ranks.reduce_scatter(*how, node.inputs, replica, old);
       return rewriter.redirect(old.outputs[0],
-                               emit_combined_shard(rewriter, *how, node.inputs, replica, old));
+                               part ? part : emit_combined_shard(rewriter, *how, node.inputs, replica, old));
     }
     if (const auto* read = old.as<Read>()) {
       node.primitive =
@@ -233,15 +242,21 @@ class Reformatter {
     rewriter.replace(id, std::move(node));
   }
 
-  void rewrite_on_wholes(Rewriter& rewriter, const Graph& body, NodeId id, Node node) const {
+  void rewrite_on_wholes(Rewriter& rewriter, RankCollectives& ranks, const Graph& body, NodeId id,
+                         Node node) const {
     const Node& old = body.nodes[id];
     if (!old.is<Write>() || !is_shard(body, old.inputs[0])) {
-      gather_inputs(rewriter, body, old, node);
+      gather_inputs(rewriter, ranks, body, old, node);
       rewriter.replace(id, std::move(node));
       return;
     }
-    // The new weights are gathered straight into their variable, one shard at a time.
+    // The new weights are gathered straight into their variable: by MPI, or else one shard at a time.
     const std::vector<ValueId> shards = all_shards(rewriter, body, old.inputs[0]);
+    if (const ValueId whole = ranks.all_gather(shards, body.type(old.inputs[0]).dims, old)) {
+      node.inputs = {whole};
+      rewriter.replace(id, std::move(node));
+      return;
+    }
     std::vector<NodeId> writes;
     for (int part = 0; part < loop_.replicas; ++part) {
       node.primitive = Write{accessed_by(old), shard(body.type(old.inputs[0]).count(), part).first};
@@ -256,6 +271,7 @@ class Reformatter {
 
   Program& program_;
   TrainingLoop loop_;
+  const DeviceSpecs& devices_;
   DecisionLog& log_;
   Sharding sharding_;
   std::map<VariableId, VariableId> shards_;  ///< For each copy of a sharded variable.
@@ -317,7 +333,7 @@ void reformat_loops_in(Program& program, RegionId region, const std::set<Variabl
   for (const NodeId id : graph().nodes.ids()) {
     if (!graph().nodes[id].is<Loop>()) continue;
     if (const std::optional<TrainingLoop> loop = find_training_loop(program, graph().nodes[id], context)) {
-      exits[id] = Reformatter(program, *loop, unequal, context.log).run();
+      exits[id] = Reformatter(program, *loop, unequal, context).run();
     }
   }
   if (exits.empty()) return;

@@ -1,0 +1,1 @@
+"""Transfers and training on two ranks, beside bare MPI and one process."""

@@ -1,0 +1,119 @@
+#include "cli/launch.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+#include <fstream>
+#include <set>
+
+#include "cli/commands.h"
+#include "cli/console.h"
+#include "core/base/text.h"
+#include "core/engine/agreement.h"
+#include "devices/cpu/topology.h"
+#include "devices/mpi/launcher.h"
+
+namespace graphrun::cli {
+namespace {
+
+void drop_output() {
+  if (std::freopen("/dev/null", "w", stdout) == nullptr) fail("cannot open /dev/null");
+}
+
+/// A module that cannot be loaded is every rank's error, but stdout must hold one document.
+mpi::Library& open_quietly() {
+  if (mpi::launched_rank() > 0) drop_output();
+  return mpi::open_library();
+}
+
+Seat own_seat() {
+  const cpu::Topology topology = cpu::discover_topology();
+  std::array<char, 256> name{};
+  ::gethostname(name.data(), name.size() - 1);
+  Seat seat{name.data(), name.data(), topology.processors, topology.usable_cores};
+  std::ifstream("/proc/sys/kernel/random/boot_id") >> seat.kernel;
+  return seat;
+}
+
+/// The ranks exchange structures as bytes. Comparing the programs' sizes catches nearly any other build.
+void require_same_build(Ranks& ranks) {
+  std::error_code ignored;
+  require_same(&ranks, "the build of graphrun",
+               std::to_string(std::filesystem::file_size("/proc/self/exe", ignored)),
+               "install one build on every host");
+}
+
+/// What decides which calls the ranks make together, apart from the plan.
+void require_same_steps(Ranks& ranks, const Options& options) {
+  Packer flags;
+  flags(options.command == bench_command, options.warmup.value_or(-1),
+        options.profile || !options.trace.empty() || !options.report.empty(), options.save_variables.empty(),
+        options.seed);
+  require_same(&ranks, "the command or its running flags", flags.bytes(), "give every rank the same ones");
+}
+
+}  // namespace
+
+Launch::Launch(mpi::Reporter report) : job_(open_quietly(), std::move(report)) {
+  if (!job_.is_first()) drop_output();
+}
+
+void Launch::take_seat() {
+  seats_ = take_seats(job_, own_seat());
+  // The threads that start from now on inherit this, and the machine's description follows it.
+  cpu::bind_thread(seat().processors);
+  if (!seat().crowded) job_.set_spin_time(rank_spin_time);
+}
+
+int Launch::execute(Options options) {
+  if (!job_.is_first()) set_verbosity(true, false);
+  if (job_.size() > 1 && (options.command == tune_command || !options.check_numerics.empty())) {
+    refuse(
+        "{} works in one process only; start it without the launcher, and the other ranks' nodes run on "
+        "cpu:0",
+        options.command == tune_command ? "tune" : "--check-numerics");
+  }
+  if (options.command != run_command && options.command != bench_command)
+    return job_.is_first() ? options.command(options) : status::success;
+  if (job_.size() == 1) return options.command(options);
+  require_same_build(job_);
+  require_same_steps(job_, options);
+  take_seat();
+  options.launch = this;
+  return options.command(options);
+}
+
+std::vector<RankUse> Launch::gather_use(int64_t peak_rss_bytes) {
+  std::vector<RankUse> uses;
+  for (const std::string& said : confer(job_, "the use of memory", Packer()(peak_rss_bytes)))
+    uses.push_back({seats_[uses.size()], Unpacker(said).take<int64_t>()});
+  return uses;
+}
+
+Json ranks_json(const std::vector<RankUse>& ranks) {
+  Json list = Json::array();
+  for (const RankUse& use : ranks) {
+    list.push_back({{"rank", list.size()},
+                    {"host", use.seat.host},
+                    {"processors", use.seat.processors},
+                    {"cores", use.seat.cores},
+                    {"crowded", use.seat.crowded},
+                    {"peak_rss_bytes", use.peak_rss_bytes}});
+  }
+  return list;
+}
+
+std::string ranks_line(const std::vector<RankUse>& ranks) {
+  std::set<std::string> hosts;
+  bool crowded = false;
+  for (const RankUse& use : ranks) {
+    hosts.insert(use.seat.host);
+    crowded |= use.seat.crowded;
+  }
+  return fmt::format("{} on {}{}; the largest peaked at {}", ranks.size(),
+                     count_of(std::ssize(hosts), "host"), crowded ? ", with too few cores for one each" : "",
+                     format_bytes(std::ranges::max(ranks, {}, &RankUse::peak_rss_bytes).peak_rss_bytes));
+}
+
+}  // namespace graphrun::cli

@@ -1,0 +1,49 @@
+// A run under an MPI launcher, as the command line sees it.
+#pragma once
+
+#include "cli/json.h"
+#include "cli/options.h"
+#include "core/engine/cluster.h"
+#include "devices/mpi/job.h"
+
+namespace graphrun::cli {
+
+/// What a rank has used, for the run's summary.
+struct RankUse {
+  Seat seat;
+  int64_t peak_rss_bytes = 0;
+};
+
+class Launch {
+ public:
+  /// Starts MPI. Only rank 0 keeps its standard output.
+  explicit Launch(mpi::Reporter report);
+
+  mpi::Job& ranks() { return job_; }
+
+  /// Runs the command: `run` and `bench` on all the ranks, and any other on rank 0, as if it were alone.
+  int execute(Options options);
+
+  const Seat& seat() const { return seats_[job_.rank()]; }
+
+  /// Every rank calls it.
+  std::vector<RankUse> gather_use(int64_t peak_rss_bytes);
+
+ private:
+  void take_seat();
+
+  mpi::Job job_;
+  std::vector<Seat> seats_;
+};
+
+/// Null for a process that runs alone.
+inline Ranks* ranks_of(const Options& options) {
+  return options.launch != nullptr ? &options.launch->ranks() : nullptr;
+}
+
+Json ranks_json(const std::vector<RankUse>& ranks);
+
+/// "3 on 2 hosts; the largest peaked at 1.20 GiB"
+std::string ranks_line(const std::vector<RankUse>& ranks);
+
+}  // namespace graphrun::cli

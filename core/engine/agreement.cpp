@@ -1,0 +1,146 @@
+#include "core/engine/agreement.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <bit>
+
+#include "core/base/hash.h"
+#include "core/ir/printer.h"
+
+namespace graphrun {
+namespace {
+
+constexpr std::string_view same_command = "give every rank the same graph and flags";
+
+/// Packs the type of a tensor, or that there is none.
+Packer header_of(const Tensor& tensor) {
+  Packer header;
+  if (tensor) header(tensor.dtype(), tensor.shape());
+  return header;
+}
+
+Tensor empty_like(std::string_view header) {
+  Unpacker fields(header);
+  const auto dtype = fields.take<DType>();
+  return {dtype, fields.take<Shape>()};
+}
+
+std::span<std::byte> bytes_of(Tensor& tensor) {
+  return {tensor.mutable_data(), static_cast<size_t>(tensor.byte_size())};
+}
+
+std::string fingerprint_of(const Plan& plan) {
+  std::vector<std::string> names;
+  for (const DeviceSpec& device : plan.devices) names.push_back(label_of(device));
+  Packer packed;
+  packed(to_string(plan.program, names));
+  for (const Variable& variable : plan.program.variables) packed(variable.device, variable.byte_size());
+  for (const RegionId region : plan.segment_ids()) {
+    const Segment& segment = plan.segment(region);
+    for (const Task& task : segment.schedule.tasks)
+      packed(task.kind, task.device, task.stream, task.nodes, task.predecessors, task.cost_us);
+    packed(segment.memory.offsets, segment.memory.bytes);
+  }
+  return packed.bytes();
+}
+
+}  // namespace
+
+std::vector<std::string> confer(Ranks& ranks, std::string_view topic, const Packer& own) {
+  std::vector<std::string> said = ranks.share(fmt::format("{}\n{}", topic, own.bytes()));
+  const auto topic_of = [](const std::string& text) { return text.substr(0, text.find('\n')); };
+  for (size_t rank = 1; rank < said.size(); ++rank) {
+    if (topic_of(said[rank]) == topic_of(said[0])) continue;
+    refuse("rank 0 has come to {}, and rank {} to {}; {}", topic_of(said[0]), rank, topic_of(said[rank]),
+           same_command);
+  }
+  for (std::string& text : said) text.erase(0, topic.size() + 1);
+  return said;
+}
+
+void require_same(Ranks* ranks, std::string_view what, std::string_view text, std::string_view advice) {
+  if (ranks == nullptr) return;
+  const std::vector<std::string> said = confer(*ranks, what, Packer()(hash_text(text)));
+  const auto other = std::ranges::find_if(said, [&](const std::string& hash) { return hash != said[0]; });
+  if (other == said.end()) return;
+  refuse("ranks 0 and {} differ in {} (hash {:016x} against {:016x}); {}", other - said.begin(), what,
+         Unpacker(said[0]).take<uint64_t>(), Unpacker(*other).take<uint64_t>(), advice);
+}
+
+void require_same_plan(Ranks* ranks, const Plan& plan) {
+  if (ranks != nullptr) require_same(ranks, "the plan", fingerprint_of(plan), same_command);
+}
+
+bool first_says(Ranks* ranks, bool answer) {
+  if (ranks != nullptr) ranks->broadcast(std::as_writable_bytes(std::span(&answer, 1)));
+  return answer;
+}
+
+bool any_says(Ranks* ranks, bool answer) {
+  if (ranks == nullptr) return answer;
+  return std::ranges::any_of(confer(*ranks, "a vote", Packer()(answer)),
+                             [](const std::string& said) { return Unpacker(said).take<bool>(); });
+}
+
+std::optional<double> agree_on_handoff(Ranks* ranks, std::optional<double> measured_us) {
+  if (ranks == nullptr) return measured_us;
+  for (const std::string& said : confer(*ranks, "the cost of a hand-off", Packer()(measured_us)))
+    measured_us = std::max(measured_us, Unpacker(said).take<std::optional<double>>());
+  return measured_us;
+}
+
+std::map<NodeKey, double> pool_times(Ranks* ranks, std::map<NodeKey, double> measured_us) {
+  if (ranks == nullptr) return measured_us;
+  for (const std::string& said : confer(*ranks, "the nodes' times", Packer()(measured_us)))
+    measured_us.merge(Unpacker(said).take<std::map<NodeKey, double>>());
+  return measured_us;
+}
+
+Tensor from_first(Ranks* ranks, Tensor tensor) {
+  if (ranks == nullptr) return tensor;
+  const std::string header = confer(*ranks, "a value that all need", header_of(tensor))[0];
+  if (!ranks->is_first()) tensor = empty_like(header);
+  // Rank 0 only reads its bytes.
+  ranks->broadcast({const_cast<std::byte*>(tensor.raw().data()), tensor.raw().size()});
+  return tensor;
+}
+
+Tensor to_first(Ranks* ranks, Tensor tensor) {
+  if (ranks == nullptr) return tensor;
+  const std::vector<std::string> headers = confer(*ranks, "a result", header_of(tensor));
+  const auto found = std::ranges::find_if_not(headers, &std::string::empty);
+  const auto holder = static_cast<int>(found - headers.begin());
+  if (found == headers.end() || holder == 0) return tensor;
+  if (ranks->rank() == holder) ranks->send(0, tensor.raw());
+  if (!ranks->is_first()) return tensor;
+  tensor = empty_like(*found);
+  ranks->receive(holder, bytes_of(tensor));
+  return tensor;
+}
+
+void announce_inputs(Ranks* ranks, const Model& model, std::vector<GivenInput>& given) {
+  if (ranks == nullptr) return;
+  Packer own;
+  for (const GivenInput& input : given) {
+    const auto* literal = std::get_if<Literal>(&input.value);
+    own(input.name, input.source,
+        literal != nullptr ? literal->shape : std::get<Tensor>(input.value).shape());
+  }
+  const std::string said = confer(*ranks, "the inputs", own)[0];
+  for (Unpacker fields(said); !ranks->is_first() && !fields.empty();) {
+    GivenInput& input = given.emplace_back();
+    fields(input.name, input.source);
+    const auto declared = std::ranges::find(model.inputs, input.name, &ModelInput::name);
+    input.value = Tensor::deferred(declared != model.inputs.end() ? declared->dtype : DType::float32,
+                                   fields.take<Shape>(), []() -> Tensor { GRAPHRUN_UNREACHABLE(); });
+  }
+}
+
+Strings from_first(Ranks* ranks, Strings names) {
+  if (ranks == nullptr) return names;
+  const std::string said = confer(*ranks, "a list of names", Packer()(names))[0];
+  return Unpacker(said).take<Strings>();
+}
+
+}  // namespace graphrun

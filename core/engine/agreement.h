@@ -1,0 +1,48 @@
+// What the ranks of a run tell each other between steps. Every rank makes these calls, in the same order.
+// With null `ranks` there is only one, and each call gives back what it was given.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "core/engine/inputs.h"
+#include "core/engine/packet.h"
+#include "core/exec/ranks.h"
+#include "core/plan/plan.h"
+
+namespace graphrun {
+
+inline bool is_first(const Ranks* ranks) { return ranks == nullptr || ranks->is_first(); }
+
+/// What each rank has packed. Refuses ranks that have come to different topics.
+std::vector<std::string> confer(Ranks& ranks, std::string_view topic, const Packer& own);
+
+/// Refuses, with `advice`, ranks whose `text` is not rank 0's.
+void require_same(Ranks* ranks, std::string_view what, std::string_view text, std::string_view advice);
+
+/// Compares the hashes of the program, the tasks and the arenas.
+void require_same_plan(Ranks* ranks, const Plan& plan);
+
+/// Rank 0's answer. It is quick enough to ask before every step.
+bool first_says(Ranks* ranks, bool answer);
+
+bool any_says(Ranks* ranks, bool answer);
+
+/// The longest that any rank has measured.
+std::optional<double> agree_on_handoff(Ranks* ranks, std::optional<double> measured_us);
+
+/// Each rank has timed its own nodes. These are the times of all.
+std::map<NodeKey, double> pool_times(Ranks* ranks, std::map<NodeKey, double> measured_us);
+
+/// Rank 0's tensor, on every rank.
+Tensor from_first(Ranks* ranks, Tensor tensor);
+
+/// For rank 0: the tensor of the lowest rank that has one, if any has.
+Tensor to_first(Ranks* ranks, Tensor tensor);
+
+/// Rank 0 has read the given inputs. The others get their names and shapes, but no elements.
+void announce_inputs(Ranks* ranks, const Model& model, std::vector<GivenInput>& given);
+
+Strings from_first(Ranks* ranks, Strings names);
+
+}  // namespace graphrun

@@ -1,0 +1,56 @@
+// Collectives among processes. Each is a Send and a Recv on a CPU of every process that takes part; a GPU's
+// value gets there and back by ordinary transfers.
+#pragma once
+
+#include <map>
+#include <span>
+#include <tuple>
+#include <vector>
+
+#include "core/device/spec.h"
+#include "core/ir/rewriter.h"
+
+namespace graphrun {
+
+/// The device through which `device` reaches other processes: itself if it is a CPU, else its process's
+/// cpu:0.
+DeviceId gateway_of(const DeviceSpecs& devices, DeviceId device);
+
+/// Each call gives the result for the process that `like` is in, and the calls with the same values share one
+/// collective. It gives nothing if the values are in one process, or MPI has no collective that fits.
+class RankCollectives {
+ public:
+  RankCollectives(Program& program, const DeviceSpecs& devices, Rewriter& rewriter)
+      : program_(program), devices_(devices), rewriter_(rewriter) {}
+
+  ValueId all_reduce(const AllReduce& how, std::span<const ValueId> values, const Node& like);
+
+  /// Shard `part` of the combination, flat.
+  ValueId reduce_scatter(const AllReduce& how, std::span<const ValueId> values, int part, const Node& like);
+
+  /// The whole of which these are the shards.
+  ValueId all_gather(std::span<const ValueId> shards, const Dims& dims, const Node& like);
+
+ private:
+  struct Member {
+    NodeId send;
+    NodeId recv;
+    ValueId result;
+  };
+  using Members = std::map<int, Member>;  ///< By process.
+  using Key = std::tuple<Collective::Kind, Combiner, std::vector<ValueId>>;
+
+  int task_of(ValueId value) const;
+  bool spans_ranks(std::span<const ValueId> values, const Node& like) const;
+  bool has_one_for_each_rank(std::span<const ValueId> values, int64_t count) const;
+  Members emit(Collective::Kind kind, Combiner combiner, std::span<const ValueId> values, const Type& whole,
+               const Node& like);
+  ValueId claim(const Members& members, const Node& like);
+
+  Program& program_;
+  const DeviceSpecs& devices_;
+  Rewriter& rewriter_;
+  std::map<Key, Members> made_;
+};
+
+}  // namespace graphrun

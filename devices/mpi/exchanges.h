@@ -1,0 +1,20 @@
+// The transfers and collectives of a step, as MPI's non-blocking calls.
+#pragma once
+
+#include "core/exec/ranks.h"
+#include "devices/mpi/port.h"
+
+namespace graphrun::mpi {
+
+/// What every exchange needs. If MPI fails, `ranks` is abandoned with an error about `what`.
+struct Errand {
+  Port& port;
+  Ranks& ranks;
+  std::string what;
+};
+
+std::unique_ptr<Exchange> make_send(Errand errand, std::vector<int> to, int tag, int64_t bytes);
+std::unique_ptr<Exchange> make_receive(Errand errand, int from, int tag, int64_t bytes);
+std::unique_ptr<Exchange> make_collective(Errand errand, Group group, const RankCollective& collective);
+
+}  // namespace graphrun::mpi

@@ -1,0 +1,18 @@
+// Finds out whether a launcher started this process, and only then opens the MPI module.
+#pragma once
+
+#include "devices/mpi/library.h"
+
+namespace graphrun::mpi {
+
+/// Whether this is one of several processes that mpiexec, srun or the like started. GRAPHRUN_MPI=off says no.
+bool under_launcher();
+
+/// This process's rank, as far as the launcher's variables tell it.
+int launched_rank();
+
+/// The module that GRAPHRUN_MPI names, or else the one beside the program, or where the dynamic linker looks.
+/// Refuses, saying how to get one, if there is none. It is never closed.
+Library& open_library();
+
+}  // namespace graphrun::mpi

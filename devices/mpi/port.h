@@ -1,0 +1,27 @@
+// The library, shared by the threads of a rank: the pool's workers, and the monitor.
+#pragma once
+
+#include <atomic>
+#include <mutex>
+
+#include "devices/mpi/library.h"
+
+namespace graphrun::mpi {
+
+/// MPI counts with an int, so more bytes than this go in several pieces.
+inline constexpr int64_t piece_bytes = int64_t{1} << 30U;
+
+// The tags of the control group.
+inline constexpr int data_tag = 0;
+inline constexpr int failure_tag = 1;
+
+struct Port {
+  Library& library;
+  World world;
+  std::mutex mutex;  ///< Held for every call.
+  /// Under the mutex: exchanges under way that move only while MPI is called, and whether it has been lately.
+  int bulky = 0;
+  bool polled = false;
+};
+
+}  // namespace graphrun::mpi
