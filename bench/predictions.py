@@ -1,4 +1,4 @@
-"""Check the cost model: its predictions against real runs, the scheduler on more cores, and the placer's speed.
+"""Check predictions against real runs, the scheduler on more cores, and the placer's speed.
 
 Exits with 1 if a target is missed.
 """
@@ -79,7 +79,7 @@ def check_accuracy(binary: Path, workloads: list[Workload], options: argparse.Na
 
 
 def check_scaling(binary: Path, workloads: list[Workload], options: argparse.Namespace) -> bool:
-    """This machine's description, with more cores, each as good as these. The least disturbed round counts."""
+    """This machine, with more cores that are each as good as these. The least disturbed round counts."""
     described = machine.run([str(binary), "devices", "--json"], MOST_CORES).document | {"threads": MOST_CORES}
     del described["peaks"]
     rows, worst, counts = [], 1.0, []

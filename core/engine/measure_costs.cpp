@@ -112,6 +112,23 @@ Timing fit(const Timing& estimate, double alone_us, const Sample* shared) {
   return {alone_us, serial, (together - serial) * threads};
 }
 
+double without_clock(double us, double clock_us) { return std::max(us - clock_us, us / 64); }
+
+/// The time for each call that, taken off these samples, makes a step shorter by `excess_us`.
+double spread_over(const std::vector<Sample>& samples, double excess_us, double most_us) {
+  constexpr int halvings = 16;
+  double low = 0;
+  double high = most_us;
+  for (int k = 0; k < halvings; ++k) {
+    const double middle = (low + high) / 2;
+    double saved = 0;
+    for (const Sample& entry : samples)
+      saved += entry.calls_per_step * (entry.us - without_clock(entry.us, middle));
+    (saved < excess_us ? low : high) = middle;
+  }
+  return low;
+}
+
 class Measurer {
  public:
   Measurer(Workload& workload, const MeasuringOptions& how, MeasuredCosts& costs)
@@ -146,10 +163,9 @@ class Measurer {
       if (!has_kernel(graph, node)) continue;
       const DeviceSpec& device = plan.devices[node.device];
       const auto other = shared.find(key);
-      costs.add_kernel(
-          graph, node, device,
-          fit(estimate_time(graph, node, device.rates), std::max(entry.us - clock_us, entry.us / 64),
-              other != shared.end() ? &other->second : nullptr));
+      costs.add_kernel(graph, node, device,
+                       fit(estimate_time(graph, node, device.rates), without_clock(entry.us, clock_us),
+                           other != shared.end() ? &other->second : nullptr));
     }
   }
 
@@ -158,12 +174,14 @@ class Measurer {
   double clock_us(Session& session, const Machine& machine, const PlanOptions& options,
                   const Samples& alone) const {
     constexpr double tiny_us = 1;
+    std::vector<Sample> kernels;
     double calls = 0;
     double total_us = 0;
     for (const auto& [key, entry] : alone) {
       const Graph& graph = session.plan().graph(key.first);
       const Node& node = graph.nodes[key.second];
       if (!has_kernel(graph, node) || costs_.covers(machine.devices[node.device])) continue;
+      kernels.push_back(entry);
       calls += entry.calls_per_step;
       total_us += entry.calls_per_step * entry.us;
     }
@@ -173,7 +191,7 @@ class Measurer {
     const double clocked = predict(session.plan(), machine, options, {.measured = raw}).step_us;
     const double plain =
         session.measure({.duration_s = timed_steps.duration_s / 2}, nullptr, {}).latencies.percentile(50);
-    return std::clamp((clocked - plain) / calls, 0.0, total_us / calls);
+    return spread_over(kernels, clocked - plain, tiny_us);
   }
 
   Workload& workload_;

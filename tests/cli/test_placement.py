@@ -1,4 +1,4 @@
-"""Predictions, machine files and --placement=auto. Times here are predicted, so a busy machine cannot upset them."""
+"""Predictions, machine files and --placement=auto. A busy machine cannot upset predicted times."""
 
 import json
 

@@ -160,7 +160,7 @@ ListSchedule ListScheduler::run(double share, double us_per_byte) const {
 /// A price on memory is sought by halving, between next to nothing and a millisecond for each byte.
 ListSchedule ListScheduler::run(double share) const {
   constexpr int halvings = 10;
-  const ListSchedule unpriced = run(share, 0);
+  ListSchedule unpriced = run(share, 0);
   if (!is_crowded(unpriced)) return unpriced;
   ListSchedule best = unpriced;
   double low = 1e-9;
