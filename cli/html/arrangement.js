@@ -66,7 +66,10 @@ class Arrangement {
     const ports = ["in", "out"]
       .filter((port) => edges.some(({ v, w }) => v === port || w === port))
       .map((v) => ({ v, width: 1, height: 1 }));
-    const spacing = this.direction === "TB" ? { ranksep: 16, nodesep: 16 } : { ranksep: 22, nodesep: 10 };
+    // Edges need room to fan out, which those of a chain do not.
+    const ranksep = edges.length > parts.length + ports.length ? 30 : 16;
+    const spacing =
+      this.direction === "TB" ? { ranksep, nodesep: 16 } : { ranksep: ranksep + 8, nodesep: 10 };
     dagreLayout([...parts, ...ports], edges, { rankdir: this.direction, edgesep: 8, ...spacing }, {});
 
     const shapes = [...parts, ...edges.filter((edge) => edge.text), ...edges.flatMap((edge) => edge.points)];
@@ -104,16 +107,28 @@ class Arrangement {
       if (part.parts)
         innerPorts.set(part.v, this.place(part, moved(centre, { x: -width / 2, y: -height / 2 })));
     }
+    const parts = new Map(layout.parts.map((part) => [part.v, this.places.get(part.box)]));
     for (const edge of layout.edges) {
       const points = edge.points.map((point) => moved(point, origin));
       // Folding can make an edge run against the flow. It stops at the frames, whose ports are on their far sides.
       const forward = points[0][this.along] <= points.at(-1)[this.along];
-      const start = edge.v === "in" ? ports.get("in") : forward && innerPorts.get(edge.v)?.get("out");
-      const end = edge.w === "out" ? ports.get("out") : forward && innerPorts.get(edge.w)?.get("in");
-      if (start) points[0] = start;
-      if (end) points[points.length - 1] = end;
+      const portOf = (v, port) => ports.get(v) ?? (forward && innerPorts.get(v)?.get(port));
+      const [start, end] = [portOf(edge.v, "out"), portOf(edge.w, "in")];
+      points[0] = start || this.onSide(parts.get(edge.v), points[1]);
+      points[points.length - 1] = end || this.onSide(parts.get(edge.w), points.at(-2));
       this.edges.push({ ...edge, ...(edge.text && moved(edge, origin)), points, onward: Boolean(end) });
     }
     return ports;
+  }
+
+  /** The point nearest to `other` on the side of `place` that faces it along the flow, clear of the corners. */
+  onSide(place, other) {
+    const half = { x: place.width / 2, y: place.height / 2 };
+    const { along, across } = this;
+    const reach = 0.6 * half[across];
+    return {
+      [along]: place[along] + Math.sign(other[along] - place[along]) * half[along],
+      [across]: clamp(other[across], place[across] - reach, place[across] + reach),
+    };
   }
 }

@@ -151,7 +151,7 @@ function foldAsAtFirst() {
   for (;;) {
     const boxes = boxesIn(tree);
     // Boxes on different devices mostly stand side by side, so there is room for more.
-    const room = FIRST_BOXES * Math.min(tree.devices.size, 2) - boxes.length;
+    const room = FIRST_BOXES * Math.min(tree.devices.size, 1.5) - boxes.length;
     const fits = (box) =>
       box.children && box.kind !== "fused" && (box.children.length - 1 <= room || boxes.length < 5);
     const [next] = boxes.filter(fits).sort((a, b) => b.us - a.us);

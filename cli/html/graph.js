@@ -21,12 +21,14 @@ function titleOf(box) {
   return `\u25be ${box.kind === "fused" ? "fused" : shorten(box.label, 34) + owner}`;
 }
 
-/** A smooth line from the first of `points` to the last, drawn towards the others. */
-function curveThrough(points) {
+/** A smooth line through `points`, which passes each in the direction of the axis `along`. */
+function curveThrough(points, along) {
   const at = (point) => `${point.x.toFixed(1)} ${point.y.toFixed(1)}`;
-  const between = (a, b) => ({ x: (a.x + b.x) / 2, y: (a.y + b.y) / 2 });
-  const bends = points.slice(1, -1).map((point, k) => `Q${at(point)} ${at(between(point, points[k + 2]))}`);
-  return `M${at(points[0])}${bends.join("")}L${at(points.at(-1))}`;
+  const bend = (to, k) => {
+    const halfway = { [along]: (points[k][along] + to[along]) / 2 };
+    return `C${at({ ...points[k], ...halfway })} ${at({ ...to, ...halfway })} ${at(to)}`;
+  };
+  return `M${at(points[0])}${points.slice(1).map(bend).join("")}`;
 }
 
 class GraphView {
@@ -162,7 +164,7 @@ class GraphView {
       onward: edge.onward,
     });
     return [
-      svg("path", { class: kinds, d: curveThrough(edge.points) }),
+      svg("path", { class: kinds, d: curveThrough(edge.points, this.direction === "TB" ? "y" : "x") }),
       edge.text &&
         svg("text", { class: "bytes", x: edge.x, y: edge.y + 4, "text-anchor": "middle" }, edge.text),
     ];

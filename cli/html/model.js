@@ -17,6 +17,8 @@ for (const item of items) {
   item.inputs = (item.inputs ?? []).map((k) => items[k]);
   item.after = (item.after ?? []).map((k) => items[k]);
   item.title = item.replica === undefined ? item.name : `${item.name} (replica ${item.replica})`;
+  // An output that is a variable or a constant would stand alone in the drawing.
+  if (item.kind === "output" && item.inputs.length === 0) item.drawn = false;
   if (item.kind !== "output") ensure(itemsByName, item.name, () => []).push(item);
 }
 for (const item of items) item.inputs.forEach((input) => input.users.push(item));

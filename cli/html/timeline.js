@@ -23,8 +23,8 @@ function lanesOf(timeline) {
   const controls = new Map();
   for (const [lane, index, start, length, detail] of timeline.events) {
     const site = run.sites[index];
-    const home =
-      lanes[lane] ?? ensure(controls, site, () => ({ name: site.item?.title ?? site.name, events: [] }));
+    const name = site.item?.title ?? site.name;
+    const home = lanes[lane] ?? ensure(controls, name, () => ({ name, events: [] }));
     home.events.push({ site, start, length, detail });
   }
   // A worker that helps another is shown as running that one's kernel.

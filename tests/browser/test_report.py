@@ -173,6 +173,7 @@ def test_a_training_loop_is_a_frame_with_its_own_decisions(report):
 )
 def test_unusual_runs_make_a_sound_page(report, work, flags):
     page, _ = report(work, *flags)
-    page.locator("#graph .box").last.click()
+    page.locator("#all-nodes").check()
+    page.locator("#nodes tbody tr").first.click()
     text = page.locator("body").inner_text()
     assert selected(page) != "This run" and not any(word in text for word in ["NaN", "undefined", "Infinity"])
