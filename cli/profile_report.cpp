@@ -129,8 +129,8 @@ void print_lanes(const Analysis& analysis) {
   const auto add = [&](const std::string& label, const TimeShares& time) {
     Cells cells = {label};
     for (const double part : {time.compute, time.copies, time.waiting, time.overhead})
-      cells = joined(cells,
-                     part > 0 ? Cells{format_duration(part), percent(part, times.step_us)} : Cells{"-", ""});
+      cells = joined(
+          cells, part >= 1e-3 ? Cells{format_duration(part), percent(part, times.step_us)} : Cells{"-", ""});
     table.add(cells);
   };
   for (const LaneTime& lane : times.lanes | std::views::take(most_rows))

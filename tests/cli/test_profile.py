@@ -236,10 +236,9 @@ def test_the_terminal_shows_each_part_and_ends_with_the_findings(graphrun):
     assert sorted(parts, key=text.index) == parts
 
 
-@pytest.mark.parametrize("machine", [[], ["--sim-gpus=1", "--device=gpu:0"]], ids=str)
+@pytest.mark.parametrize("machine", [["--placement=cpu"], ["--sim-gpus=1", "--device=gpu:0"]], ids=str)
 def test_explain_names_the_kernels_that_a_run_uses(graphrun, explain, machine):
     work = GRAPHS / "two_devices.json"
-    machine = ["--placement=cpu"] if not machine else machine
     planned = {entry["name"]: entry["kernels"] for entry in explain(work, *machine)["nodes"]}
     ran = graphrun("run", work, "--profile", "--json", *machine).json["nodes"]
     assert planned == {name: [entry["kernel"]] for entry in ran for name in entry["nodes"]}
