@@ -1,8 +1,11 @@
-"""Write a graph of many one-element nodes, as NAME.json, NAME.onnx and NAME.in.npz.
+"""Write a graph of many one-element nodes, as NAME.json, NAME.onnx, NAME.in.npz and NAME.out.npz.
 
 Usage: python -m bench.large_graphs DIR SHAPE-COUNT
+
+The outputs come from numpy, as ONNX Runtime is slow to load such a graph.
 """
 
+import functools
 import math
 import sys
 from collections.abc import Callable
@@ -33,12 +36,32 @@ SHAPES: dict[str, Callable[[synthetic.Graph, int], str]] = {
 }
 
 
+FUNCTIONS: dict[str, np.ufunc] = {
+    "Add": np.add,
+    "Sum": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Max": np.maximum,
+    "Min": np.minimum,
+}
+
+
+def evaluate(graph: synthetic.Graph) -> dict[str, synthetic.Array]:
+    values = dict(graph.feeds)
+    for node in graph.nodes:
+        values[node["name"]] = functools.reduce(
+            FUNCTIONS[node["op"]], map(values.__getitem__, node["inputs"])
+        )
+    return values
+
+
 def write(folder: Path, name: str) -> None:
     shape, count = name.split("-")
     graph = synthetic.Graph(name)
     output = SHAPES[shape](graph, int(count))
     (folder / f"{name}.json").write_text(graph.to_json(output))
     onnx.save(graph.to_onnx(output), folder / f"{name}.onnx")
+    np.savez(folder / f"{name}.out.npz", allow_pickle=False, **{output: evaluate(graph)[output]})
     np.savez(folder / f"{name}.in.npz", allow_pickle=False, **graph.feeds)
 
 

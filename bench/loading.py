@@ -67,7 +67,7 @@ def measure_planning(shape: Workload, binary: Path, threads: int, rounds: int) -
     graphs = [dataclasses.replace(shape, graph=f"{shape.graph}-{size}") for size in PLANNED_SIZES]
     for graph in graphs:
         graph.write_files()
-    wanted = [reference_outputs(dataclasses.replace(graph, rewrites=False), threads) for graph in graphs]
+    wanted = [reference_outputs(graph, threads) for graph in graphs]
     results = []
     for rewrites in (False, True):
         sized = [dataclasses.replace(graph, rewrites=rewrites) for graph in graphs]

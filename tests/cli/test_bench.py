@@ -44,6 +44,8 @@ def test_every_turn_is_timed_and_checked(small, graphrun_binary):
         ("graphrun", 2, None),
         ("onnxruntime", 2, None),
     ]
+    small.file("out.npz").unlink()
+    assert [timing.mismatch for timing in timings()] == [None, None]
     kept = small.file("reference.npz")
     np.savez(kept, **{name: value + 1 for name, value in measure.load(kept).items()})
     assert all("is off by" in timing.mismatch for timing in timings())
