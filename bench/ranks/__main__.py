@@ -65,14 +65,21 @@ def medians(rounds: int, *timers: Timer) -> list[float]:
 
 
 def hop_times(folder: Path, rounds: int, transport: str, size: int, hops: int, steps: int) -> list[float]:
-    """Microseconds for one hop: bare MPI's, then graphrun's, with all that a step costs spread over them."""
+    """Microseconds for one hop: bare MPI's at its best, then graphrun's, with a step's own cost in it."""
     relay = write_relay(folder, size, hops)
-    times = medians(
+
+    def bare(way: str) -> Timer:
+        return lambda: [
+            float(line) for line in launch(2, transport, PING_PONG, size, hops, steps, way).split()
+        ]
+
+    waiting, polling, ours = medians(
         rounds,
-        lambda: [float(line) for line in launch(2, transport, PING_PONG, size, hops, steps).split()],
+        bare("wait"),
+        bare("poll"),
         lambda: graphrun(2, transport, relay, "--warmup=3", f"--steps={steps}"),
     )
-    return [time / hops for time in times]
+    return [min(waiting, polling) / hops, ours / hops]
 
 
 def transfers(folder: Path, rounds: int, transport: str) -> list[Row]:
@@ -80,7 +87,7 @@ def transfers(folder: Path, rounds: int, transport: str) -> list[Row]:
     small = Row(
         f"8 B, {transport}", f"{bare:.2f} us", f"{ours:.2f} us", ours / bare, "under 2", ours < 2 * bare
     )
-    bare, ours = hop_times(folder, rounds, transport, LARGE, 8, 10)
+    bare, ours = hop_times(folder, rounds, transport, LARGE, 6, 5)
     rates = [f"{LARGE / time / 1e3:.2f} GB/s" for time in (bare, ours)]
     return [small, Row(f"16 MiB, {transport}", rates[0], rates[1], bare / ours, "0.9", bare >= 0.9 * ours)]
 

@@ -33,8 +33,10 @@ HOST = {
 def predicted_us(graphrun: Path, folder: Path, hosts: int, network: object) -> float:
     machine = folder / "machine.json"
     machine.write_text(json.dumps(HOST | {"hosts": hosts, "network": network}))
-    command = [graphrun, "explain", write_training(folder, hosts, BATCH), "--machine", machine]
-    said = subprocess.check_output([*command, "--no-data-transfers", "--json"])
+    graph = write_training(folder, hosts, BATCH)
+    said = subprocess.check_output(
+        [graphrun, "explain", graph, "--machine", machine, "--no-data-transfers", "--json"]
+    )
     return float(json.loads(said)["predicted_us"])
 
 

@@ -5,6 +5,7 @@
 // end every process. A rank that cannot reach rank 0 speaks for itself.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <map>
 #include <optional>
