@@ -55,6 +55,8 @@ void Multiplier::pack_block(const RightFactor& b, int64_t strip, int64_t chunk, 
         b.stretches, b.plane.row_stride, chunks_[chunk].first, depth, [&](int64_t done, Stretch piece) {
           Plane<const float> from = b.plane.at(0, where.first + column);
           from.data += piece.offset;
+          if (from.stride == 1 && width == columns)
+            return loop_.pack(from.data, from.row_stride, panel + done * width, piece.length, width);
           copy_(from.as<const std::byte>(), Plane<float>{panel + done * width, width, 1}.as<std::byte>(),
                 piece.length, columns);
         });

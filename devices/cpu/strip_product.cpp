@@ -14,8 +14,8 @@ constexpr int64_t slice_rows = 24;
 int64_t most_band_rows(int64_t depth, bool packed) {
   constexpr int64_t band_bytes = 192 << 10;
   // Each band reads all of the right factor again, or even packs it again.
-  const int64_t least = packed ? 240 : 528;
-  return std::clamp<int64_t>(band_bytes / (depth * int64_t{sizeof(float)}), least, 528);
+  if (!packed) return 1056;
+  return std::clamp<int64_t>(band_bytes / (depth * int64_t{sizeof(float)}), 240, 528);
 }
 
 /// A constant is not packed if that would repeat what a broadcast shares.

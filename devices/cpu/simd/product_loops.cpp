@@ -183,8 +183,21 @@ void multiply_block(const Block& block) {
   }
 }
 
+/// The processor does not foresee reads that are pages apart.
+void pack_rows(const float* from, int64_t row_stride, float* to, int64_t rows, int64_t columns) {
+  constexpr int64_t rows_ahead = 12;
+  for (; rows > 0; --rows, from += row_stride, to += columns) {
+    for (int64_t k = 0; k < columns; k += lanes) {
+      fetch_far(reinterpret_cast<const char*>(from + rows_ahead * row_stride + k));
+      hn::Store(hn::LoadU(Tag(), from + k), Tag(), to + k);
+    }
+  }
+}
+
 // AVX-512's wide panels are read from the second-level cache, and the others' from the first.
-BlockLoop find_block_loop() { return {multiply_block, lanes, most_vectors * lanes, lanes == 16 ? 768 : 384}; }
+BlockLoop find_block_loop() {
+  return {multiply_block, pack_rows, lanes, most_vectors * lanes, lanes == 16 ? 768 : 384};
+}
 
 }  // namespace
 }  // namespace graphrun::cpu::HWY_NAMESPACE

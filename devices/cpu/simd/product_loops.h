@@ -52,6 +52,8 @@ struct Block {
 
 struct BlockLoop {
   void (*run)(const Block& block);
+  /// Copies rows of whole vectors end to end.
+  void (*pack)(const float* from, int64_t row_stride, float* to, int64_t rows, int64_t columns);
   int64_t lanes;
   int64_t panel_width;  ///< The most columns whose sums are in registers at once.
   int64_t most_depth;   ///< Of a block, so that its panels stay in the cache that they are meant for.
