@@ -13,7 +13,7 @@ FUSION, TWO_DEVICES, ADAM = (GRAPHS / f"{name}.json" for name in ("fusion", "two
 WIDE = graph(
     node("square", "MatMul", "column", "row"),
     node("shares", "Softmax", "square"),
-    node("y", "MatMul", "shares", "column"),
+    node("y", "MatMul", "row", "shares"),
     inputs=[declare("column", ["n", 1]), declare("row", [1, "n"])],
 )
 
