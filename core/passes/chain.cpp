@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/ir/rewriter.h"
+#include "core/passes/known_weights.h"
 #include "core/passes/passes.h"
 
 namespace graphrun {
@@ -97,9 +98,7 @@ class Chainer {
     return head != nullptr && input_type(id, 0).dtype == DType::float32 ? head : nullptr;
   }
 
-  bool has_constant_weights(NodeId id) const {
-    return constant_behind(graph_, node(id).inputs[1]) != nullptr;
-  }
+  bool has_constant_weights(NodeId id) const { return stays_constant(graph_, node(id).inputs[1]); }
 
   /// A sum of no terms is left to the plain kernels.
   bool has_terms(NodeId id) const {

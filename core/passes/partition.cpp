@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 #include <tuple>
+#include <utility>
 
 #include "core/base/text.h"
 #include "core/ir/rewriter.h"
@@ -23,6 +24,13 @@ std::vector<OriginId> readers_of(const Node& node, size_t input) {
       if (step.kind == Step::Kind::apply && std::ranges::any_of(arguments, loads))
         readers.push_back(step.origin);
     }
+  }
+  if (const auto* chained = node.as<Chained>()) {
+    const Chained::Link* link = chained->links.data();
+    for (; std::cmp_greater_equal(input, link->inputs); ++link) input -= link->inputs;
+    const auto& fused = std::get<Fused>(link->work);
+    return readers_of({.primitive = fused, .origin = fused.steps[0].origin},
+                      link == chained->links.data() ? input : input + 1);
   }
   if (readers.empty()) readers.push_back(node.origin);
   return readers;

@@ -2,6 +2,7 @@
 
 #include "core/base/checked.h"
 #include "core/base/text.h"
+#include "core/passes/known_weights.h"
 #include "core/passes/passes.h"
 
 namespace graphrun {
@@ -40,7 +41,7 @@ void choose_tile(const Graph& graph, const Node& node, Conv& conv, DecisionLog& 
       graph.type(node.inputs[0]).count() == 0 || element_count(times.result) == 0) {
     return;
   }
-  if (constant_behind(graph, node.inputs[1]) == nullptr)
+  if (!stays_constant(graph, node.inputs[1]))
     return log.note(node.origin, "direct", "weights-change",
                     "its weights would be transformed on every step");
   const int tile = times.winograd(4) < times.winograd(2) ? 4 : 2;

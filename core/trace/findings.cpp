@@ -102,6 +102,10 @@ class Analyst {
                                    format_share(chain), flag, chain < 0.95 ? " much" : ""),
                        evidence, nodes});
     }
+    // The rest of the step may be overhead, and not work that waits.
+    double off_path_us = profile_.total_us;
+    for (const ProfileEntry& entry : profile_.entries) off_path_us -= entry.usage.critical_us;
+    if (off_path_us < 0.1 * step_us_) return;
     const int limit = streams ? facts_.streams : std::min(facts_.inter_op, recording_.workers);
     add(1 - chain,
         {"side-by-side",

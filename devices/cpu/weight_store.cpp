@@ -12,6 +12,7 @@ const float* floats_of(const Operand& constant) {
 
 Packed WeightStore::get(const Operand& constant, std::string_view form, int64_t count,
                         FunctionRef<void(float*)> pack) {
+  GRAPHRUN_ASSERT(constant.constant);
   if (copies_.size() >= sweep_at_) {
     std::erase_if(copies_, [](const auto& entry) { return entry.second.expired(); });
     sweep_at_ = 2 * copies_.size() + 16;

@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 from tests.cli.networks import Network, Transformer
 from tests.cli.onnx_text import assert_as_onnx_runtime, normal
-from tests.cli.support import assert_close, graph, having, node
+from tests.cli.support import assert_close, graph, having, node, tensor
 
 
 class Convolutions(Network):
@@ -92,6 +92,33 @@ def test_a_depthwise_block_on_a_small_image_is_left_apart(explain, tmp_path):
     assert reasons(explain(inverted_block(14).save(tmp_path / "block.onnx")), "chain") == {
         "filter": "small-image"
     }
+
+
+def test_weights_that_must_be_copied_first_are_not_packed(outputs):
+    x, taps, mix = normal(1, 16, 26, 26), normal(2, 1, 3, 3, seed=1), normal(4, 16, 1, 1, seed=2)
+    work = graph(
+        node("taps", "Constant", value=tensor(taps)),
+        node("mix", "Constant", value=tensor(mix)),
+        node("tiled", "Tile", "taps", [8, 1, 1, 1]),
+        node("filtered", "Conv", "x", "tiled", group=16),
+        node("y", "Conv", "filtered", "mix"),
+        x=x,
+    )
+    windows = np.lib.stride_tricks.sliding_window_view(x, (3, 3), (2, 3))
+    want = np.einsum("nchwij,cij,fc->nfhw", windows, np.tile(taps[:, 0], (8, 1, 1)), mix[:, :, 0, 0])
+    assert_close(outputs(work), {"y": want})
+
+
+def test_a_transfer_into_attention_names_the_node_that_reads_it(graphrun):
+    work = graph(
+        node("scores", "MatMul", "x", "x"),
+        node("weights", "Softmax", "scores"),
+        node("values", "Neg", "x", device="gpu:0"),
+        node("y", "MatMul", "weights", "values", device="cpu:0"),
+        x=normal(4, 4),
+    )
+    (transfer,) = having(graphrun("partition", work, "--json").json["transfers"], tensor="values")
+    assert transfer["consumers"] == ["y"]
 
 
 def test_attention_stores_no_scores(explain, tmp_path):

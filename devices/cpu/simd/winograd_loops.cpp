@@ -172,7 +172,7 @@ struct Loops {
       };
       transform<side, F::tile, F::results>(
           [&](int row, int column)
-              HWY_ATTR { return hn::Load(Tag(), planes + (row * side + column) * plane + at); },
+              HWY_ATTR { return part.load(planes + (row * side + column) * plane + at); },
           store_line);
     });
     for (int64_t row = 0; row < height; ++row) finish_rest(out.at(row * line, 0), width, channels);

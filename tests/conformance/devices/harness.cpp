@@ -165,6 +165,9 @@ void execute(Device& device, Kernel& kernel, std::byte* const* buffers, Parallel
   const Cancellation never;
   if (!device.spec().asynchronous) {
     const Guarded scratch(device, kernel.scratch_bytes(), 0);
+    // Runs on threads, whose bits must be the same, find NaN there.
+    if (dynamic_cast<Serial*>(&parallel) != nullptr)
+      std::fill_n(scratch.data(), kernel.scratch_bytes(), std::byte{0});
     kernel.run(buffers, {parallel, scratch.data(), never});
     REQUIRE(scratch.intact());
     return;

@@ -1,0 +1,23 @@
+#include "core/passes/known_weights.h"
+
+#include <ranges>
+
+#include "core/ir/strides.h"
+
+namespace graphrun {
+
+bool stays_constant(const Graph& graph, ValueId value) {
+  std::vector<const Node*> views;
+  const Node* node = &graph.producer(value);
+  for (; node->is<View>() && node->after.empty(); node = &graph.producer(node->inputs[0]))
+    views.push_back(node);
+  if (!node->is<Constant>() || !node->after.empty()) return false;
+  std::optional<Layout> layout = Layout{.strides = row_major_strides(graph.type(node->outputs[0]).shape())};
+  for (const Node* view : std::views::reverse(views)) {
+    layout = layout_of_view(*view->as<View>(), graph.type(view->inputs[0]).shape(), *layout);
+    if (!layout) return false;
+  }
+  return true;
+}
+
+}  // namespace graphrun
