@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <system_error>
@@ -120,9 +121,13 @@ MappedFile::~MappedFile() {
 
 void MappedFile::release(std::span<const std::byte> range) const {
   if (!mapped_ || range.empty()) return;
-  const auto page = static_cast<size_t>(::sysconf(_SC_PAGESIZE));
-  const size_t lead = reinterpret_cast<uintptr_t>(range.data()) % page;
-  ::madvise(const_cast<std::byte*>(range.data() - lead), range.size() + lead, MADV_DONTNEED);
+  // A fault maps its neighbours too, up to a huge page of them, so reading the range has brought back some of
+  // what was released before.
+  constexpr size_t huge_page = size_t{2} << 20U;
+  const auto offset = static_cast<size_t>(range.data() - bytes().data());
+  const size_t begin = offset / huge_page * huge_page;
+  const size_t end = std::min(text_.size(), (offset + range.size()) / huge_page * huge_page + huge_page);
+  ::madvise(const_cast<char*>(text_.data() + begin), end - begin, MADV_DONTNEED);
 }
 
 AtomicFile::AtomicFile(const fs::path& path) : path_(path) {

@@ -18,7 +18,8 @@ void for_each_piece(std::span<const Stretch> stretches, int64_t stride, int64_t 
     const int64_t length = std::min(stretch.length - skipped, count - done);
     first -= skipped;
     if (length > 0) visit(done, Stretch{stretch.offset + skipped * stride, length});
-    if ((done += length) == count) return;
+    done += length;
+    if (done == count) return;
   }
 }
 
