@@ -35,6 +35,7 @@ Tensor compute(const Reduce& reduce, Inputs in, const Shape& shape) {
       for (int64_t k = 0; k < split.length; ++k) {
         out[line] = scalar::combine(reduce.combiner, out[line], x[split.at(line, k)]);
       }
+      if constexpr (std::is_floating_point_v<T>) out[line] /= reduce.mean ? static_cast<T>(split.length) : 1;
     }
     return Tensor::of(shape, out).cast(dtype);
   });
@@ -106,11 +107,14 @@ Tensor compute(const Normalize& normalize, Inputs in, const Shape& shape) {
   const auto shift = in.size() > 2 ? elements<double>(in[2]) : std::vector<double>(length, 0);
   return with_rows_changed(in[0], [&](std::span<double> row) {
     const auto count = static_cast<double>(length);
-    const double mean = normalize.centered ? std::accumulate(row.begin(), row.end(), 0.0) / count : 0;
-    double squares = 0;
-    for (const double x : row) squares += (x - mean) * (x - mean);
+    // The second round takes away what the rounding of the first mean has left.
+    for (int round = 0; normalize.centered && round < 2; ++round) {
+      const double mean = std::accumulate(row.begin(), row.end(), 0.0) / count;
+      for (double& x : row) x -= mean;
+    }
+    const double squares = std::inner_product(row.begin(), row.end(), row.begin(), 0.0);
     const double deviation = std::sqrt(squares / count + normalize.epsilon);
-    for (int64_t k = 0; k < length; ++k) row[k] = (row[k] - mean) / deviation * scale[k] + shift[k];
+    for (int64_t k = 0; k < length; ++k) row[k] = row[k] / deviation * scale[k] + shift[k];
   });
 }
 

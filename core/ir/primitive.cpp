@@ -2,6 +2,11 @@
 
 namespace graphrun {
 
+bool Constant::operator==(const Constant& other) const {
+  if (static_cast<bool>(formulas) != static_cast<bool>(other.formulas)) return false;
+  return identical(value, other.value) && (!formulas || identical(formulas, other.formulas));
+}
+
 Primitive primitive_of(const Chained::Link& link) {
   return std::visit([](const auto& work) { return Primitive(work); }, link.work);
 }

@@ -26,6 +26,7 @@ namespace graphrun {
 struct Input {
   int index = 0;
   Type type;
+  bool operator==(const Input&) const = default;
 };
 
 struct Constant {
@@ -33,16 +34,21 @@ struct Constant {
   /// For numbers that came from symbolic dimensions: the Dim::formula of each element, as uint64.
   /// Passes must not test the elements of such a constant.
   Tensor formulas;
+
+  /// Two constants are equal if they have the same type and the same bits.
+  bool operator==(const Constant& other) const;
 };
 
 /// The same elements in the same row-major order.
 struct Reshape {
   Dims dims;
+  bool operator==(const Reshape&) const = default;
 };
 
 /// Axis k of the result is axis `permutation[k]` of the input.
 struct Transpose {
   Axes permutation;
+  bool operator==(const Transpose&) const = default;
 };
 
 /// Along each axis, `dims` elements from `starts` on, `steps` apart. A step may be negative.
@@ -50,16 +56,19 @@ struct Slice {
   Dims starts;
   Shape steps;
   Dims dims;
+  bool operator==(const Slice&) const = default;
 };
 
 /// Repeats axes of size 1, and adds leading ones, by numpy's rule.
 struct Broadcast {
   Dims dims;
+  bool operator==(const Broadcast&) const = default;
 };
 
 /// Another way to index the input: strides, not a copy.
 struct View {
   std::variant<Reshape, Transpose, Slice, Broadcast> how;
+  bool operator==(const View&) const = default;
 };
 
 // ---- Work on a device.
@@ -68,11 +77,13 @@ struct View {
 struct Map {
   Function function = Function::cast;
   DType result = DType::float32;
+  bool operator==(const Map&) const = default;
 };
 
 /// Each element is its own row-major position, as int64.
 struct Iota {
   Dims dims;
+  bool operator==(const Iota&) const = default;
 };
 
 enum class Combiner : uint8_t { sum, product, max, min };
@@ -83,6 +94,10 @@ struct Reduce {
   Combiner combiner = Combiner::sum;
   int first_axis = 0;
   int end_axis = 0;
+  /// The sum of floats is taken in float64, and divided by the number of its terms before it is rounded. So
+  /// the mean of equal float32 numbers is exactly that number.
+  bool mean = false;
+  bool operator==(const Reduce&) const = default;
 };
 
 /// The int64 position of the largest or smallest element on an axis, which stays, with size 1.
@@ -90,6 +105,7 @@ struct ArgReduce {
   Combiner combiner = Combiner::max;
   int axis = 0;
   bool last_of_ties = false;
+  bool operator==(const ArgReduce&) const = default;
 };
 
 /// Running sums or products along an axis.
@@ -98,6 +114,7 @@ struct Prefix {
   int axis = 0;
   bool exclusive = false;
   bool reverse = false;
+  bool operator==(const Prefix&) const = default;
 };
 
 /// The first `count` of the last axis in stable sorted order, NaN counting as the largest. Two
@@ -105,10 +122,13 @@ struct Prefix {
 struct Sort {
   Dim count;
   bool descending = false;
+  bool operator==(const Sort&) const = default;
 };
 
 /// [..., M, K] by [K, N], or by [..., K, N] with the same leading sizes.
-struct MatMul {};
+struct MatMul {
+  bool operator==(const MatMul&) const = default;
+};
 
 /// A window that slides over the axes from 2 on. Each member has one entry for each such axis.
 struct Window {
@@ -116,15 +136,17 @@ struct Window {
   Shape dilations;
   Shape pads_before;
   Shape pads_after;
+  bool operator==(const Window&) const = default;
 };
 
 /// Data [N, C, ...] and weights [M, C / groups, ...]. A bias is a separate Map.
 struct Conv {
   Window window;
   int64_t groups = 1;
-  /// If not 0, a device may compute squares of this many results a side by Winograd's method, which
-  /// rounds differently.
+  /// If not 0, a device may compute squares of this many results a side by Winograd's method, within the
+  /// bound that core/ir/winograd.h states.
   int winograd_tile = 0;
+  bool operator==(const Conv&) const = default;
 };
 
 struct Pool {
@@ -135,40 +157,48 @@ struct Pool {
   /// Keeps a last window that overhangs the padding, if it starts before the trailing pad. The
   /// overhang never counts in an average.
   bool round_up = false;
+  bool operator==(const Pool&) const = default;
 };
 
 /// Data and int32 or int64 indices: ONNX's Gather. A negative index counts from the end; one out of
 /// range fails.
 struct Gather {
   int axis = 0;
+  bool operator==(const Gather&) const = default;
 };
 
 /// Data [N, W], int64 rows [M] in [0, N), and updates [M, W], which replace those rows of a copy of
 /// the data, or are combined with them, in order.
 struct Scatter {
   std::optional<Combiner> combiner;
+  bool operator==(const Scatter&) const = default;
 };
 
 struct Concat {
   int axis = 0;
+  bool operator==(const Concat&) const = default;
 };
 
 /// Data, and the scalar that surrounds it. No amount is negative.
 struct Pad {
   Dims before;
   Dims after;
+  bool operator==(const Pad&) const = default;
 };
 
 /// Over the last axis.
 struct Softmax {
   bool logarithm = false;
+  bool operator==(const Softmax&) const = default;
 };
 
 /// Over the last axis: (x - mean) / sqrt(variance + epsilon), or x / sqrt(mean(x^2) + epsilon) if not
-/// `centered`. Inputs after x, each as long as that axis: none, a scale, or a scale and a shift.
+/// `centered`. A centered row of equal numbers gives exactly 0. Inputs after x, each as long as that axis:
+/// none, a scale, or a scale and a shift.
 struct Normalize {
   double epsilon = 0;
   bool centered = true;
+  bool operator==(const Normalize&) const = default;
 };
 
 /// float32 numbers from fill_random(). The input is the draw, a uint64 scalar.
@@ -176,12 +206,14 @@ struct Random {
   Distribution distribution = Distribution::uniform;
   uint64_t key = 0;
   Dims dims;
+  bool operator==(const Random&) const = default;
 };
 
 /// Copies its input after a time, spent asleep or spinning.
 struct Delay {
   double microseconds = 0;
   bool busy = false;
+  bool operator==(const Delay&) const = default;
 };
 
 // ---- A fused cluster: one pass over memory, described for any device.
@@ -201,12 +233,14 @@ struct Step {
   Function function = Function::cast;
   std::array<int, 3> args{};
   OriginId origin;  ///< Whom to blame if it fails.
+  bool operator==(const Step&) const = default;
 };
 
 struct Fused {
   struct Result {
     int step = 0;
     Dims dims;  ///< As many elements as `space`.
+    bool operator==(const Result&) const = default;
   };
 
   /// A product of the first two inputs, which the steps then finish.
@@ -216,6 +250,7 @@ struct Fused {
   std::vector<Result> results;
   /// Reduces the last of `results`, whose dims are `space`, in place of storing it. Never with a head.
   std::optional<Reduce> tail;
+  bool operator==(const Fused&) const = default;
 };
 
 /// Kernels that a CPU runs as one, a few rows at a time, so that the values between them stay in its cache.
@@ -225,8 +260,10 @@ struct Chained {
   struct Link {
     std::variant<Fused, Softmax> work;
     int inputs = 0;  ///< Not counting the result of the link before.
+    bool operator==(const Link&) const = default;
   };
   std::vector<Link> links;
+  bool operator==(const Chained&) const = default;
 };
 
 // ---- The runtime's own.
@@ -235,12 +272,14 @@ struct Chained {
 struct Read {
   VariableId variable;
   Type type;
+  bool operator==(const Read&) const = default;
 };
 
 /// Sets a variable's elements, in row-major order from `first` on, to those of the input. No result.
 struct Write {
   VariableId variable;
   int64_t first = 0;
+  bool operator==(const Write&) const = default;
 };
 
 // Values leave a region, and go from one trip to the next, through temporary variables; so neither of
@@ -251,28 +290,33 @@ struct If {
   VariableId condition;
   RegionId then_region;
   RegionId else_region;
+  bool operator==(const If&) const = default;
 };
 
 /// Runs a region for as long as a variable holds true.
 struct Loop {
   VariableId condition;
   RegionId body;
+  bool operator==(const Loop&) const = default;
 };
 
 /// One replica's copy of the combination of all its inputs, one from each replica, in their order.
 struct AllReduce {
   Combiner combiner = Combiner::sum;
   bool mean = false;
+  bool operator==(const AllReduce&) const = default;
 };
 
 /// Offers its input, or with none only the news that it ran, to the Recv of the same transfer.
 struct Send {
   TransferId transfer;
+  bool operator==(const Send&) const = default;
 };
 
 struct Recv {
   TransferId transfer;
   std::optional<Type> type;  ///< Absent for a control edge.
+  bool operator==(const Recv&) const = default;
 };
 
 using Primitive = std::variant<Input, Constant, View, Map, Iota, Reduce, ArgReduce, Prefix, Sort, MatMul,

@@ -91,7 +91,9 @@ std::string parameters(const Primitive& primitive) {
         return format("{}{}", info(p.function).name, flag(p.function == Function::cast, name_of(p.result)));
       },
       [](const Iota& p) { return text(p.dims); },
-      [](const Reduce& p) { return format("{} {}..{}", name_of(p.combiner), p.first_axis, p.end_axis); },
+      [](const Reduce& p) {
+        return format("{} {}..{}", p.mean ? "mean" : name_of(p.combiner), p.first_axis, p.end_axis);
+      },
       [](const ArgReduce& p) {
         return format("{} axis={}{}", name_of(p.combiner), p.axis, flag(p.last_of_ties, "last"));
       },

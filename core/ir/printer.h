@@ -8,8 +8,8 @@
 
 namespace graphrun {
 
-/// The primitive with all its parameters, except a large constant's elements: "Reduce sum 1..2". A
-/// symbolic size is marked: "8?".
+/// The primitive with its main parameters: "Reduce sum 1..2". A symbolic size is marked: "8?". Unequal
+/// primitives may have the same text, so compare them with ==.
 std::string to_string(const Primitive& primitive);
 
 /// Values are named after the user's nodes, not numbered, so that a change to one part of a graph leaves

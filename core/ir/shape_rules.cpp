@@ -195,6 +195,7 @@ Type rule(const Iota& iota, Inputs in) {
 
 Type rule(const Reduce& reduce, Inputs in) {
   Type x = only_input(in, types_for(reduce.combiner));
+  GRAPHRUN_ASSERT(!reduce.mean || (reduce.combiner == Combiner::sum && is_float(x.dtype)));
   if (reduce.first_axis < 0 || reduce.first_axis > reduce.end_axis || reduce.end_axis > x.rank()) {
     refuse("{} has no axes from {} up to {}", to_string(x), reduce.first_axis, reduce.end_axis);
   }

@@ -206,10 +206,41 @@ Term reduce(Combiner combiner, Term x, Axes axes) {
   return x;
 }
 
+namespace {
+
+/// The mean of 64-bit integers, rounded toward 0. Their sum may overflow, but the sums of their quotients and
+/// remainders by the count do not.
+Term mean_of_wide_integers(Term x, const Axes& axes, Dim count) {
+  const Term remainders = reduce(Combiner::sum, map(Function::rem, {x, count}), axes);
+  const Term whole = reduce(Combiner::sum, x / count, axes) + remainders / count;
+  if (x.dtype() == DType::uint64) return whole;
+  const auto sign = [](Term number) { return map(Function::sign, {number}); };
+  const Term rest = sign(map(Function::rem, {remainders, count}));
+  return where(less(rest * sign(whole), 0), whole + rest, whole);
+}
+
+Term mean_of_floats(Term x, const Axes& axes, Dim count) {
+  const auto [first, last] = std::ranges::minmax(axes);
+  if (last - first < std::ssize(axes)) return emit(Reduce{Combiner::sum, first, last + 1, true}, {x});
+  return cast(reduce(Combiner::sum, cast(x, DType::float64), axes) / count, x.dtype());
+}
+
+}  // namespace
+
 Term mean(Term x, const Axes& axes) {
   Dim count = 1;
   for (const int axis : axes) count = count * x.dim(axis);
-  return count == 1 ? x : reduce(Combiner::sum, x, axes) / count;
+  if (count == 1) return x;
+  if (is_integer(x.dtype())) {
+    if (size_of(x.dtype()) == 8) return mean_of_wide_integers(x, axes, count);
+    return cast(reduce(Combiner::sum, cast(x, DType::int64), axes) / count, x.dtype());
+  }
+  const Term estimate = mean_of_floats(x, axes, count);
+  if (x.dtype() != DType::float64) return estimate;
+  // No wider type can hold the sum, so a second pass finds what its rounding missed. That is NaN if the
+  // estimate is infinite.
+  const Term missed = mean_of_floats(x - estimate, axes, count);
+  return estimate + where(map(Function::is_nan, {missed}), 0, missed);
 }
 
 bool is_feature_map(Term x) {

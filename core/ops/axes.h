@@ -90,6 +90,9 @@ Term is_inside(Term index, Dim size);
 
 /// The reduced axes stay, with size 1.
 Term reduce(Combiner combiner, Term x, Axes axes);
+
+/// The axes stay here too. The mean of equal numbers is exactly that number, and a sum of integers or of
+/// float32 numbers never overflows on the way. The mean of integers is rounded toward 0.
 Term mean(Term x, const Axes& axes);
 
 /// The product of two batches of matrices, whose leading axes broadcast.

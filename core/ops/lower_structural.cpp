@@ -2,6 +2,7 @@
 
 #include "core/base/text.h"
 #include "core/model/structural.h"
+#include "core/ops/axes.h"
 #include "core/ops/lowering.h"
 
 namespace graphrun {
@@ -85,7 +86,18 @@ Values Lowering::lower_all_reduce(const CallSite& site, const Bindings& argument
   }
   Values inputs;
   for (const Binding& argument : arguments) inputs.push_back(typed(site, argument));
-  return {site.builder().emit(all_reduce, inputs)};
+  const Graph& graph = site.frame.graph;
+  const Type type = graph.type(inputs[0]);
+  const auto is_alike = [&](ValueId input) {
+    return graph.type(input).dtype == type.dtype && graph.type(input).shape() == type.shape();
+  };
+  if (!all_reduce.mean || !is_integer(type.dtype) || !std::ranges::all_of(inputs, is_alike))
+    return {site.builder().emit(all_reduce, inputs)};
+  // A collective's sum of integers could overflow, so each replica gathers them and takes their mean itself.
+  ops::Terms rows;
+  for (const ValueId input : inputs)
+    rows.push_back(ops::reshape({site.builder(), input}, {1, product(type.dims)}));
+  return {ops::reshape(ops::mean(ops::concat(rows, 0), {0}), type.dims).id()};
 }
 
 }  // namespace graphrun

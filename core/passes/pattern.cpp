@@ -35,6 +35,36 @@ bool is_size(const Graph& graph, ValueId value, Dim dim) {
          constant->value.double_at(0) == static_cast<double>(dim.size);
 }
 
+/// Whether `found` is how a file may hold `number`. A number that float32 holds must be there exactly.
+/// Another may be rounded, but in float64 a constant that was rounded to float32 means a slightly different
+/// function.
+bool stands_for(double found, double number, DType dtype) {
+  if (static_cast<float>(number) == number) return found == number;
+  return std::abs(found - number) <= (dtype == DType::float64 ? 1e-14 : 2e-7) * std::abs(number);
+}
+
+Pattern reduction(Combiner combiner, bool mean, const Pattern& a) {
+  return Pattern([=](const Graph& graph, ValueId value, Match match, const Rest& rest) {
+    const auto* reduce = graph.producer(value).as<Reduce>();
+    const int rank = graph.type(value).rank();
+    if (reduce == nullptr || *reduce != Reduce{combiner, rank - 1, rank, mean}) return false;
+    const Node& node = take(graph, value, match);
+    return a(graph, node.inputs[0], match, rest);
+  });
+}
+
+Pattern row_sum_over_length(const Pattern& a) {
+  return Pattern([sum = row_reduction(Combiner::sum, a)](const Graph& graph, ValueId value, Match match,
+                                                         const Rest& rest) {
+    if (!applies(graph, value, Function::div)) return false;
+    const Node& node = take(graph, value, match);
+    const Node& total = graph.producer(node.inputs[0]);
+    if (!total.is<Reduce>() || graph.type(value).rank() == 0) return false;
+    return is_size(graph, node.inputs[1], graph.type(total.inputs[0]).dims.back()) &&
+           sum(graph, node.inputs[0], match, rest);
+  });
+}
+
 }  // namespace
 
 std::optional<double> scalar_value(const Graph& graph, ValueId value) {
@@ -45,10 +75,8 @@ std::optional<double> scalar_value(const Graph& graph, ValueId value) {
 
 Pattern::Pattern(double number)
     : matcher_([number](const Graph& graph, ValueId value, const Match& match, const Rest& rest) {
-        // In float64, a constant that was rounded to float32 means a slightly different function.
-        const double tolerance = graph.type(value).dtype == DType::float64 ? 1e-14 : 2e-7;
         const std::optional<double> found = scalar_value(graph, value);
-        return found && std::abs(*found - number) <= tolerance * std::abs(number) && rest(match);
+        return found && stands_for(*found, number, graph.type(value).dtype) && rest(match);
       }) {}
 
 std::optional<Match> Pattern::match(const Graph& graph, ValueId value) const {
@@ -99,6 +127,17 @@ Pattern call(Function function, const Pattern& a, const Pattern& b) {
   });
 }
 
+Pattern select(const Pattern& condition, const Pattern& yes, const Pattern& no) {
+  return Pattern([=](const Graph& graph, ValueId value, Match match, const Rest& rest) {
+    if (!applies(graph, value, Function::select)) return false;
+    const Node& node = take(graph, value, match);
+    return condition(graph, node.inputs[0], match, [&](const Match& first) {
+      return yes(graph, node.inputs[1], first,
+                 [&](const Match& second) { return no(graph, node.inputs[2], second, rest); });
+    });
+  });
+}
+
 Pattern repeated(const Pattern& a) {
   return Pattern([a](const Graph& graph, ValueId value, Match match, const Rest& rest) {
     if (!is_view<Broadcast>(graph, value)) return false;
@@ -111,28 +150,14 @@ Pattern repeated(const Pattern& a) {
   });
 }
 
-Pattern row_reduction(Combiner combiner, const Pattern& a) {
-  return Pattern([combiner, a](const Graph& graph, ValueId value, Match match, const Rest& rest) {
-    const auto* reduce = graph.producer(value).as<Reduce>();
-    const int rank = graph.type(value).rank();
-    if (reduce == nullptr || reduce->combiner != combiner || reduce->first_axis != rank - 1 ||
-        reduce->end_axis != rank)
-      return false;
-    const Node& node = take(graph, value, match);
-    return a(graph, node.inputs[0], match, rest);
-  });
-}
+Pattern row_reduction(Combiner combiner, const Pattern& a) { return reduction(combiner, false, a); }
 
 Pattern row_mean(const Pattern& a) {
-  return Pattern([sum = row_reduction(Combiner::sum, a)](const Graph& graph, ValueId value, Match match,
-                                                         const Rest& rest) {
-    if (!applies(graph, value, Function::div)) return false;
-    const Node& node = take(graph, value, match);
-    const Node& total = graph.producer(node.inputs[0]);
-    if (!total.is<Reduce>() || graph.type(value).rank() == 0) return false;
-    return is_size(graph, node.inputs[1], graph.type(total.inputs[0]).dims.back()) &&
-           sum(graph, node.inputs[0], match, rest);
-  });
+  // ops::mean() corrects a mean of float64 numbers by a second pass.
+  const Pattern estimate = reduction(Combiner::sum, true, a);
+  const Pattern missed = reduction(Combiner::sum, true, a - repeated(estimate));
+  const Pattern corrected = estimate + select(call(Function::is_nan, missed), 0.0, missed);
+  return either(estimate, either(corrected, row_sum_over_length(a)));
 }
 
 }  // namespace graphrun::pattern

@@ -25,7 +25,7 @@ class Pattern {
 
   explicit Pattern(Matcher matcher) : matcher_(std::move(matcher)) {}
 
-  /// A constant whose elements are all this number, to float32's precision.
+  /// A constant whose elements are all this number, or its rounding if float32 cannot hold it.
   Pattern(double number);
 
   bool operator()(const Graph& graph, ValueId value, const Match& so_far, const Rest& rest) const {
@@ -53,6 +53,7 @@ inline Pattern operator+(const Pattern& a, const Pattern& b) { return call(Funct
 inline Pattern operator-(const Pattern& a, const Pattern& b) { return call(Function::sub, a, b); }
 inline Pattern operator*(const Pattern& a, const Pattern& b) { return call(Function::mul, a, b); }
 inline Pattern operator/(const Pattern& a, const Pattern& b) { return call(Function::div, a, b); }
+Pattern select(const Pattern& condition, const Pattern& yes, const Pattern& no);
 
 Pattern repeated(const Pattern& a);  ///< Its Broadcast.
 

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numbers>
 #include <unordered_set>
 
@@ -70,7 +71,12 @@ std::vector<Pattern> gelu_forms(const Pattern& x, const Pattern& bell) {
 std::vector<Pattern> normalize_forms(const Pattern& x) {
   const Pattern square = either(x * x, call(Function::pow, x, 2));
   const Pattern variance = row_mean(square) + bind(epsilon);
-  const Pattern deviation = call(Function::sqrt, variance);
+  const Pattern root = call(Function::sqrt, variance);
+  // This is how Pow by 0.5 is lowered.
+  constexpr double infinity = std::numeric_limits<double>::infinity();
+  const Pattern half_power =
+      pattern::select(call(Function::equal, variance, -infinity), infinity, call(Function::abs, root));
+  const Pattern deviation = either(root, half_power);
   return {x / repeated(deviation), x * repeated(either(1 / deviation, call(Function::pow, variance, -0.5)))};
 }
 

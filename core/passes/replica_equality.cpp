@@ -9,14 +9,26 @@
 namespace graphrun {
 namespace {
 
-uint64_t fingerprint_of(const Primitive& primitive) {
-  const uint64_t hash = hash_text(to_string(primitive));
-  const auto* constant = std::get_if<Constant>(&primitive);
-  if (constant == nullptr) return hash;
-  const auto bytes = constant->value.raw();
-  return hash_mix(hash_text({reinterpret_cast<const char*>(bytes.data()), bytes.size()}),
-                  hash_text(describe(constant->value)));
-}
+/// Gives equal primitives the same number, and unequal ones different numbers.
+class PrimitiveNumbers {
+ public:
+  /// The primitive must outlive this object.
+  uint64_t of(const Primitive& primitive) {
+    const auto* constant = std::get_if<Constant>(&primitive);
+    const auto bytes = constant != nullptr ? constant->value.raw() : std::span<const std::byte>();
+    const uint64_t hash = hash_mix(hash_text(to_string(primitive)),
+                                   hash_text({reinterpret_cast<const char*>(bytes.data()), bytes.size()}));
+    std::vector<const Primitive*>& alike = seen_[hash];
+    const auto found =
+        std::ranges::find_if(alike, [&](const Primitive* other) { return *other == primitive; });
+    const auto position = static_cast<size_t>(found - alike.begin());
+    if (position == alike.size()) alike.push_back(&primitive);
+    return hash_mix(hash, position);
+  }
+
+ private:
+  std::map<uint64_t, std::vector<const Primitive*>> seen_;
+};
 
 void withdraw_guesses(const Program& program, const Graph& graph, std::set<VariableId>& unequal) {
   const auto sets_a_copy = [&](const Node& node) {
@@ -67,11 +79,12 @@ IdVector<ValueId, uint64_t> take_fingerprints(const Program& program, const Grap
                                               const std::set<VariableId>& unequal) {
   IdVector<ValueId, uint64_t> fingerprints(graph.values.size());
   std::map<VariableId, uint64_t> versions;
+  PrimitiveNumbers numbers;
   for (const NodeId id : graph.nodes.ids()) {
     const Node& node = graph.nodes[id];
     const VariableId variable = accessed_by(node);
     if (node.is<Write>()) ++versions[variable];
-    uint64_t hash = fingerprint_of(node.primitive);
+    uint64_t hash = numbers.of(node.primitive);
     if (node.is<Read>()) {
       const VariableId first = first_copy_of(program, variable);
       hash = first && !unequal.contains(first) ? hash_mix(first.index() + 1, versions[variable])

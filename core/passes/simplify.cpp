@@ -17,16 +17,6 @@ uint64_t hash_of(const Tensor& tensor) {
   return hash_text({reinterpret_cast<const char*>(tensor.raw().data()), tensor.raw().size()});
 }
 
-bool same_primitive(const Primitive& a, const Primitive& b) {
-  if (a.index() != b.index()) return false;
-  const auto* first = std::get_if<Constant>(&a);
-  if (first == nullptr) return to_string(a) == to_string(b);
-  const auto& second = std::get<Constant>(b);
-  if (!first->formulas || !second.formulas)
-    return !first->formulas && !second.formulas && identical(first->value, second.value);
-  return identical(first->value, second.value) && identical(first->formulas, second.formulas);
-}
-
 class Simplifier {
  public:
   Simplifier(Program& program, const Graph& graph, DecisionLog& log)
@@ -122,7 +112,7 @@ class Simplifier {
     for (auto entry = first; entry != last; ++entry) {
       const Node& other = graph_.nodes[entry->second];
       if (!std::ranges::equal(node.inputs, other.inputs, {}, to_canonical, to_canonical)) continue;
-      if (!same_primitive(node.primitive, other.primitive)) continue;
+      if (node.primitive != other.primitive) continue;
       const Origin& a = origin(node);
       const Origin& b = origin(other);
       if (!same_place || (a.pin == b.pin && a.replica == b.replica && a.execute == b.execute))

@@ -42,6 +42,7 @@ class Reduction final : public Kernel {
         cuts_(split_, program_.tile),
         dtype_(request.outputs.back().dtype),
         total_(total_type(fused.tail->combiner, dtype_)),
+        is_mean_(fused.tail->mean),
         result_(request.inputs.size() + request.outputs.size() - 1),
         work_(request, cuts_.groups * cuts_.strips * cuts_.chunks,
               cuts_.blocks * cuts_.columns * cuts_.chunk_rows * (program_.cost + 1),
@@ -66,7 +67,7 @@ class Reduction final : public Kernel {
     });
     if (cuts_.chunks == 1) return;
     merge_(partials + split_.lines() * size_of(total_), partials, 1, cuts_.chunks - 1, split_.lines());
-    narrow_(partials, nullptr, nullptr, buffers[result_], split_.lines(), 0);
+    store(partials, buffers[result_], split_.lines());
   }
 
   std::string name() const override { return "tiles, reduced"; }
@@ -77,6 +78,12 @@ class Reduction final : public Kernel {
   }
 
  private:
+  void store(std::byte* totals, std::byte* result, int64_t count) const {
+    for (int64_t k = 0; is_mean_ && k < count; ++k)
+      as<double>(totals)[k] /= static_cast<double>(split_.length);
+    narrow_(totals, nullptr, nullptr, result, count, 0);
+  }
+
   void reduce_item(int64_t item, TileRunner& runner, std::byte* totals, std::byte* partials,
                    std::byte* result) const {
     const int64_t column = item % cuts_.strips * cuts_.columns;
@@ -95,7 +102,7 @@ class Reduction final : public Kernel {
       reduce_(runner.run(start, rows * count), totals, blocks, rows, columns);
     }
     if (cuts_.chunks == 1) {
-      narrow_(totals, nullptr, nullptr, result + line * size_of(dtype_), count, 0);
+      store(totals, result + line * size_of(dtype_), count);
     } else {
       std::copy_n(totals, count * size_of(total_),
                   partials + (chunk * split_.lines() + line) * size_of(total_));
@@ -107,6 +114,7 @@ class Reduction final : public Kernel {
   Cuts cuts_;
   DType dtype_;
   DType total_;
+  bool is_mean_;
   size_t result_;
   Work work_;
   ReduceLoop reduce_;

@@ -74,7 +74,11 @@ Term power(const Call& call) {
   if (exponent == 1) return like_result(x);
   if (exponent == 2) return like_result(x * x);
   if (exponent == 3) return like_result(x * x * x);
-  if (exponent == 0.5 && is_float(x.dtype())) return like_result(sqrt(x));
+  if (exponent == 0.5 && is_float(x.dtype())) {
+    // A power differs from a square root at -0 and at -inf.
+    constexpr double infinity = std::numeric_limits<double>::infinity();
+    return like_result(where(equal(x, -infinity), infinity, abs(sqrt(x))));
+  }
   const DType dtype = power_type(x.dtype(), y.dtype());
   return cast(map(Function::pow, {cast(x, dtype), cast(y, dtype)}), x.dtype());
 }

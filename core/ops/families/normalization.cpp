@@ -34,19 +34,43 @@ Term hardmax(const Call& call) {
                  given.dims());
 }
 
+/// The sum of squares is in float64, where that of float32 numbers neither overflows nor underflows.
+Term sum_of_squares(Term x, const Axes& axes) {
+  const Term wide = cast(x, DType::float64);
+  return reduce(Combiner::sum, wide * wide, axes);
+}
+
+/// The statistics of some axes, which stay, with size 1.
+struct Moments {
+  Term mean;
+  Term centered;  ///< The data less its mean.
+  Term variance;  ///< In float64.
+};
+
+Moments moments_of(Term x, const Axes& axes) {
+  Dim count = 1;
+  for (const int axis : axes) count = count * x.dim(axis);
+  // A mean far from 0 is rounded by more than a small spread can bear, so what it missed is taken away too.
+  const Term estimate = mean(x, axes);
+  const Term roughly = x - estimate;
+  const Term centered = roughly - mean(roughly, axes);
+  return {estimate, centered, sum_of_squares(centered, axes) / count};
+}
+
 Term lp_normalization(const Call& call) {
   const Term x = call.input(0);
   const int64_t p = call.integer("p", 2);
   if (p != 1 && p != 2) refuse("p must be 1 or 2, not {}", p);
-  const Term total = reduce(Combiner::sum, p == 1 ? abs(x) : x * x, {call.axis(x.rank(), -1)});
-  return x / where(equal(total, 0), 1, p == 1 ? total : sqrt(total));
+  const Axes axes = {call.axis(x.rank(), -1)};
+  const Term norm =
+      p == 1 ? reduce(Combiner::sum, abs(x), axes) : cast(sqrt(sum_of_squares(x, axes)), x.dtype());
+  return x / where(equal(norm, 0), 1, norm);
 }
 
 Term mean_variance_normalization(const Call& call) {
   const Term x = call.input(0);
-  const Axes axes = resolve_axes(call.list("axes").value_or(Dims{0, 2, 3}), x.rank());
-  const Term deviation = x - mean(x, axes);
-  return deviation / (sqrt(mean(deviation * deviation, axes)) + 1e-9);
+  const Moments moments = moments_of(x, resolve_axes(call.list("axes").value_or(Dims{0, 2, 3}), x.rank()));
+  return moments.centered / cast(sqrt(moments.variance) + 1e-9, x.dtype());
 }
 
 double epsilon(const Call& call) { return call.real("epsilon", 1e-5F); }
@@ -83,11 +107,9 @@ Terms layer_normalization(const Call& call) {
       cast(normalize(x, axis, {epsilon(call)}, {inputs.begin() + 1, inputs.end()}), call.main_type());
   if (call.results_wanted() == 1) return {y};
 
-  const Axes axes = axis_range(axis, x.rank());
-  const Term average = mean(x, axes);
-  const Term deviation = x - average;
-  const Term inverse = map(Function::div, {1, sqrt(mean(deviation * deviation, axes) + epsilon(call))});
-  return {y, cast(average, call.dtype("stash_type")), cast(inverse, call.dtype("stash_type"))};
+  const Moments moments = moments_of(x, axis_range(axis, x.rank()));
+  const DType stash_type = call.dtype("stash_type");
+  return {y, cast(moments.mean, stash_type), cast(1 / sqrt(moments.variance + epsilon(call)), stash_type)};
 }
 
 Term rms_normalization(const Call& call) {
@@ -128,8 +150,9 @@ Term group_normalization(const Call& call) {
   return cast(y, call.main_type());
 }
 
-/// One multiplication and one addition of the data; the rest is arithmetic on the parameters. In training,
-/// the batch's own statistics are used, and the running ones are further results.
+/// The mean is subtracted first. Folding it into the bias would save a step, but lose the digits of data that
+/// lies close to a large mean. In training, the batch's own statistics are used, and the running ones are
+/// further results.
 Terms batch_normalization(const Call& call) {
   const Term x = widen(call.input(0));
   require_least_rank(x, 1, "the input");
@@ -140,29 +163,26 @@ Terms batch_normalization(const Call& call) {
     return cast(call.input(position), x.dtype());
   };
   const auto aligned = [&](Term statistic) { return align(statistic, x.rank() == 1 ? 0 : 1, x.rank()); };
-  const auto normalized = [&](Term average, Term variance) {
-    const Term deviation = sqrt(variance + epsilon(call));
-    const Term factor = parameter(1, "the scale") / deviation;
-    const Term scaled_mean = average * factor;
-    const Term offset = parameter(2, "the bias") - scaled_mean;
-    const Term scaled = x * aligned(factor);
-    return cast(scaled + aligned(offset), call.main_type());
+  const auto normalized = [&](Term centered, Term variance) {
+    const Term deviation = cast(sqrt(variance + epsilon(call)), x.dtype());
+    const Term scaled = centered * aligned(parameter(1, "the scale") / deviation);
+    return cast(scaled + aligned(parameter(2, "the bias")), call.main_type());
   };
   const Term running_mean = parameter(3, "the mean");
   const Term running_variance = parameter(4, "the variance");
   const bool omits_statistics =
       std::ranges::all_of(std::array{1, 2, 3, 4}, [&](int k) { return call.omits_result(k); });
   if (call.opset() < 14 ? call.results_wanted() == 1 && omits_statistics : !call.flag("training_mode"))
-    return {normalized(running_mean, running_variance)};
+    return {normalized(x - aligned(running_mean), running_variance)};
 
   Axes axes = axis_range(end, x.rank());
   axes.push_back(0);
-  const Term average = reshape(mean(x, axes), channels);
-  const Term deviation = x - aligned(average);
-  const Term variance = reshape(mean(deviation * deviation, axes), channels);
+  const Moments moments = moments_of(x, axes);
+  const Term average = reshape(moments.mean, channels);
+  const Term variance = reshape(cast(moments.variance, x.dtype()), channels);
   const double momentum = call.real("momentum", 0.9F);
   const auto like_running = [&](Term statistic) { return cast(statistic, call.input(3).dtype()); };
-  Terms results = {normalized(average, variance),
+  Terms results = {normalized(moments.centered, reshape(moments.variance, channels)),
                    like_running(running_mean * momentum + average * (1 - momentum)),
                    like_running(running_variance * momentum + variance * (1 - momentum))};
   if (call.opset() < 14) results.insert(results.end(), {like_running(average), like_running(variance)});

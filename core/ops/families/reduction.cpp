@@ -6,7 +6,7 @@
 namespace graphrun::ops {
 namespace {
 
-/// Narrower integers could not hold the sum on the way to a mean or a norm.
+/// The types that ONNX gives to means and norms.
 constexpr DTypes wide_types = float_types | index_types | DType::uint32 | DType::uint64;
 
 /// The reduced axes stay, with size 1.

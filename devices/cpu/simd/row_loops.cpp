@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <limits>
 
 #include "core/ir/scalar_math.h"
 #include "devices/cpu/simd/loops.h"
@@ -50,10 +51,13 @@ struct Rows {
     if (start < end) visit(Part<false>{start, end - start});
   }
 
-  /// The sum of term(part). Stretches are added in double, so that the error does not grow with the length.
+  /// The sums of stretches this long are added in double, so that the error does not grow with a row's
+  /// length.
+  static constexpr int64_t stretch = 64 * lanes;
+
+  /// The sum of term(part).
   template <typename Term>
   static HWY_INLINE double sum(int64_t length, const Term& term) {
-    constexpr int64_t stretch = 64 * lanes;
     double total = 0;
     for (int64_t start = 0; start < length; start += stretch) {
       Vector totals = all(0);
@@ -129,31 +133,83 @@ struct Rows {
     });
   }
 
-  static HWY_FLATTEN void normalize(const Normalize& how, const std::byte* in, const std::byte* scale,
-                                    const std::byte* shift, std::byte* result, int64_t rows, int64_t length) {
-    const auto elements = static_cast<double>(length);
+  /// A row's mean is `estimate + missed`. One number would not do: a mean far from 0 is rounded by more than
+  /// a small spread can bear, and a row of equal numbers would not give zeros.
+  struct Moments {
+    T estimate = 0;
+    T missed = 0;
+    double variance = 0;
+  };
+
+  static HWY_INLINE void measure_spread(const T* x, int64_t length, bool centered, Moments& moments) {
+    const Vector estimate = hn::Set(Tag(), moments.estimate);
+    double excess = 0;
+    double squares = 0;
+    for (int64_t start = 0; start < length; start += stretch) {
+      Vector excesses = all(0);
+      Vector square_sums = all(0);
+      for_each_part(start, std::min(start + stretch, length), [&](auto part) HWY_ATTR {
+        const Vector deviation = part.padded(part.load(x) - estimate, all(0));
+        excesses += deviation;
+        square_sums += deviation * deviation;
+      });
+      excess += hn::ReduceSum(Tag(), excesses);
+      squares += hn::ReduceSum(Tag(), square_sums);
+    }
+    const double missed = centered ? excess / static_cast<double>(length) : 0;
+    moments.missed = static_cast<T>(missed);
+    moments.variance = std::max(squares / static_cast<double>(length) - missed * missed, 0.0);
+  }
+
+  /// Normalizes a row whose squares T cannot hold.
+  static HWY_NOINLINE void normalize_widely(const Normalize& how, const T* x, const T* scale, const T* shift,
+                                            T* out, int64_t length) {
+    using Wide = std::conditional_t<std::is_same_v<T, float>, double, long double>;
+    const auto mean_of = [&](auto term) {
+      Wide total = 0;
+      for (int64_t k = 0; k < length; ++k) total += term(Wide{x[k]});
+      return total / static_cast<Wide>(length);
+    };
+    const Wide estimate = how.centered ? mean_of([](Wide value) { return value; }) : 0;
+    const Wide missed = how.centered ? mean_of([&](Wide value) { return value - estimate; }) : 0;
+    const auto centered = [&](Wide value) { return value - estimate - missed; };
+    const Wide variance = mean_of([&](Wide value) { return centered(value) * centered(value); });
+    const Wide factor = 1 / std::sqrt(variance + how.epsilon);
+    for (int64_t k = 0; k < length; ++k) {
+      const Wide scaled = centered(x[k]) * factor * (scale != nullptr ? scale[k] : 1);
+      out[k] = static_cast<T>(shift != nullptr ? scaled + shift[k] : scaled);
+    }
+  }
+
+  static HWY_FLATTEN void normalize(const Normalize& how, const std::byte* in, const std::byte* scale_bytes,
+                                    const std::byte* shift_bytes, std::byte* result, int64_t rows,
+                                    int64_t length) {
+    using Limits = std::numeric_limits<T>;
+    const auto* scale = reinterpret_cast<const T*>(scale_bytes);
+    const auto* shift = reinterpret_cast<const T*>(shift_bytes);
     for_each_group(in, result, rows, length, [&](const T* xs, T* outs, int64_t count) HWY_ATTR {
-      std::array<double, most_rows> means{};
-      std::array<double, most_rows> factors;
-      for (int64_t row = 0; row < count && how.centered; ++row)
-        means[row] = sum(length, [&](auto part) HWY_ATTR { return part.load(xs + row * length); }) / elements;
-      for (int64_t row = 0; row < count; ++row) {
-        const Vector mean = all(means[row]);
-        const double squares = sum(length, [&](auto part) HWY_ATTR {
-          const Vector deviation = part.load(xs + row * length) - mean;
-          return deviation * deviation;
-        });
-        factors[row] = 1 / std::sqrt(squares / elements + how.epsilon);
+      std::array<Moments, most_rows> moments;
+      for (int64_t row = 0; row < count && how.centered; ++row) {
+        const double total = sum(length, [&](auto part) HWY_ATTR { return part.load(xs + row * length); });
+        moments[row].estimate = static_cast<T>(total / static_cast<double>(length));
       }
+      for (int64_t row = 0; row < count; ++row)
+        measure_spread(xs + row * length, length, how.centered, moments[row]);
       for (int64_t row = 0; row < count; ++row) {
-        const Vector mean = all(means[row]);
-        const Vector factor = all(factors[row]);
         const T* x = xs + row * length;
         T* out = outs + row * length;
+        const double spread = moments[row].variance + how.epsilon;
+        if (!std::isfinite(spread) || spread < Limits::min() / Limits::epsilon()) {
+          normalize_widely(how, x, scale, shift, out, length);
+          continue;
+        }
+        const Vector estimate = hn::Set(Tag(), moments[row].estimate);
+        const Vector missed = hn::Set(Tag(), moments[row].missed);
+        const Vector factor = all(1 / std::sqrt(spread));
         for_each_part(0, length, [&](auto part) HWY_ATTR {
-          Vector y = (part.load(x) - mean) * factor;
-          if (scale != nullptr) y *= part.load(reinterpret_cast<const T*>(scale));
-          if (shift != nullptr) y += part.load(reinterpret_cast<const T*>(shift));
+          Vector y = (part.load(x) - estimate - missed) * factor;
+          if (scale != nullptr) y *= part.load(scale);
+          if (shift != nullptr) y += part.load(shift);
           part.store(y, out);
         });
       }

@@ -134,11 +134,11 @@ std::string add_kernels(const Formula& formula, const Reduction& how, const Tota
 }  // namespace
 
 std::string write_reduction(const Fused& fused, Module& module) {
-  const Combiner combiner = fused.tail->combiner;
+  const auto [combiner, first_axis, end_axis, is_mean] = *fused.tail;
   const Buffer& result = module.outputs().back();
   if (element_count(sizes(fused.space)) == 0) {
-    module.add_flat_kernel("fill", result.count(),
-                           result.pointer + "[item] = " + identity(combiner, result.dtype) + ";");
+    const std::string nothing = is_mean ? "__int_as_float(0x7fc00000)" : identity(combiner, result.dtype);
+    module.add_flat_kernel("fill", result.count(), result.pointer + "[item] = " + nothing + ";");
     return "fill";
   }
   Formula formula(module, fused);
@@ -147,15 +147,17 @@ std::string write_reduction(const Fused& fused, Module& module) {
   // overflow.
   constexpr int64_t long_branch = 512;
   const bool widens =
-      result.dtype == DType::float32 &&
-      (combiner == Combiner::product || (combiner == Combiner::sum && how.teams.turns() > long_branch));
+      result.dtype == DType::float32 && (is_mean || combiner == Combiner::product ||
+                                         (combiner == Combiner::sum && how.teams.turns() > long_branch));
   const DType total = widens ? DType::float64 : result.dtype;
   module.define(fill("using Total = $T;", {{"T", type_name(total)}}));
   module.define(combiner_definition("combine", combiner, total));
+  const int64_t length = AxisSplit(sizes(fused.space), first_axis, end_axis).length;
+  const std::string value = is_mean ? fill("(total / $length)", {{"length", length}}) : "total";
   const Totals totals{.bytes = size_of(total),
                       .identity = identity(combiner, total),
                       .element = converted(numbered("s", fused.results.back().step), result.dtype, total),
-                      .result = converted("total", total, result.dtype)};
+                      .result = converted(value, total, result.dtype)};
   return add_kernels(formula, how, totals, module);
 }
 

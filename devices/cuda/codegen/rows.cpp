@@ -17,11 +17,12 @@ constexpr std::string_view pack_loop = R"(
       if (const Index item = first + turn * $members, column = item * $width; item < end) {
     )";
 
-/// Writes one kernel, pass by pass. Expressions know the type as T and the element as `x`. They may name
-/// $length, $width, and $f, the suffix of C's functions.
+/// Writes one kernel, pass by pass. Expressions know the type as T, that of sums as Sum, and the element as
+/// `x`. They may name $length, $width, and $f, the suffix of C's functions.
 class RowPasses {
  public:
-  explicit RowPasses(Module& module)
+  /// With `wide_sums`, sums are taken and kept in float64.
+  RowPasses(Module& module, bool wide_sums)
       : module_(module), dtype_(module.inputs()[0].dtype), length_(module.inputs()[0].shape.back()) {
     constexpr int64_t most_threads = 1024;
     constexpr int64_t few_bytes = 64;  // For each thread.
@@ -34,8 +35,9 @@ class RowPasses {
               .members = static_cast<int>(std::bit_ceil(static_cast<uint64_t>(members)))};
     teams_.threads = std::max(teams_.members, block_threads / 2);
     held_ = teams_.turns() * width_ * size_of(dtype_) <= most_held_bytes;
-    total_ = held_ ? dtype_ : DType::float64;
+    total_ = held_ && !wide_sums ? dtype_ : DType::float64;
     module.define(fill("using T = $T;", {{"T", type_name(dtype_)}}));
+    module.define(wide_sums ? "using Sum = double;" : "using Sum = T;");
     module.define(combiner_definition("sum_of", Combiner::sum, total_));
     add_statement("$roles");
     if (!held_) return;
@@ -86,7 +88,7 @@ class RowPasses {
         {"name", name}, {"combine", combine}, {"start", start}, {"term", term}, {"shape", teams_.shape()}};
     add_statement(fill("auto own_$name = $start;", names));
     add_pass(for_each_element(fill("own_$name = $combine(own_$name, $term);", names)));
-    add_statement(fill("const T $name = T(team_total<$shape, $combine>(own_$name));", names));
+    add_statement(fill("const Sum $name = Sum(team_total<$shape, $combine>(own_$name));", names));
   }
 
   Module& module_;
@@ -102,7 +104,7 @@ class RowPasses {
 }  // namespace
 
 std::string write(const Softmax& softmax, Module& module) {
-  RowPasses passes(module);
+  RowPasses passes(module, false);
   passes.add_largest("largest");
   passes.add_sum("sum", "exp$f(x - largest)");
   passes.add_statement(softmax.logarithm ? "const T shift = log$f(sum);" : "const T scale = 1 / sum;");
@@ -110,19 +112,27 @@ std::string write(const Softmax& softmax, Module& module) {
 }
 
 std::string write(const Normalize& normalize, Module& module) {
-  RowPasses passes(module);
+  // The square of a float32 number may overflow in float32, and so may a sum of them.
+  RowPasses passes(module, true);
   std::string centered = "x";
+  std::string deviation = "Sum(x)";
   if (normalize.centered) {
-    // A mean far from 0 is rounded by more than the spread can bear, so a second pass finds what it missed.
-    passes.add_sum("sum", "x");
-    passes.add_statement("const T mean = sum / $length;");
-    passes.add_sum("excess", "x - mean");
-    passes.add_statement("const T missed = excess / $length;");
+    // A mean far from 0 is rounded by more than the spread can bear, so it is kept as the sum of two numbers.
+    passes.add_sum("sum", "Sum(x)");
+    passes.add_statement("const Sum estimate = sum / $length; const T mean = T(estimate);");
+    if (module.inputs()[0].dtype == DType::float32) {
+      passes.add_statement("const T missed = T(estimate - mean);");
+      deviation = "(x - estimate)";
+    } else {
+      passes.add_sum("excess", "x - mean");
+      passes.add_statement("const T missed = excess / $length;");
+      deviation = "(x - mean - missed)";
+    }
     centered = "(x - mean - missed)";
   }
-  passes.add_sum("squares", centered + " * " + centered);
-  passes.add_statement("const T factor = 1 / sqrt$f(squares / $length + " +
-                       real_literal(normalize.epsilon, module.inputs()[0].dtype) + ");");
+  passes.add_sum("squares", deviation + " * " + deviation);
+  passes.add_statement("const T factor = T(1 / sqrt(squares / $length + " +
+                       real_literal(normalize.epsilon, DType::float64) + "));");
   std::string result = centered + " * factor";
   std::string loads;
   if (module.inputs().size() > 1) {
