@@ -50,26 +50,50 @@ Dims transposed_dims(const Call& call, const Shape& kernel, Window& window) {
   return dims;
 }
 
-/// How many taps the kernel has along an axis, counting the gaps of a dilation if there is a stride too.
-int64_t dense_length(const Window& window, const Shape& kernel, size_t axis) {
-  return window.strides[axis] > 1 ? extent_of(window, kernel, axis) : kernel[axis];
+/// Adds each column of [N, channels * taps, places] into its window of an image, and gives [N, channels,
+/// ...].
+Term sum_of_windows(Term columns, const Window& window, const Shape& kernel, const Dims& places,
+                    const Dims& image) {
+  const Dim taps = product(static_dims(kernel));
+  const Dim channels = divide_evenly(columns.dim(1), taps, "height of the columns");
+  // One row for each pixel, and one more for what falls on the padding.
+  const Dim width = columns.dim(0) * channels;
+  const Term rows = merge_axes(tap_positions(columns.builder(), window, kernel, places, image), 0, 2);
+  const Term updates =
+      reshape(transpose(split_axis(columns, 1, {channels, taps}), {3, 2, 0, 1}), {rows.dim(0), width});
+  const Scatter sum{columns.dtype() == DType::boolean ? Combiner::max : Combiner::sum};
+  const Term sums =
+      emit(sum, {filled(columns.builder(), columns.dtype(), {product(image) + 1, width}, 0), rows, updates});
+  return reshape(swap_axes(slice_axis(sums, 0, 0, product(image)), 0, 1),
+                 join({columns.dim(0), channels}, image));
 }
 
-/// The weights [C, M, ...] of each group as [groups, phases..., M, C, taps...]: for each phase of the
-/// strides, the taps that fall on it, last first. A phase with a tap fewer than the others starts with a
-/// zero.
-Term phase_filters(Term weights, int64_t groups, const Window& window, const Shape& kernel) {
+/// Each axis whose phases have unequal numbers of taps doubles the number of convolutions.
+constexpr int most_uneven_axes = 3;
+
+/// Whether each phase of the strides is a plain convolution with no zeros among its taps. A zero that stood
+/// in for a missing tap would carry a NaN or an infinity to results whose windows do not hold it.
+bool splits_into_phases(const Window& window, const Shape& kernel) {
+  int uneven_axes = 0;
+  for (size_t k = 0; k < kernel.size(); ++k) {
+    const int64_t stride = window.strides[k];
+    if (stride > 1 && window.dilations[k] > 1 && kernel[k] > 1) return false;
+    if (kernel[k] % stride == 0) continue;
+    // A phase that is a tap short makes up for it with one pad fewer, so there must be one.
+    if (window.pads_before[k] / stride >= kernel[k] / stride || ++uneven_axes > most_uneven_axes)
+      return false;
+  }
+  return true;
+}
+
+/// The weights [groups, C, M, ...] as [groups, phases..., M, C, taps...]: for each phase of the strides, the
+/// taps that fall on it, last first. A phase with a tap fewer than the others starts with a zero.
+Term phase_filters(Term weights, const Window& window, const Shape& kernel) {
   Axes order = {0, 2, 1};
-  weights = split_axis(weights, 0, {groups, divide_evenly(weights.dim(0), groups, "number of channels")});
   for (int k = 0; k < std::ssize(kernel); ++k) {
     const int axis = 3 + (2 * k);
-    const int64_t length = dense_length(window, kernel, k);
-    if (length > kernel[k]) {
-      const Term spaced = fit_axis(unsqueeze(weights, axis + 1), axis + 1, window.dilations[k]);
-      weights = merge_axes(spaced, axis, axis + 2);
-    }
     const Dim stride = window.strides[k];
-    const Dim taps = ceil_div(length, stride.size);
+    const Dim taps = ceil_div(kernel[k], stride.size);
     weights = flip(split_axis(fit_axis(weights, axis, taps * stride), axis, {taps, stride}), axis);
     order.insert(order.begin() + 1 + k, axis + 1);
     order.push_back(axis);
@@ -86,9 +110,8 @@ struct Phases {
   /// [N, place, phase, place, phase..., groups, M]: the order of the result, with its channels innermost.
   Term convolve(Term x, const std::optional<Term>& bias) const {
     const int axes = x.rank() - 2;
-    // Each axis that is split doubles the number of convolutions.
-    for (int k = 0; k < std::min(axes, 3); ++k) {
-      if (first_short[k] == 0 || conv.window.pads_before[k] == 0) continue;
+    for (int k = 0; k < axes; ++k) {
+      if (first_short[k] == 0) continue;
       const Term longer = part(k, false).convolve(x, bias);
       return concat({longer, part(k, true).convolve(x, bias)}, 2 + (2 * k));
     }
@@ -121,7 +144,8 @@ struct Phases {
   }
 };
 
-/// Each phase of the strides is a plain convolution, so the input is never spread out with zeros.
+/// The input is never spread out with zeros. Usually each phase of the strides is a plain convolution of it.
+/// Otherwise each pixel is multiplied by all the taps, and the products are added where they fall.
 Term transposed_convolution(const Call& call) {
   const Term x = call.input(0);
   const Term weights = call.input(1);
@@ -133,16 +157,24 @@ Term transposed_convolution(const Call& call) {
   const int64_t groups = call.integer("group", 1);
   Window window = stated_window(call, kernel.size());
   const Dims dims = transposed_dims(call, kernel, window);
-  Phases phases{.filters = phase_filters(weights, groups, window, kernel), .conv = {.groups = groups}};
+  const Dims grouping = {groups, divide_evenly(weights.dim(0), groups, "number of channels")};
+  const Term grouped = split_axis(weights, 0, grouping);
   const Dim channels = weights.dim(1) * groups;
   if (const auto bias = call.optional_input(2)) require_shape(*bias, {channels}, "the bias");
+  if (!splits_into_phases(window, kernel)) {
+    const Term taps = swap_axes(merge_axes(grouped, 2, grouped.rank()), 1, 2);
+    const Term columns = matrix_product(taps, split_axis(merge_axes(x, 2, x.rank()), 1, grouping));
+    return add_bias(sum_of_windows(merge_axes(columns, 1, 3), window, kernel, x.dims(2, x.rank()), dims),
+                    call.optional_input(2));
+  }
 
+  Phases phases{.filters = phase_filters(grouped, window, kernel), .conv = {.groups = groups}};
   // The convolution's pads leave out the strides that the result skips whole, and reach to its end.
   Window& plain = phases.conv.window;
   Dims starts = {0, 0};
   for (int k = 0; k < std::ssize(kernel); ++k) {
     const int64_t stride = window.strides[k];
-    const int64_t length = dense_length(window, kernel, k);
+    const int64_t length = kernel[k];
     const int64_t dilation = stride == 1 ? window.dilations[k] : 1;
     const int64_t reach = (ceil_div(length, stride) - 1) * dilation;
     const int64_t skipped = std::min(window.pads_before[k] / stride, reach);
@@ -193,19 +225,8 @@ Term columns_to_image(const Call& call) {
   }
   const Window window = stated_window(call, block.size());
   const Dims places = places_of(window, block, image);
-  const Dim taps = product(static_dims(block));
-  const Dim channels = divide_evenly(x.dim(1), taps, "height of the columns");
   require_shape(x, {x.dim(0), x.dim(1), product(places)}, "the input");
-
-  // One row for each pixel, and one more for what falls on the padding.
-  const Dim width = x.dim(0) * channels;
-  const Term rows = merge_axes(tap_positions(call.builder(), window, block, places, image), 0, 2);
-  const Term updates =
-      reshape(transpose(split_axis(x, 1, {channels, taps}), {3, 2, 0, 1}), {rows.dim(0), width});
-  const Scatter sum{x.dtype() == DType::boolean ? Combiner::max : Combiner::sum};
-  const Term sums =
-      emit(sum, {filled(call.builder(), x.dtype(), {product(image) + 1, width}, 0), rows, updates});
-  return reshape(swap_axes(slice_axis(sums, 0, 0, product(image)), 0, 1), join({x.dim(0), channels}, image));
+  return sum_of_windows(x, window, block, places, image);
 }
 
 }  // namespace
