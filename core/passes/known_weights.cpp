@@ -6,18 +6,18 @@
 
 namespace graphrun {
 
-bool stays_constant(const Graph& graph, ValueId value) {
+std::optional<Layout> layout_in_constant(const Graph& graph, ValueId value) {
   std::vector<const Node*> views;
   const Node* node = &graph.producer(value);
   for (; node->is<View>() && node->after.empty(); node = &graph.producer(node->inputs[0]))
     views.push_back(node);
-  if (!node->is<Constant>() || !node->after.empty()) return false;
+  if (!node->is<Constant>() || !node->after.empty()) return std::nullopt;
   std::optional<Layout> layout = Layout{.strides = row_major_strides(graph.type(node->outputs[0]).shape())};
   for (const Node* view : std::views::reverse(views)) {
     layout = layout_of_view(*view->as<View>(), graph.type(view->inputs[0]).shape(), *layout);
-    if (!layout) return false;
+    if (!layout) return std::nullopt;
   }
-  return true;
+  return layout;
 }
 
 }  // namespace graphrun

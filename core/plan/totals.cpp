@@ -6,6 +6,7 @@
 #include <tuple>
 
 #include "core/base/checked.h"
+#include "core/ir/winograd.h"
 
 namespace graphrun {
 namespace {
@@ -25,11 +26,10 @@ std::map<Placed, int64_t> winograd_growth(const Program& program) {
       if (constant == nullptr) continue;
       const Value& weights = graph.values[node.inputs[1]];
       const Placed placed{constant->value.identity(), node.device};
-      const int side = conv->winograd_tile + 2;
-      if (forms.emplace(placed, weights.layout.offset, weights.type.shape(), weights.layout.strides, side)
+      const int planes = winograd_weight_planes(conv->winograd_tile);
+      if (forms.emplace(placed, weights.layout.offset, weights.type.shape(), weights.layout.strides, planes)
               .second)
-        growth[placed] =
-            checked_add(growth[placed], checked_mul(weights.type.byte_size() / 9, side * side - 9));
+        growth[placed] = checked_add(growth[placed], checked_mul(weights.type.byte_size() / 9, planes - 9));
     }
   });
   return growth;

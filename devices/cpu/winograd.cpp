@@ -1,14 +1,18 @@
 // 3x3 convolutions by Winograd's method. A batch of tiles is transformed into planes, each plane is
-// multiplied by its own transformed weights, and the products are transformed back.
+// multiplied by its own transformed weights, and the products are transformed back. Results for which that
+// would not be accurate are then replaced; see core/ir/winograd.h.
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <utility>
 
+#include "core/ir/winograd.h"
 #include "devices/cpu/multiplier.h"
 #include "devices/cpu/product.h"
 #include "devices/cpu/shares.h"
+#include "devices/cpu/winograd_fallback.h"
 
 namespace graphrun::cpu {
 namespace {
@@ -22,6 +26,8 @@ class Winograd final : public Kernel {
       : loops_(winograd_loops(conv.winograd_tile)),
         tile_(conv.winograd_tile),
         side_(tile_ + 2),
+        planes_(winograd_data_planes(conv.winograd_tile)),
+        weight_planes_(winograd_weight_planes(conv.winograd_tile)),
         given_(request.inputs[1]),
         channels_(given_.shape[1]),
         filters_(given_.shape[0]),
@@ -33,42 +39,49 @@ class Winograd final : public Kernel {
         result_(request.inputs.size()),
         multiplier_(filters_, channels_),
         epilogue_(request.post_ops, request.inputs, filters_),
+        fallback_(given_),
         zeros_(channels_),
         shares_(request.threads) {
     choose_batches();
     weights_ = request.loader.weights.get(given_, fmt::format("winograd {} {}", tile_, multiplier_.form()),
-                                          side_ * side_ * multiplier_.packed_count(),
+                                          weight_planes_ * multiplier_.packed_count(),
                                           [&](float* packed) { transform_weights(packed, request); });
   }
 
+  /// The scratch memory starts with each lane's for the fallback, and the batches' planes follow.
   void run(std::byte* const* buffers, const Workspace& workspace) override {
+    const auto scratch_of = [&](int lane) { return workspace.scratch + lane * fallback_.scratch_bytes(); };
+    std::byte* planes = scratch_of(shares_.threads());
     if (shares_batches_) {
       shares_.run(workspace.parallel, batches_, 1, [&](int64_t index, int64_t /*end*/, int lane) {
         if (workspace.cancellation.requested()) return;
-        const Batch batch = batch_at(index, buffers, workspace.scratch + lane * batch_bytes());
+        const Batch batch = batch_at(index, buffers, planes + lane * batch_bytes());
         transform_data(batch, 0, batch.count);
         multiply(batch, 0, products());
-        transform_results(batch, 0, batch.count);
+        transform_results(batch, 0, batch.count, scratch_of(lane));
       });
       return;
     }
     for (int64_t index = 0; index < batches_ && !workspace.cancellation.requested(); ++index) {
-      const Batch batch = batch_at(index, buffers, workspace.scratch);
-      const auto share = [&](int64_t count, auto phase) {
-        shares_.run(workspace.parallel, count, 4,
-                    [&](int64_t begin, int64_t end, int /*lane*/) { (this->*phase)(batch, begin, end); });
-      };
-      share(batch.count, &Winograd::transform_data);
-      share(products(), &Winograd::multiply);
-      share(batch.count, &Winograd::transform_results);
+      const Batch batch = batch_at(index, buffers, planes);
+      shares_.run(workspace.parallel, batch.count, 4,
+                  [&](int64_t begin, int64_t end, int /*lane*/) { transform_data(batch, begin, end); });
+      shares_.run(workspace.parallel, products(), 4,
+                  [&](int64_t begin, int64_t end, int /*lane*/) { multiply(batch, begin, end); });
+      shares_.run(workspace.parallel, batch.count, 4, [&](int64_t begin, int64_t end, int lane) {
+        transform_results(batch, begin, end, scratch_of(lane));
+      });
     }
   }
 
   std::string name() const override { return fmt::format("Winograd F({0}x{0}, 3x3)", tile_); }
-  int64_t scratch_bytes() const override { return batch_bytes() * (shares_batches_ ? shares_.threads() : 1); }
+  int64_t scratch_bytes() const override {
+    const int64_t threads = shares_.threads();
+    return threads * fallback_.scratch_bytes() + (shares_batches_ ? threads : 1) * batch_bytes();
+  }
 
   int64_t packed_bytes(size_t input) const override {
-    return input == 1 ? side_ * side_ * multiplier_.packed_count() * int64_t{sizeof(float)} : 0;
+    return input == 1 ? weight_planes_ * multiplier_.packed_count() * int64_t{sizeof(float)} : 0;
   }
 
  private:
@@ -109,15 +122,15 @@ class Winograd final : public Kernel {
   int64_t plane_of(int64_t channels) const { return most_tiles_ * row_of(channels) | line_floats; }
 
   int64_t batch_bytes() const {
-    return side_ * side_ * (plane_of(channels_) + plane_of(filters_)) * int64_t{sizeof(float)};
+    return planes_ * (plane_of(channels_) + plane_of(filters_)) * int64_t{sizeof(float)};
   }
 
-  int64_t products() const { return side_ * side_ * multiplier_.strip_count(); }
+  int64_t products() const { return planes_ * multiplier_.strip_count(); }
 
   Batch batch_at(int64_t index, std::byte* const* buffers, std::byte* scratch) const {
     const int64_t first = tiles_ * index / batches_;
     return {first, tiles_ * (index + 1) / batches_ - first, buffers, as<float>(scratch),
-            as<float>(scratch) + side_ * side_ * plane_of(channels_)};
+            as<float>(scratch) + planes_ * plane_of(channels_)};
   }
 
   Corner corner_of(int64_t tile) const {
@@ -125,18 +138,37 @@ class Winograd final : public Kernel {
     return {line / grid_.down, {line % grid_.down * tile_, tile % grid_.across * tile_}};
   }
 
-  /// The channels of the pixel at an offset in a result's window; null in the padding.
+  /// The channels of the pixel at an offset in a result's window.
   const float* pixel(const Batch& batch, const Corner& corner, int64_t down, int64_t across) const {
     const int64_t y = corner.at.down + down - pad_.down;
     const int64_t x = corner.at.across + across - pad_.across;
-    if (y < 0 || y >= data_.down || x < 0 || x >= data_.across) return nullptr;
+    if (y < 0 || y >= data_.down || x < 0 || x >= data_.across) return zeros_.data();
     return as<float>(batch.buffers[0]) + ((corner.image * data_.down + y) * data_.across + x) * channels_;
   }
 
+  /// For each filter, a factor of at least 1 that brings a sample of its weights near 1. Any factor would
+  /// be safe, but without one a filter of tiny weights would always be left to the fallback.
+  std::vector<float> filter_scales() const {
+    constexpr int64_t most_samples = 8;
+    const Strides& strides = given_.strides;
+    std::vector<float> scales(filters_);
+    for (int64_t filter = 0; filter < filters_; ++filter) {
+      float largest = 0;
+      for (int64_t channel = 0; channel < std::min(channels_, most_samples); ++channel) {
+        float weight = 0;
+        std::memcpy(&weight, floats_of(given_) + filter * strides[0] + channel * strides[1], sizeof weight);
+        largest = std::max(largest, std::abs(weight));
+      }
+      scales[filter] = largest > 0 ? 1 / std::clamp(largest, 0x1p-120F, 1.0F) : 1;
+    }
+    return scales;
+  }
+
   void transform_weights(float* packed, const ProductRequest& request) const {
+    const std::vector<float> scales = filter_scales();
     const Strides& strides = given_.strides;
     const int64_t chunks = multiplier_.chunk_count();
-    const int64_t room = 9 * multiplier_.largest_block();
+    const int64_t room = 10 * multiplier_.largest_block();
     const Memory scratch = allocate_host(request.threads * room * int64_t{sizeof(float)});
     const auto transform = [&](int64_t block, int lane) {
       const int64_t count = multiplier_.block_count(block / chunks, block % chunks);
@@ -146,6 +178,9 @@ class Winograd final : public Kernel {
         multiplier_.pack_block({{floats_of(given_), strides[1], strides[0]}, {&terms, 1}}, block / chunks,
                                block % chunks, taps + tap * count);
       }
+      const Stretch terms{0, channels_};
+      multiplier_.pack_block({{scales.data(), 0, 1}, {&terms, 1}}, block / chunks, block % chunks,
+                             taps + 9 * count);
       loops_.weights(taps, count, packed + multiplier_.block_offset(block / chunks, block % chunks),
                      multiplier_.packed_count());
     };
@@ -157,10 +192,8 @@ class Winograd final : public Kernel {
     for (int64_t k = begin; k < end; ++k) {
       const Corner corner = corner_of(batch.first + k);
       for (int64_t down = 0; down < side_; ++down) {
-        for (int64_t across = 0; across < side_; ++across) {
-          const float* found = pixel(batch, corner, down, across);
-          pixels[down * side_ + across] = found != nullptr ? found : zeros_.data();
-        }
+        for (int64_t across = 0; across < side_; ++across)
+          pixels[down * side_ + across] = pixel(batch, corner, down, across);
       }
       loops_.data(pixels.data(), channels_, batch.data_planes + k * row_of(channels_), plane_of(channels_));
     }
@@ -169,7 +202,7 @@ class Winograd final : public Kernel {
   void multiply(const Batch& batch, int64_t begin, int64_t end) const {
     const int64_t strips = multiplier_.strip_count();
     const auto weights_of = [&](int64_t item) {
-      return weights_.get() + item / strips * multiplier_.packed_count();
+      return weights_.get() + std::min(item / strips, weight_planes_ - 1) * multiplier_.packed_count();
     };
     for (int64_t item = begin; item < end; ++item) {
       const int64_t plane = item / strips;
@@ -182,50 +215,62 @@ class Winograd final : public Kernel {
     }
   }
 
-  void transform_results(const Batch& batch, int64_t begin, int64_t end) const {
+  /// Where a tile's results go.
+  struct Tile {
+    Corner corner;
+    Target out;
+    int64_t height;
+    int64_t width;
+    float* planes;
+  };
+
+  Tile tile_at(const Batch& batch, int64_t index) const {
     const Target whole{as<float>(batch.buffers[result_]), filters_, &epilogue_, batch.buffers};
-    for (int64_t k = begin; k < end; ++k) {
-      const Corner corner = corner_of(batch.first + k);
-      const Target out =
-          whole.at((corner.image * results_.down + corner.at.down) * results_.across + corner.at.across, 0);
-      const int64_t height = std::min(tile_, results_.down - corner.at.down);
-      const int64_t width = std::min(tile_, results_.across - corner.at.across);
-      if (loops_.results(batch.result_planes + k * row_of(filters_), plane_of(filters_), filters_, out,
-                         results_.across, height, width)) {
-        continue;
+    const Corner corner = corner_of(batch.first + index);
+    return {corner,
+            whole.at((corner.image * results_.down + corner.at.down) * results_.across + corner.at.across, 0),
+            std::min(tile_, results_.down - corner.at.down),
+            std::min(tile_, results_.across - corner.at.across),
+            batch.result_planes + index * row_of(filters_)};
+  }
+
+  float* doubts_of(const Tile& tile) const { return tile.planes + side_ * side_ * plane_of(filters_); }
+
+  void transform_results(const Batch& batch, int64_t begin, int64_t end, std::byte* scratch) const {
+    std::array<Tile, WinogradFallback::most_places / 4> doubtful;
+    size_t count = 0;
+    for (int64_t index = begin; index < end; ++index) {
+      const Tile tile = tile_at(batch, index);
+      Target out = tile.out;
+      if (loops_.doubts(doubts_of(tile), plane_of(filters_), filters_, channels_, tile.height, tile.width)) {
+        doubtful[count++] = tile;
+        out.epilogue = nullptr;
       }
-      for (int64_t down = 0; down < height; ++down) {
-        for (int64_t across = 0; across < width; ++across) {
-          convolve_plainly(batch, {corner.image, {corner.at.down + down, corner.at.across + across}},
-                           out.at(down * results_.across + across, 0).data);
-        }
-        finish_(out.at(down * results_.across, 0), epilogue_.ops, width, filters_);
-      }
+      loops_.results(tile.planes, plane_of(filters_), filters_, out, results_.across, tile.height,
+                     tile.width);
+      if (count * tile_ * tile_ == WinogradFallback::most_places || (count > 0 && index + 1 == end))
+        replace_doubtful(batch, std::span(doubtful).first(std::exchange(count, 0)), scratch);
     }
   }
 
-  /// The transforms would spread a NaN over its whole tile, and turn an infinity into NaN. So such a tile is
-  /// done again by the definition, from the weights as they were given.
-  void convolve_plainly(const Batch& batch, const Corner& place, float* out) const {
-    std::array<const float*, 9> window;
-    for (int64_t tap = 0; tap < 9; ++tap) {
-      const float* x = window[tap] = pixel(batch, place, tap / 3, tap % 3);
-      if (x != nullptr && std::any_of(x, x + channels_, [](float value) { return std::isnan(value); }))
-        return static_cast<void>(std::fill_n(out, filters_, NAN));
-    }
-    const Strides& strides = given_.strides;
-    const float* given = floats_of(given_);
-    for (int64_t filter = 0; filter < filters_; ++filter) {
-      float sum = 0;
-      for (int64_t tap = 0; tap < 9; ++tap) {
-        const float* w = given + filter * strides[0] + tap / 3 * strides[2] + tap % 3 * strides[3];
-        for (int64_t c = 0; window[tap] != nullptr && c < channels_; ++c) {
-          float weight = 0;
-          std::memcpy(&weight, w + c * strides[1], sizeof(float));
-          sum += window[tap][c] * weight;
-        }
+  /// The tiles' results have been stored without the epilogue, which follows here.
+  void replace_doubtful(const Batch& batch, std::span<const Tile> tiles, std::byte* scratch) const {
+    std::array<WinogradFallback::Place, WinogradFallback::most_places> places;
+    size_t count = 0;
+    for (const Tile& tile : tiles) {
+      for (int64_t k = 0; k < tile.height * tile.width; ++k) {
+        const Pair at{k / tile.width, k % tile.width};
+        WinogradFallback::Place& place = places[count++];
+        for (int64_t tap = 0; tap < 9; ++tap)
+          place.window[tap] = pixel(batch, tile.corner, at.down + tap / 3, at.across + tap % 3);
+        place.doubts = doubts_of(tile);
+        place.out = tile.out.at(at.down * results_.across + at.across, 0).data;
       }
-      out[filter] = sum;
+    }
+    fallback_.run(std::span(places).first(count), scratch);
+    for (const Tile& tile : tiles) {
+      for (int64_t down = 0; down < tile.height; ++down)
+        finish_(tile.out.at(down * results_.across, 0), epilogue_.ops, tile.width, filters_);
     }
   }
 
@@ -233,6 +278,8 @@ class Winograd final : public Kernel {
   FinishLoop finish_ = finish_loop();
   int64_t tile_;
   int64_t side_;
+  int64_t planes_;
+  int64_t weight_planes_;
   Operand given_;
   int64_t channels_;
   int64_t filters_;
@@ -244,6 +291,7 @@ class Winograd final : public Kernel {
   size_t result_;
   Multiplier multiplier_;
   Epilogue epilogue_;
+  WinogradFallback fallback_;
   std::vector<float> zeros_;
   Shares shares_;
   Packed weights_;

@@ -89,16 +89,20 @@ DepthwiseLoop depthwise_loop(int64_t group);
 
 // ---- winograd_loops.cpp
 
-/// Winograd's transforms for 3x3 filters, between a tile and the (tile + 2)^2 planes in which the convolution
-/// is a plain product. Planes are `plane` elements apart, and hold whole vectors.
+/// Winograd's transforms for 3x3 filters, between a tile and the planes in which the convolution is a plain
+/// product. core/ir/winograd.h counts the planes. They are `plane` elements apart, and hold whole vectors.
 struct WinogradLoops {
-  /// From nine runs of `count` weights, one for each tap.
+  /// From nine runs of `count` weights, one for each tap, and then a run of their filters' scales. A scale is
+  /// at least 1, and brings its filter's weights near 1 if they are smaller.
   void (*weights)(const float* taps, int64_t count, float* planes, int64_t plane);
   /// `pixels` points to the channels of each pixel under the tile, row by row.
   void (*data)(const float* const* pixels, int64_t channels, float* planes, int64_t plane);
-  /// Stores the first `height` by `width` results, whose lines are `line` rows apart in `out`. False if any
-  /// was not finite before the epilogue.
-  bool (*results)(const float* planes, int64_t plane, int64_t channels, const Target& out, int64_t line,
+  /// Whether the method cannot be trusted with some filter, for the first `height` by `width` results.
+  /// `planes` starts after the method's own. Its first row is left with a number that is not 0 for those.
+  bool (*doubts)(float* planes, int64_t plane, int64_t filters, int64_t channels, int64_t height,
+                 int64_t width);
+  /// Stores the first `height` by `width` results, whose lines are `line` rows apart in `out`.
+  void (*results)(const float* planes, int64_t plane, int64_t filters, const Target& out, int64_t line,
                   int64_t height, int64_t width);
 };
 WinogradLoops winograd_loops(int tile);

@@ -9,6 +9,7 @@
 #include <hwy/highway.h>
 
 #include "devices/cpu/simd/epilogue-inl.h"
+#include "devices/cpu/simd/winograd_guard-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graphrun::cpu::HWY_NAMESPACE {
@@ -124,6 +125,7 @@ HWY_INLINE void transform(const Load& load, const Take& take) {
 
 template <typename F>
 struct Loops {
+  using Guard = guard::Guard<F::tile>;
   static constexpr int side = F::side;
 
   static HWY_INLINE void scatter(const Floats (&values)[side], float*& to, int64_t plane) {
@@ -136,36 +138,40 @@ struct Loops {
 
   static HWY_FLATTEN void weights(const float* taps, int64_t count, float* planes, int64_t plane) {
     for (int64_t at = 0; at < count; at += lanes) {
+      Floats given[9];
+      for (int tap = 0; tap < 9; ++tap) given[tap] = hn::Load(Tag(), taps + tap * count + at);
       float* to = planes + at;
-      transform<3, side, F::weights>(
-          [&](int row, int column)
-              HWY_ATTR { return hn::Load(Tag(), taps + (row * 3 + column) * count + at); },
-          [&](int /*row*/, const Floats(&values)[side]) HWY_ATTR { scatter(values, to, plane); });
+      transform<3, side, F::weights>([&](int row, int column) HWY_ATTR { return given[row * 3 + column]; },
+                                     [&](int /*row*/, const Floats(&values)[side])
+                                         HWY_ATTR { scatter(values, to, plane); });
+      const guard::Weights measures = guard::measure_weights(given, hn::Load(Tag(), taps + 9 * count + at));
+      hn::Store(measures.squares, Tag(), to);
+      hn::Store(measures.least, Tag(), to + plane);
     }
   }
 
   static HWY_FLATTEN void data(const float* const* pixels, int64_t channels, float* planes, int64_t plane) {
     sums::for_each_part(channels, [&](int64_t at, Part part) HWY_ATTR {
       float* to = planes + at;
+      const auto load = [&](int row, int column)
+                            HWY_ATTR { return part.load(pixels[row * side + column] + at); };
       transform<side, side, F::data>(
-          [&](int row, int column) HWY_ATTR { return part.load(pixels[row * side + column] + at); },
-          [&](int /*row*/, const Floats(&values)[side]) HWY_ATTR { scatter(values, to, plane); });
+          load, [&](int /*row*/, const Floats(&values)[side]) HWY_ATTR { scatter(values, to, plane); });
+      Guard::measure_data(load, to, plane);
     });
   }
 
-  static HWY_FLATTEN bool results(const float* planes, int64_t plane, int64_t channels, const Target& target,
+  static HWY_FLATTEN void results(const float* planes, int64_t plane, int64_t filters, const Target& target,
                                   int64_t line, int64_t height, int64_t width) {
     const Target out = target;
     const sums::Finisher finisher(out);
-    Floats zeros = all(0);  // Zero times anything but a finite number is NaN.
-    sums::for_each_part(channels, [&](int64_t at, Part part) HWY_ATTR {
+    sums::for_each_part(filters, [&](int64_t at, Part part) HWY_ATTR {
       const auto store_line = [&](int row, const Floats(&values)[F::tile]) HWY_ATTR {
         if (row >= height) return;
 #pragma GCC unroll 4
         for (int column = 0; column < F::tile; ++column) {
           if (column >= width) break;
           Floats value[] = {values[column]};
-          zeros += value[0] * all(0);
           finisher.apply(value, row * line + column, at, part);
           part.store(value[0], out.data + (row * line + column) * out.row_stride + at);
         }
@@ -175,15 +181,16 @@ struct Loops {
               HWY_ATTR { return part.load(planes + (row * side + column) * plane + at); },
           store_line);
     });
-    for (int64_t row = 0; row < height; ++row) finish_rest(out.at(row * line, 0), width, channels);
-    return hn::AllFalse(Tag(), hn::IsNaN(zeros));
+    for (int64_t row = 0; row < height; ++row) finish_rest(out.at(row * line, 0), width, filters);
   }
+
+  static WinogradLoops table() { return {weights, data, Guard::test, results}; }
 };
 
 WinogradLoops find_winograd_loops(int tile) {
-  if (tile == Two::tile) return {Loops<Two>::weights, Loops<Two>::data, Loops<Two>::results};
+  if (tile == Two::tile) return Loops<Two>::table();
   GRAPHRUN_ASSERT(tile == Four::tile);
-  return {Loops<Four>::weights, Loops<Four>::data, Loops<Four>::results};
+  return Loops<Four>::table();
 }
 
 }  // namespace

@@ -1,0 +1,153 @@
+// The test that decides, for one tile and one filter, whether Winograd's method keeps the bound of
+// core/ir/winograd.h. With x for the tile's pixels, w for the filter and C for the number of channels:
+//
+//   mixed = sum over the channels of (sum of w^2) * (sum of gain * x^2)
+//   own   = sum over the channels of (least |w|) * (sum of |x| over pixels that a block's windows all hold)
+//
+// The method's error is a few roundings of sqrt(C * mixed). `own` is at most the sum of the magnitudes of the
+// terms of any result in the block. Both are sums over channels, so they are further planes of the products.
+//
+// Highway includes this file once for each instruction set.
+#if defined(GRAPHRUN_CPU_WINOGRAD_GUARD_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef GRAPHRUN_CPU_WINOGRAD_GUARD_INL_H
+#undef GRAPHRUN_CPU_WINOGRAD_GUARD_INL_H
+#else
+#define GRAPHRUN_CPU_WINOGRAD_GUARD_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include "core/ir/winograd.h"
+#include "devices/cpu/simd/epilogue-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graphrun::cpu::HWY_NAMESPACE::guard {
+
+using sums::Floats;
+using sums::Tag;
+
+HWY_INLINE Floats all(float value) { return hn::Set(Tag(), value); }
+
+/// `squares`, raised to at least 2^-63 unless every number in `bits`, their bitwise or, is zero. The product
+/// of two such sums cannot underflow, so tiny numbers never pass for zeros.
+HWY_INLINE Floats without_underflow(Floats squares, Floats bits) {
+  const hn::RebindToUnsigned<Tag> words;
+  const auto any = hn::ShiftLeft<1>(hn::BitCast(words, bits)) != hn::Zero(words);
+  return squares + hn::IfThenElseZero(hn::RebindMask(Tag(), any), all(0x1p-63F));
+}
+
+/// The weights' factors in `mixed` and in `own`.
+struct Weights {
+  Floats squares;
+  Floats least;
+};
+
+/// `scale` is the same for all of a filter's channels, and keeps tiny filters clear of underflow.
+HWY_INLINE Weights measure_weights(const Floats (&taps)[9], Floats scale) {
+  Floats squares = all(0);
+  Floats bits = all(0);
+  Floats total = all(0);
+  Floats largest = all(0);
+  Floats least = hn::Inf(Tag());
+  for (const Floats tap : taps) {
+    const Floats size = hn::Abs(tap) * scale;
+    squares = hn::MulAdd(size, size, squares);
+    bits = hn::Or(bits, tap);
+    total += size;
+    largest = hn::Max(largest, hn::Abs(tap));
+    // A direct sum of whole numbers is exact, so they count for nothing, and leave their results to it.
+    least = hn::Min(least, hn::IfThenZeroElse(hn::Round(tap) == tap, size));
+  }
+  // So do nine multiples of one power of two, with about 8 bits: adding `coarse` rounds off any further ones.
+  const Floats coarse = largest * all(0x1p15F);
+  Floats further_bits = all(0);
+  for (const Floats tap : taps) further_bits += hn::Abs(hn::Abs(tap) + coarse - coarse - hn::Abs(tap));
+  // The limit below allows for the least of nine weights being well under their mean. Weights of equal size
+  // would stretch it, so they count no more than ordinary ones do.
+  least = hn::Min(least, total * all(1.0F / 32));
+  return {without_underflow(squares, bits), hn::IfThenElseZero(further_bits > all(0), least)};
+}
+
+template <int Tile>
+struct Guard {
+  static constexpr int side = Tile + 2;
+  static constexpr int blocks = winograd_blocks(Tile);
+
+  /// The most that sqrt(C * mixed) may be, in units of `own`. Trained networks pass nearly everywhere. The
+  /// worst errors that these limits let through are about half of the bound.
+  static constexpr float limit = Tile == 4 ? 512 : 128;
+
+  /// How much the transforms magnify the variance of rounding errors, for a pixel this far from the tile's
+  /// edge. A pixel's gain is the product of its row's and its column's.
+  static constexpr float gain(int inward) {
+    if (inward == 0) return 0.33F;
+    return Tile == 2 ? 0.83F : (inward == 1 ? 1.0F : 5.5F);
+  }
+
+  /// Stores the data's factor in `mixed`, and then that in `own` for each block, `plane` elements apart.
+  template <typename Load>
+  static HWY_INLINE void measure_data(const Load& load, float* to, int64_t plane) {
+    Floats mixed = all(0);
+    Floats bits = all(0);
+#pragma GCC unroll 3
+    for (int down = 0; down < side / 2; ++down) {
+#pragma GCC unroll 3
+      for (int across = 0; across < side / 2; ++across) {
+        const Floats a = load(down, across);
+        const Floats b = load(down, side - 1 - across);
+        const Floats c = load(side - 1 - down, across);
+        const Floats d = load(side - 1 - down, side - 1 - across);
+        const Floats squares = hn::MulAdd(a, a, hn::MulAdd(b, b, hn::MulAdd(c, c, d * d)));
+        mixed = hn::MulAdd(squares, all(gain(down) * gain(across)), mixed);
+        bits = hn::Or3(hn::Or3(bits, a, b), c, d);
+      }
+    }
+    hn::Store(without_underflow(mixed, bits), Tag(), to);
+#pragma GCC unroll 4
+    for (int block = 0; block < blocks; ++block) {
+      const auto size = [&](int down, int across)
+                            HWY_ATTR { return hn::Abs(load(block / 2 * 2 + down, block % 2 * 2 + across)); };
+      Floats own = size(1, 1) + size(1, 2) + (size(2, 1) + size(2, 2));
+      if constexpr (Tile == 2) own += least_rim(size);
+      hn::Store(own, Tag(), to + (1 + block) * plane);
+    }
+  }
+
+  /// Replaces each filter's `mixed` by 1 if it fails the test and by 0 if not, and says whether any failed.
+  /// Only the first `height` by `width` results count.
+  static HWY_FLATTEN bool test(float* planes, int64_t plane, int64_t filters, int64_t channels,
+                               int64_t height, int64_t width) {
+    const Floats allowance = all(limit * limit / static_cast<float>(channels));
+    const int64_t across = blocks > 1 && width > 2 ? plane : 0;
+    const int64_t down = blocks > 1 && height > 2 ? 2 * plane : 0;
+    Floats any = all(0);
+    sums::for_each_part(filters, [&](int64_t at, sums::Part part) HWY_ATTR {
+      const float* bounds = planes + plane + at;
+      const Floats own = hn::Min(hn::Min(part.load(bounds), part.load(bounds + across)),
+                                 hn::Min(part.load(bounds + down), part.load(bounds + down + across)));
+      // The excess is NaN or infinite if `mixed` is, so such a filter fails.
+      const Floats excess = part.load(planes + at) - allowance * own * own;
+      const Floats doubts = hn::IfThenZeroElse(excess <= all(0), all(1));
+      part.store(doubts, planes + at);
+      any += doubts;
+    });
+    return !hn::AllTrue(Tag(), any == all(0));
+  }
+
+ private:
+  /// The least that one of a block's four windows holds beyond the four pixels that they share.
+  template <typename Size>
+  static HWY_INLINE Floats least_rim(const Size& size) {
+    const Floats left = size(1, 0) + size(2, 0);
+    const Floats right = size(1, 3) + size(2, 3);
+    const auto with_row = [&](int row) HWY_ATTR {
+      return size(row, 1) + size(row, 2) + hn::Min(left + size(row, 0), right + size(row, 3));
+    };
+    return hn::Min(with_row(0), with_row(3));
+  }
+};
+
+}  // namespace graphrun::cpu::HWY_NAMESPACE::guard
+HWY_AFTER_NAMESPACE();
+
+#endif
