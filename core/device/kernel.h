@@ -57,10 +57,10 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
 
-  /// `buffers` holds the address of the first element of each input, then of each output. A kernel
-  /// never runs beside itself, and allocates nothing. Bad data, such as an index, throws Error.
-  /// Only its own device's streams run a GPU's kernel.
-  virtual void run(std::byte* const* buffers, const Workspace& workspace) = 0;
+  /// `buffers` holds the address of the first element of each input, then of each output. A kernel keeps
+  /// all that changes in its workspace, so several requests may run it at once. It allocates nothing. Bad
+  /// data, such as an index, throws Error. Only its own device's streams run a GPU's kernel.
+  virtual void run(std::byte* const* buffers, const Workspace& workspace) const = 0;
 
   /// The implementation that was chosen, for people.
   virtual std::string name() const = 0;

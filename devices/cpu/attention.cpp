@@ -45,9 +45,9 @@ class Attention final : public Kernel {
         result_steps_(links.back(), ceil_div(rows_, bands_)),
         values_stay_(rows_ < most_band_rows / 2 && values_.stride == 1 && values_.row_stride > 0 &&
                      mixer_.columns() % mixer_.lanes() == 0),
-        shares_(request.threads),
-        packed_heads_(request.threads) {
+        threads_(request.threads) {
     if (links.size() == 4) weight_steps_.emplace(links[2], ceil_div(rows_, bands_));
+    lane_.add_bytes(sizeof(int64_t));
     keys_at_ = lane_.add_floats(scorer_.packed_count());
     values_at_ = lane_.add_floats(values_stay_ ? 0 : mixer_.packed_count());
     scores_at_ = lane_.add_floats(ceil_div(rows_, bands_) * length_);
@@ -56,21 +56,23 @@ class Attention final : public Kernel {
                                           weight_steps_ ? weight_steps_->scratch_bytes() : 0}));
   }
 
-  void run(std::byte* const* buffers, const Workspace& workspace) override {
-    std::ranges::fill(packed_heads_, -1);
-    shares_.run(workspace.parallel, heads_ * bands_, bands_, [&](int64_t begin, int64_t end, int lane) {
-      std::byte* scratch = workspace.scratch + lane * lane_.bytes();
-      const int64_t head = begin / bands_;
-      if (std::exchange(packed_heads_[lane], head) != head) pack(buffers, head, scratch);
-      for (int64_t item = begin; item < end && !workspace.cancellation.requested(); ++item) {
-        const int64_t first = rows_ * (item % bands_) / bands_;
-        attend(buffers, head, first, rows_ * (item % bands_ + 1) / bands_ - first, scratch);
-      }
-    });
+  void run(std::byte* const* buffers, const Workspace& workspace) const override {
+    // A lane's scratch memory starts with the number of the head that is packed in it.
+    for (int lane = 0; lane < threads_; ++lane) *as<int64_t>(workspace.scratch + lane * lane_.bytes()) = -1;
+    share_out(workspace.parallel, threads_, heads_ * bands_, bands_,
+              [&](int64_t begin, int64_t end, int lane) {
+                std::byte* scratch = workspace.scratch + lane * lane_.bytes();
+                const int64_t head = begin / bands_;
+                if (std::exchange(*as<int64_t>(scratch), head) != head) pack(buffers, head, scratch);
+                for (int64_t item = begin; item < end && !workspace.cancellation.requested(); ++item) {
+                  const int64_t first = rows_ * (item % bands_) / bands_;
+                  attend(buffers, head, first, rows_ * (item % bands_ + 1) / bands_ - first, scratch);
+                }
+              });
   }
 
   std::string name() const override { return "attention"; }
-  int64_t scratch_bytes() const override { return shares_.threads() * lane_.bytes(); }
+  int64_t scratch_bytes() const override { return threads_ * lane_.bytes(); }
 
  private:
   static constexpr int64_t most_band_rows = 48;
@@ -123,8 +125,7 @@ class Attention final : public Kernel {
   LinkSteps result_steps_;
   SoftmaxLoop softmax_ = softmax_loop(DType::float32);
   bool values_stay_;  ///< So few rows read them that packing would not pay.
-  Shares shares_;
-  std::vector<int64_t> packed_heads_;  ///< What each lane's scratch memory holds.
+  int threads_;
   LaneLayout lane_;
   int64_t keys_at_;
   int64_t values_at_;

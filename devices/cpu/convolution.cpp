@@ -124,7 +124,7 @@ class DirectConvolution final : public Kernel {
     if (padded != request.inputs[0].shape) padding_.emplace(conv.window, request, padded);
   }
 
-  void run(std::byte* const* buffers, const Workspace& workspace) override {
+  void run(std::byte* const* buffers, const Workspace& workspace) const override {
     if (!padding_) return product_.run(as<float>(buffers[0]), buffers, workspace);
     auto* padded = as<float>(workspace.scratch + product_.scratch_bytes());
     padding_->run(as<float>(buffers[0]), padded, workspace);

@@ -19,23 +19,24 @@ class DepthwiseKernel final : public Kernel {
         epilogue_(request.post_ops, request.inputs, depthwise_.row().channels),
         images_(request.inputs[0].shape[0]),
         result_(request.inputs.size()),
-        shares_(request.threads) {}
+        threads_(request.threads) {}
 
-  void run(std::byte* const* buffers, const Workspace& workspace) override {
+  void run(std::byte* const* buffers, const Workspace& workspace) const override {
     const Depthwise::Lines& lines = depthwise_.lines();
     const DepthwiseRow& row = depthwise_.row();
     const int64_t line_length = row.width * row.channels;
     const Target out{as<float>(buffers[result_]), row.channels, &epilogue_, buffers};
     const int64_t group = ceil_div(Work::worth_a_thread, line_length * row.group);
-    shares_.run(
-        workspace.parallel, images_ * lines.results, group, [&](int64_t begin, int64_t end, int /*lane*/) {
-          for (int64_t line = begin; line < end && !workspace.cancellation.requested(); ++line) {
-            const float* image = as<float>(buffers[0]) + line / lines.results * lines.count * line_length;
-            depthwise_.run(
-                line % lines.results, [&](int64_t index) { return image + index * line_length; },
-                out.at(line * row.results, 0));
-          }
-        });
+    share_out(workspace.parallel, threads_, images_ * lines.results, group,
+              [&](int64_t begin, int64_t end, int /*lane*/) {
+                for (int64_t line = begin; line < end && !workspace.cancellation.requested(); ++line) {
+                  const float* image =
+                      as<float>(buffers[0]) + line / lines.results * lines.count * line_length;
+                  depthwise_.run(
+                      line % lines.results, [&](int64_t index) { return image + index * line_length; },
+                      out.at(line * row.results, 0));
+                }
+              });
   }
 
   std::string name() const override {
@@ -48,7 +49,7 @@ class DepthwiseKernel final : public Kernel {
   Epilogue epilogue_;
   int64_t images_;
   size_t result_;
-  Shares shares_;
+  int threads_;
 };
 
 }  // namespace

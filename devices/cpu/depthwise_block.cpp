@@ -61,7 +61,7 @@ class DepthwiseBlock final : public Kernel {
         slots_((depthwise_.lines().taps - 1) * depthwise_.lines().dilation + 1),
         wide_length_(depthwise_.row().width * depthwise_.row().channels),
         filtered_length_(depthwise_.row().results * depthwise_.row().channels),
-        shares_(request.threads) {
+        threads_(request.threads) {
     if (middle > 0) expand_.emplace(links[0], request.threads, loader);
     if (middle + 1 < links.size()) project_.emplace(links.back(), request.threads, loader);
     lane_.add_bytes(slots_ * int64_t{sizeof(int64_t)});
@@ -71,18 +71,18 @@ class DepthwiseBlock final : public Kernel {
     steps_at_ = lane_.add_bytes(std::max(steps_.scratch_bytes(), project_ ? project_->scratch_bytes() : 0));
   }
 
-  void run(std::byte* const* buffers, const Workspace& workspace) override {
-    for (int lane = 0; lane < shares_.threads(); ++lane)
+  void run(std::byte* const* buffers, const Workspace& workspace) const override {
+    for (int lane = 0; lane < threads_; ++lane)
       std::fill_n(as<int64_t>(workspace.scratch + lane * lane_.bytes()), slots_, -1);
-    shares_.run(workspace.parallel, images_ * depthwise_.lines().results, 2,
-                [&](int64_t begin, int64_t end, int lane) {
-                  for (int64_t line = begin; line < end && !workspace.cancellation.requested(); ++line)
-                    run_line(buffers, line, workspace.scratch + lane * lane_.bytes());
-                });
+    share_out(workspace.parallel, threads_, images_ * depthwise_.lines().results, 2,
+              [&](int64_t begin, int64_t end, int lane) {
+                for (int64_t line = begin; line < end && !workspace.cancellation.requested(); ++line)
+                  run_line(buffers, line, workspace.scratch + lane * lane_.bytes());
+              });
   }
 
   std::string name() const override { return "depthwise block"; }
-  int64_t scratch_bytes() const override { return shares_.threads() * lane_.bytes(); }
+  int64_t scratch_bytes() const override { return threads_ * lane_.bytes(); }
 
   int64_t packed_bytes(size_t input) const override {
     if (input == weight_buffer_) return depthwise_.packed_bytes();
@@ -127,7 +127,7 @@ class DepthwiseBlock final : public Kernel {
   int64_t slots_;
   int64_t wide_length_;
   int64_t filtered_length_;
-  Shares shares_;
+  int threads_;
   LaneLayout lane_;
   int64_t ring_at_;
   int64_t filtered_at_;

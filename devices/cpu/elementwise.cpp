@@ -14,7 +14,7 @@ class SingleLoop final : public Kernel {
   SingleLoop(MapLoop loop, int64_t count, std::array<uint32_t, 4> buffers)
       : loop_(loop), count_(count), buffers_(buffers) {}
 
-  void run(std::byte* const* buffers, const Workspace& /*workspace*/) override {
+  void run(std::byte* const* buffers, const Workspace& /*workspace*/) const override {
     loop_(buffers[buffers_[0]], buffers[buffers_[1]], buffers[buffers_[2]], buffers[buffers_[3]], count_, 0);
   }
 
@@ -70,7 +70,7 @@ class ShortProgram final : public Kernel {
 
   ShortProgram(std::vector<Call> calls, int64_t count) : calls_(std::move(calls)), count_(count) {}
 
-  void run(std::byte* const* buffers, const Workspace& workspace) override {
+  void run(std::byte* const* buffers, const Workspace& workspace) const override {
     const auto at = [&](int place) {
       return place >= 0 ? buffers[place] : workspace.scratch + ~place * register_bytes;
     };

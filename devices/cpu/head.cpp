@@ -21,22 +21,24 @@ class ProductThenSteps final : public Kernel {
         steps_(std::move(steps)),
         sources_(std::move(sources)),
         product_bytes_(round_up(product_bytes, buffer_alignment)),
-        buffers_(sources_.size()) {}
+        own_bytes_(product_bytes_ +
+                   round_up(std::ssize(sources_) * int64_t{sizeof(std::byte*)}, buffer_alignment)) {}
 
-  void run(std::byte* const* buffers, const Workspace& workspace) override {
-    std::ranges::transform(sources_, buffers_.begin(), [&](std::optional<size_t> source) {
+  void run(std::byte* const* buffers, const Workspace& workspace) const override {
+    auto* arranged = as<std::byte*>(workspace.scratch + product_bytes_);
+    std::ranges::transform(sources_, arranged, [&](std::optional<size_t> source) {
       return source ? buffers[*source] : workspace.scratch;
     });
-    const Workspace rest{workspace.parallel, workspace.scratch + product_bytes_, workspace.cancellation};
-    product_->run(buffers_.data(), rest);
-    steps_->run(buffers_.data(), rest);
+    const Workspace rest{workspace.parallel, workspace.scratch + own_bytes_, workspace.cancellation};
+    product_->run(arranged, rest);
+    steps_->run(arranged, rest);
   }
 
   std::string name() const override { return product_->name() + ", " + steps_->name(); }
   int64_t packed_bytes(size_t input) const override { return product_->packed_bytes(input); }
 
   int64_t scratch_bytes() const override {
-    return product_bytes_ + std::max(product_->scratch_bytes(), steps_->scratch_bytes());
+    return own_bytes_ + std::max(product_->scratch_bytes(), steps_->scratch_bytes());
   }
 
  private:
@@ -44,7 +46,7 @@ class ProductThenSteps final : public Kernel {
   KernelPointer steps_;
   std::vector<std::optional<size_t>> sources_;
   int64_t product_bytes_;
-  std::vector<std::byte*> buffers_;
+  int64_t own_bytes_;  ///< The scratch memory for the product, and then for the addresses of the buffers.
 };
 
 /// An output that the product can be written to: one that is the product, or else one that the rest of the

@@ -77,7 +77,9 @@ KernelPointer make_kernel(std::string_view name, int64_t scratch_bytes, Run run)
     Closure(std::string_view name, int64_t scratch_bytes, Run run)
         : run_(std::move(run)), name_(name), scratch_bytes_(scratch_bytes) {}
 
-    void run(std::byte* const* buffers, const Workspace& workspace) override { run_(buffers, workspace); }
+    void run(std::byte* const* buffers, const Workspace& workspace) const override {
+      run_(buffers, workspace);
+    }
     std::string name() const override { return std::string(name_); }
     int64_t scratch_bytes() const override { return scratch_bytes_; }
 

@@ -79,7 +79,7 @@ class StripMatMul final : public Kernel {
  public:
   StripMatMul(const Batch& batch, const ProductRequest& request) : product_(layout_of(batch), request) {}
 
-  void run(std::byte* const* buffers, const Workspace& workspace) override {
+  void run(std::byte* const* buffers, const Workspace& workspace) const override {
     product_.run(as<float>(buffers[0]), buffers, workspace);
   }
 

@@ -3,6 +3,7 @@
 #include <functional>
 #include <oneapi/dnnl/dnnl.hpp>
 #include <oneapi/dnnl/dnnl_threadpool.hpp>
+#include <unordered_map>
 
 #include "devices/cpu/product.h"
 #include "devices/cpu/strided_copy.h"
@@ -18,19 +19,10 @@ const dnnl::engine& engine() {
   return cpu;
 }
 
-/// Lends a Parallel to oneDNN, for one call at a time.
+/// Lends a Parallel to oneDNN for the length of one call.
 class Threads final : public dnnl::threadpool_interop::threadpool_iface {
  public:
-  explicit Threads(int count)
-      : count_(count), stream_(dnnl::threadpool_interop::make_stream(engine(), this)) {}
-
-  void execute(const dnnl::primitive& primitive, std::span<const dnnl_exec_arg_t> args, Parallel& parallel) {
-    parallel_ = &parallel;
-    inside_ = false;
-    const dnnl_status_t status =
-        dnnl_primitive_execute(primitive.get(), stream_.get(), static_cast<int>(args.size()), args.data());
-    if (status != dnnl_success) fail("oneDNN failed with status {}", static_cast<int>(status));
-  }
+  Threads(Parallel& parallel, int count) : parallel_(parallel), count_(count) {}
 
   int get_num_threads() const override { return count_; }
   bool get_in_parallel() const override { return inside_; }
@@ -41,44 +33,47 @@ class Threads final : public dnnl::threadpool_interop::threadpool_iface {
     const auto run_part = [&](int64_t part, int /*lane*/) { body(static_cast<int>(part), parts); };
     if (inside_ || parts == 1) return Serial().run(parts, 1, run_part);
     inside_ = true;
-    parallel_->run(parts, count_, run_part);
+    parallel_.run(parts, count_, run_part);
     inside_ = false;
   }
 
  private:
+  Parallel& parallel_;
   int count_;
-  dnnl::stream stream_;
-  Parallel* parallel_ = nullptr;
   bool inside_ = false;  ///< Changed only while no part runs.
 };
 
-/// A primitive, with its arguments made once, so that a call only points them at their bytes.
+/// An argument that is one of the kernel's buffers.
+struct Binding {
+  int name;
+  Layout layout;
+  size_t buffer;
+};
+
+/// One of oneDNN's primitives. Its memory objects hold addresses, so each run makes its own.
 class Call {
  public:
-  explicit Call(const dnnl::primitive_desc_base& descriptor) : primitive_(descriptor.get()) {
-    add(DNNL_ARG_SCRATCHPAD, descriptor.scratchpad_desc());
+  using Arguments = std::unordered_map<int, dnnl::memory>;
+
+  Call(const dnnl::primitive_desc_base& descriptor, int threads)
+      : primitive_(descriptor.get()), scratch_(descriptor.scratchpad_desc()), threads_(threads) {}
+
+  static dnnl::memory at(const Layout& layout, const std::byte* data) {
+    return {layout, engine(), const_cast<std::byte*>(data)};
   }
 
-  /// Arguments are numbered from 1 in the order added.
-  void add(int name, const Layout& layout) {
-    args_.push_back({name, memories_.emplace_back(layout, engine(), nullptr).get()});
-  }
+  int64_t scratch_bytes() const { return static_cast<int64_t>(scratch_.get_size()); }
 
-  void point(size_t argument, const std::byte* data) const {
-    memories_[argument].set_data_handle(const_cast<std::byte*>(data));
-  }
-
-  int64_t scratch_bytes() const { return static_cast<int64_t>(memories_[0].get_desc().get_size()); }
-
-  void run(Threads& threads, Parallel& parallel, std::byte* scratch) const {
-    point(0, scratch);
-    threads.execute(primitive_, args_, parallel);
+  void run(Arguments arguments, Parallel& parallel, std::byte* scratch) const {
+    arguments.emplace(DNNL_ARG_SCRATCHPAD, at(scratch_, scratch));
+    Threads threads(parallel, threads_);
+    primitive_.execute(dnnl::threadpool_interop::make_stream(engine(), &threads), arguments);
   }
 
  private:
   dnnl::primitive primitive_;
-  std::vector<dnnl::memory> memories_;
-  std::vector<dnnl_exec_arg_t> args_;
+  Layout scratch_;
+  int threads_;
 };
 
 dnnl::primitive_attr strict_attributes() {
@@ -86,14 +81,6 @@ dnnl::primitive_attr strict_attributes() {
   attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
   attributes.set_fpmath_mode(dnnl::fpmath_mode::strict);
   return attributes;
-}
-
-/// Copies from argument 1 to argument 2.
-Call reorder(const Layout& from, const Layout& to) {
-  Call call(dnnl::reorder::primitive_desc(engine(), from, engine(), to, strict_attributes()));
-  call.add(DNNL_ARG_FROM, from);
-  call.add(DNNL_ARG_TO, to);
-  return call;
 }
 
 /// A product or a convolution, before post-ops are chosen for it.
@@ -110,13 +97,6 @@ struct Problem {
     if (spread == PostOp::Spread::channel) shape[1] = result.get_dims()[1];
     return {shape, f32, row_major_strides(shape)};
   }
-};
-
-/// An argument that is one of the kernel's buffers.
-struct Binding {
-  int name;
-  Layout layout;
-  size_t buffer;
 };
 
 struct Choice {
@@ -180,31 +160,36 @@ class DnnlKernel final : public Kernel {
   /// `constant` is the weights, if they are known now.
   DnnlKernel(const Choice& choice, const Layout& given_weights, const std::byte* constant,
              const KernelRequest& request, Parallel& parallel)
-      : threads_(request.threads), call_(choice.descriptor), name_(choice.descriptor.impl_info_str()) {
-    const Layout weights = choice.descriptor.weights_desc();
-    call_.add(DNNL_ARG_WEIGHTS, weights);
-    bind({DNNL_ARG_SRC, choice.descriptor.src_desc(), 0});
-    bind({DNNL_ARG_DST, choice.descriptor.dst_desc(), request.inputs.size()});
-    for (const Binding& binding : choice.bindings) bind(binding);
-    if (constant == nullptr && weights == given_weights) return;
-    weight_bytes_ = round_up(static_cast<int64_t>(weights.get_size()), buffer_alignment);
-    reorder_ = reorder(given_weights, weights);
+      : call_(choice.descriptor, request.threads),
+        bindings_(choice.bindings),
+        given_weights_(given_weights),
+        weights_(choice.descriptor.weights_desc()),
+        name_(choice.descriptor.impl_info_str()) {
+    bindings_.push_back({DNNL_ARG_SRC, choice.descriptor.src_desc(), 0});
+    bindings_.push_back({DNNL_ARG_DST, choice.descriptor.dst_desc(), request.inputs.size()});
+    if (constant == nullptr && weights_ == given_weights) return;
+    weight_bytes_ = round_up(static_cast<int64_t>(weights_.get_size()), buffer_alignment);
+    reorder_.emplace(
+        dnnl::reorder::primitive_desc(engine(), given_weights, engine(), weights_, strict_attributes()),
+        request.threads);
     if (constant == nullptr) return;
     packed_ = allocate_host(weight_bytes_);
     pack(constant, packed_.get(), parallel, allocate_host(reorder_->scratch_bytes()).get());
     reorder_.reset();
   }
 
-  void run(std::byte* const* buffers, const Workspace& workspace) override {
+  void run(std::byte* const* buffers, const Workspace& workspace) const override {
     std::byte* scratch = workspace.scratch;
+    const std::byte* weights = packed_ ? packed_.get() : buffers[1];
     if (reorder_) {
+      weights = workspace.scratch;
       scratch += weight_bytes_;
       pack(buffers[1], workspace.scratch, workspace.parallel, scratch);
-    } else if (!packed_) {
-      call_.point(1, buffers[1]);
     }
-    for (size_t k = 0; k < bound_.size(); ++k) call_.point(k + 2, buffers[bound_[k]]);
-    call_.run(threads_, workspace.parallel, scratch);
+    Call::Arguments arguments = {{DNNL_ARG_WEIGHTS, Call::at(weights_, weights)}};
+    for (const auto& [argument, layout, buffer] : bindings_)
+      arguments.emplace(argument, Call::at(layout, buffers[buffer]));
+    call_.run(std::move(arguments), workspace.parallel, scratch);
   }
 
   std::string name() const override { return "oneDNN " + name_; }
@@ -216,21 +201,15 @@ class DnnlKernel final : public Kernel {
   }
 
  private:
-  void bind(const Binding& binding) {
-    call_.add(binding.name, binding.layout);
-    bound_.push_back(binding.buffer);
+  void pack(const std::byte* from, std::byte* to, Parallel& parallel, std::byte* scratch) const {
+    reorder_->run({{DNNL_ARG_FROM, Call::at(given_weights_, from)}, {DNNL_ARG_TO, Call::at(weights_, to)}},
+                  parallel, scratch);
   }
 
-  void pack(const std::byte* from, std::byte* to, Parallel& parallel, std::byte* scratch) {
-    reorder_->point(1, from);
-    reorder_->point(2, to);
-    reorder_->run(threads_, parallel, scratch);
-    call_.point(1, to);
-  }
-
-  Threads threads_;
-  Call call_;  ///< Its arguments are the weights, and then the buffers in `bound_`.
-  std::vector<size_t> bound_;
+  Call call_;
+  std::vector<Binding> bindings_;  ///< Of every argument but the weights.
+  Layout given_weights_;
+  Layout weights_;
   std::optional<Call> reorder_;  ///< For weights that must be packed on every run.
   Memory packed_;
   int64_t weight_bytes_ = 0;

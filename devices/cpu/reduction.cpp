@@ -57,7 +57,7 @@ class Reduction final : public Kernel {
     });
   }
 
-  void run(std::byte* const* buffers, const Workspace& workspace) override {
+  void run(std::byte* const* buffers, const Workspace& workspace) const override {
     std::byte* partials = workspace.scratch + work_.scratch_bytes();
     work_.run(workspace, [&](int64_t begin, int64_t end, std::byte* scratch) {
       TileRunner runner(program_, buffers, scratch);

@@ -3,43 +3,12 @@
 // that runs out takes over the far half of another's stretch.
 #pragma once
 
-#include <mutex>
-#include <vector>
-
 #include "core/base/parallel.h"
 
 namespace graphrun::cpu {
 
-/// For one run at a time.
-class Shares {
- public:
-  using Body = FunctionRef<void(int64_t begin, int64_t end, int lane)>;
-
-  explicit Shares(int threads) : shares_(threads) {}
-
-  int threads() const { return static_cast<int>(shares_.size()); }
-
-  /// Covers [0, count) with ranges that cross no multiple of `group`.
-  void run(Parallel& parallel, int64_t count, int64_t group, Body body);
-
- private:
-  struct Range {
-    int64_t begin = 0;
-    int64_t end = 0;
-
-    int64_t size() const { return end - begin; }
-  };
-
-  struct alignas(64) Share {
-    std::mutex mutex;
-    Range left;
-    bool begun = false;
-  };
-
-  static Range take(Share& share, int64_t group);
-  bool refill(size_t index, int64_t group);
-
-  std::vector<Share> shares_;
-};
+/// Covers [0, count) with calls of `body`, whose ranges cross no multiple of `group`.
+void share_out(Parallel& parallel, int threads, int64_t count, int64_t group,
+               FunctionRef<void(int64_t begin, int64_t end, int lane)> body);
 
 }  // namespace graphrun::cpu

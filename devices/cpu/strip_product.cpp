@@ -67,7 +67,7 @@ StripProduct::StripProduct(ProductLayout layout, const ProductRequest& request)
                   ? pack_weights(layout_, multiplier_, request.inputs[1], request.threads, request.loader)
                   : nullptr),
       in_place_(!packed_ && can_stay_in_place(layout_, multiplier_)),
-      shares_(request.threads) {
+      threads_(request.threads) {
   bands_ = ceil_div(layout_.rows, most_band_rows(multiplier_.depth(), packed_ != nullptr));
   // If each thread has rows of its own, it finds them in its cache, and leaves its results there for the next
   // kernel. That is worth reading all the weights on every thread, given enough rows to hide it.
@@ -92,7 +92,7 @@ std::string_view StripProduct::weights_name() const {
   return in_place_ ? "not packed" : "packed on each run";
 }
 
-void StripProduct::run(const float* a, std::byte* const* buffers, const Workspace& workspace) {
+void StripProduct::run(const float* a, std::byte* const* buffers, const Workspace& workspace) const {
   const int64_t strips = multiplier_.strip_count();
   const auto run_items = [&](int64_t begin, int64_t end, int lane) {
     while (begin < end && !workspace.cancellation.requested()) {
@@ -107,7 +107,7 @@ void StripProduct::run(const float* a, std::byte* const* buffers, const Workspac
       begin += end_slice - slice;
     }
   };
-  shares_.run(workspace.parallel, layout_.matrices * bands_ * strips * slices_, group_, run_items);
+  share_out(workspace.parallel, threads_, layout_.matrices * bands_ * strips * slices_, group_, run_items);
 }
 
 LeftRows StripProduct::left_rows(const Item& item, const float* a, int64_t* offsets) const {
@@ -134,7 +134,7 @@ LeftRows StripProduct::left_rows(const Item& item, const float* a, int64_t* offs
 Ahead StripProduct::after(const Item& item) const {
   const float* packed = packed_.get() + item.matrix * multiplier_.packed_count();
   if (item.strip + 1 < multiplier_.strip_count()) return multiplier_.start_of(packed, item.strip + 1);
-  if (item.band + 1 < bands_ && (item.band + 1) * shares_.threads() % bands_ != 0)
+  if (item.band + 1 < bands_ && (item.band + 1) * threads_ % bands_ != 0)
     return multiplier_.start_of(packed, 0);
   // What follows in the store is the next matrix, or else most likely the next kernel's weights.
   return multiplier_.start_of(packed + multiplier_.packed_count(), 0);

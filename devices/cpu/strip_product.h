@@ -38,9 +38,9 @@ class StripProduct {
  public:
   StripProduct(ProductLayout layout, const ProductRequest& request);
 
-  void run(const float* a, std::byte* const* buffers, const Workspace& workspace);
+  void run(const float* a, std::byte* const* buffers, const Workspace& workspace) const;
 
-  int64_t scratch_bytes() const { return shares_.threads() * lane_bytes_; }
+  int64_t scratch_bytes() const { return threads_ * lane_bytes_; }
   int64_t packed_bytes() const;
   std::string_view weights_name() const;
 
@@ -69,7 +69,7 @@ class StripProduct {
   int64_t group_;   ///< The most items that a thread takes at once.
   int64_t offset_bytes_;
   int64_t lane_bytes_;
-  Shares shares_;
+  int threads_;
 };
 
 }  // namespace graphrun::cpu

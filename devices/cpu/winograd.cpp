@@ -41,7 +41,7 @@ class Winograd final : public Kernel {
         epilogue_(request.post_ops, request.inputs, filters_),
         fallback_(given_),
         zeros_(channels_),
-        shares_(request.threads) {
+        threads_(request.threads) {
     choose_batches();
     weights_ = request.loader.weights.get(given_, fmt::format("winograd {} {}", tile_, multiplier_.form()),
                                           weight_planes_ * multiplier_.packed_count(),
@@ -49,11 +49,11 @@ class Winograd final : public Kernel {
   }
 
   /// The scratch memory starts with each lane's for the fallback, and the batches' planes follow.
-  void run(std::byte* const* buffers, const Workspace& workspace) override {
+  void run(std::byte* const* buffers, const Workspace& workspace) const override {
     const auto scratch_of = [&](int lane) { return workspace.scratch + lane * fallback_.scratch_bytes(); };
-    std::byte* planes = scratch_of(shares_.threads());
+    std::byte* planes = scratch_of(threads_);
     if (shares_batches_) {
-      shares_.run(workspace.parallel, batches_, 1, [&](int64_t index, int64_t /*end*/, int lane) {
+      share_out(workspace.parallel, threads_, batches_, 1, [&](int64_t index, int64_t /*end*/, int lane) {
         if (workspace.cancellation.requested()) return;
         const Batch batch = batch_at(index, buffers, planes + lane * batch_bytes());
         transform_data(batch, 0, batch.count);
@@ -64,11 +64,11 @@ class Winograd final : public Kernel {
     }
     for (int64_t index = 0; index < batches_ && !workspace.cancellation.requested(); ++index) {
       const Batch batch = batch_at(index, buffers, planes);
-      shares_.run(workspace.parallel, batch.count, 4,
-                  [&](int64_t begin, int64_t end, int /*lane*/) { transform_data(batch, begin, end); });
-      shares_.run(workspace.parallel, products(), 4,
-                  [&](int64_t begin, int64_t end, int /*lane*/) { multiply(batch, begin, end); });
-      shares_.run(workspace.parallel, batch.count, 4, [&](int64_t begin, int64_t end, int lane) {
+      share_out(workspace.parallel, threads_, batch.count, 4,
+                [&](int64_t begin, int64_t end, int /*lane*/) { transform_data(batch, begin, end); });
+      share_out(workspace.parallel, threads_, products(), 4,
+                [&](int64_t begin, int64_t end, int /*lane*/) { multiply(batch, begin, end); });
+      share_out(workspace.parallel, threads_, batch.count, 4, [&](int64_t begin, int64_t end, int lane) {
         transform_results(batch, begin, end, scratch_of(lane));
       });
     }
@@ -76,8 +76,7 @@ class Winograd final : public Kernel {
 
   std::string name() const override { return fmt::format("Winograd F({0}x{0}, 3x3)", tile_); }
   int64_t scratch_bytes() const override {
-    const int64_t threads = shares_.threads();
-    return threads * fallback_.scratch_bytes() + (shares_batches_ ? threads : 1) * batch_bytes();
+    return threads_ * fallback_.scratch_bytes() + (shares_batches_ ? threads_ : 1) * batch_bytes();
   }
 
   int64_t packed_bytes(size_t input) const override {
@@ -109,10 +108,9 @@ class Winograd final : public Kernel {
   void choose_batches() {
     constexpr int64_t cached_bytes = 4 << 20;
     const bool cached = packed_bytes(1) <= cached_bytes;
-    const int64_t threads = shares_.threads();
-    shares_batches_ = cached && tiles_ >= 18 * threads;
+    shares_batches_ = cached && tiles_ / 18 >= threads_;
     batches_ = ceil_div(tiles_, cached ? 30 : 72);
-    if (shares_batches_) batches_ = round_up(batches_, threads);
+    if (shares_batches_) batches_ = round_up(batches_, threads_);
     most_tiles_ = ceil_div(tiles_, batches_);
   }
 
@@ -293,7 +291,7 @@ class Winograd final : public Kernel {
   Epilogue epilogue_;
   WinogradFallback fallback_;
   std::vector<float> zeros_;
-  Shares shares_;
+  int threads_;
   Packed weights_;
   bool shares_batches_ = false;
   int64_t batches_ = 0;

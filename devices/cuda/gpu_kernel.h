@@ -21,7 +21,9 @@ class GpuKernel : public Kernel {
   /// allocate or use another stream.
   virtual void enqueue(std::byte* const* buffers, const Queue& queue) = 0;
 
-  void run(std::byte* const* /*buffers*/, const Workspace& /*workspace*/) final { GRAPHRUN_UNREACHABLE(); }
+  void run(std::byte* const* /*buffers*/, const Workspace& /*workspace*/) const final {
+    GRAPHRUN_UNREACHABLE();
+  }
 
   /// Libraries finish setting themselves up in a first call, so only later ones are captured.
   bool has_run = false;
