@@ -63,15 +63,8 @@ Work work_of(const Graph& graph, const Node& node) {
     work.simple_ops += elements * ops;
   };
   const auto add_softmax = [&](double elements) { per_element(elements, 5, 18); };
-  const auto add_chained = [&](const Chained& chained) {
-    for (size_t link = 0; link < chained.links.size(); ++link) {
-      if (const auto* cluster = std::get_if<Fused>(&chained.links[link].work)) {
-        add_fused(work, graph, node, *cluster, input_offset(chained, link) + 1);
-      } else {
-        add_softmax(static_cast<double>(product(std::get<Fused>(chained.links[0].work).space).size));
-      }
-    }
-  };
+  for (const PlacedPart& part : parts_of(node.primitive))
+    add_fused(work, graph, node, *part.cluster, part.offset + 1);
   match(
       node.primitive, [&](const Fused& cluster) { add_fused(work, graph, node, cluster); },
       [&](const MatMul&) {
@@ -83,8 +76,10 @@ Work work_of(const Graph& graph, const Node& node) {
       [&](const Pool& pool) {
         per_element(largest_result * static_cast<double>(element_count(pool.size)), 1, 1);
       },
-      add_chained, [&](const Softmax&) { add_softmax(first); },
-      [&](const Normalize&) { per_element(first, 7, 8); },
+      [&](const Attention& attention) {
+        add_softmax(static_cast<double>(product(attention.scores.cluster.space).size));
+      },
+      [&](const Softmax&) { add_softmax(first); }, [&](const Normalize&) { per_element(first, 7, 8); },
       [&](const ArgReduce&) { per_element(first, 1, 16); }, [&](const Prefix&) { per_element(first, 1, 24); },
       [&](const Sort&) { per_element(first, 0, 64 * std::log2(first + 2)); },
       [&](const Random&) { per_element(largest_result, 0, 160); }, [](const auto&) {});

@@ -3,8 +3,45 @@
 #include <algorithm>
 
 #include "core/ir/clusters.h"
+#include "core/ir/strides.h"
 
 namespace graphrun {
+namespace {
+
+/// The step that takes `step`, if nothing else does and it does so once.
+std::optional<int> only_user(const Fused& fused, int step) {
+  if (std::ranges::count(fused.results, step, &Fused::Result::step) != 0) return std::nullopt;
+  std::vector<int> users;
+  for (int index = step + 1; index < std::ssize(fused.steps); ++index) {
+    users.insert(users.end(), std::ranges::count(earlier_steps(fused.steps[index]), step), index);
+  }
+  return users.size() == 1 ? std::optional(users[0]) : std::nullopt;
+}
+
+/// The only user of the step `value`, if that is a post-op.
+std::optional<PostOp> post_op_on(int value, const Fused& fused, std::span<const Operand> inputs) {
+  using enum Function;
+  const std::optional<int> user = only_user(fused, value);
+  if (!user || fused.steps[*user].kind != Step::Kind::apply) return std::nullopt;
+  const Step& step = fused.steps[*user];
+  PostOp op{step.function, *user};
+  if (info(op.function).arity == 1) return op;
+  const bool first = step.args[0] == value;
+  const bool commutes = op.function == add || op.function == mul || op.function == max || op.function == min;
+  if (info(op.function).arity != 2 || !(first || commutes)) return std::nullopt;
+  const Step* other = &fused.steps[step.args[first ? 1 : 0]];
+  op.casts_input = other->kind == Step::Kind::apply && other->function == cast;
+  if (op.casts_input) other = &fused.steps[other->args[0]];
+  if (other->kind != Step::Kind::load) return std::nullopt;
+  op.input = other->args[0];
+  for (const auto spread : {PostOp::Spread::scalar, PostOp::Spread::channel, PostOp::Spread::whole}) {
+    op.spread = spread;
+    if (spreads_as(fused, inputs[op.input], spread)) return op;
+  }
+  return std::nullopt;
+}
+
+}  // namespace
 
 int channel_axis(const Fused& fused) {
   return std::holds_alternative<Conv>(fused.head) ? 1 : static_cast<int>(fused.space.size()) - 1;
@@ -23,13 +60,36 @@ bool reads_input(const Step& step, int input) {
   return indexes_input(step, input) || (step.kind == Step::Kind::load && step.args[0] == input);
 }
 
-std::optional<int> only_user(const Fused& fused, int step) {
-  if (std::ranges::count(fused.results, step, &Fused::Result::step) != 0) return std::nullopt;
-  std::vector<int> users;
-  for (int index = step + 1; index < std::ssize(fused.steps); ++index) {
-    users.insert(users.end(), std::ranges::count(earlier_steps(fused.steps[index]), step), index);
-  }
-  return users.size() == 1 ? std::optional(users[0]) : std::nullopt;
+std::optional<Strides> strides_in(const Operand& operand, const Shape& shape) {
+  const std::optional<Layout> layout =
+      layout_of_view({Reshape{static_dims(shape)}}, operand.shape, {.strides = operand.strides});
+  return layout ? std::optional(layout->strides) : std::nullopt;
+}
+
+bool laid_out_as(const Operand& operand, const Operand& other) {
+  const std::optional<Strides> strides = strides_in(operand, other.shape);
+  return strides && same_strides(other.shape, *strides, other.strides);
+}
+
+bool spreads_as(const Fused& fused, const Operand& input, PostOp::Spread spread) {
+  Operand pattern = product_of(fused, input.dtype);
+  if (spread != PostOp::Spread::whole) std::ranges::fill(pattern.strides, 0);
+  if (spread == PostOp::Spread::channel) pattern.strides[channel_axis(fused)] = 1;
+  return laid_out_as(input, pattern);
+}
+
+std::vector<PostOp> find_epilogue(const Fused& fused, std::span<const Operand> inputs) {
+  std::vector<PostOp> ops;
+  if (std::ranges::count(fused.steps, Step::Kind::head, &Step::kind) != 1) return ops;
+  while (const std::optional<PostOp> op = post_op_on(step_after(fused, ops), fused, inputs))
+    ops.push_back(*op);
+  return ops;
+}
+
+int step_after(const Fused& fused, std::span<const PostOp> done) {
+  if (!done.empty()) return done.back().step;
+  return static_cast<int>(std::ranges::find(fused.steps, Step::Kind::head, &Step::kind) -
+                          fused.steps.begin());
 }
 
 Fused rest_of(const Fused& fused, int done, int input) {

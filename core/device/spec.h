@@ -20,6 +20,23 @@ struct Rates {
   double link_latency_us = 0.5;
 };
 
+/// The named kernels of core/ir/primitive.h that a device has. They are for float32.
+struct NamedKernels {
+  bool attention = false;
+  bool depthwise_block = false;
+  /// A block is slower than its parts for an image with fewer places than this on a line.
+  int64_t shortest_block_line = 0;
+  /// The most lines that a block's depthwise filter may span.
+  int64_t longest_block_reach = 0;
+};
+
+/// What Winograd's method costs a device, in units of one multiply-add.
+struct WinogradCosts {
+  double fetch = 0;           ///< Of reading one weight from memory.
+  double transform = 0;       ///< Of one element of one plane, into that plane or out of it.
+  int64_t widest_vector = 1;  ///< Channels cost as much as the next multiple of this.
+};
+
 struct DeviceSpec {
   DeviceName name;
   std::string model;
@@ -35,6 +52,8 @@ struct DeviceSpec {
   std::string capability;            ///< A GPU's, such as "9.0".
   double peak_flops_per_us = 0;      ///< Of float32 multiply-adds; 0 if it is not known.
   Rates rates;
+  NamedKernels named_kernels;
+  std::optional<WinogradCosts> winograd;  ///< Nothing if it lacks the method.
 
   /// Why it cannot run `node`, as the end of a sentence about it; nothing if it can.
   std::optional<std::string> objection(const Graph& graph, const Node& node) const;

@@ -7,19 +7,29 @@ bool indexes_input(const Step& step, int input) {
   return step.kind == Step::Kind::lookup && step.args[0] == input;
 }
 
-size_t input_offset(const Chained& chained, size_t link) {
-  size_t earlier = 0;
-  for (const Chained::Link& before : std::span(chained.links).first(link)) earlier += before.inputs;
-  return link == 0 ? 0 : earlier - 1;
+std::vector<PlacedPart> parts_of(const Primitive& primitive) {
+  std::vector<PlacedPart> parts;
+  const auto add = [&](const KernelPart& part) {
+    const size_t taken = parts.empty() ? 0 : parts.back().end;
+    parts.push_back({&part.cluster, parts.empty() ? 0 : taken - 1, taken + part.inputs});
+  };
+  if (const auto* attention = std::get_if<Attention>(&primitive)) {
+    add(attention->scores);
+    if (attention->weights) add(*attention->weights);
+    add(attention->mix);
+  } else if (const auto* block = std::get_if<DepthwiseBlock>(&primitive)) {
+    if (block->expand) add(*block->expand);
+    add(block->depthwise);
+    if (block->project) add(*block->project);
+  }
+  return parts;
 }
 
 ClusterInput cluster_input(const Primitive& primitive, size_t input) {
-  const auto* chained = std::get_if<Chained>(&primitive);
-  if (chained == nullptr) return {std::get_if<Fused>(&primitive), static_cast<int>(input)};
-  size_t link = 0;
-  while (input > input_offset(*chained, link + 1)) ++link;
-  return {&std::get<Fused>(chained->links[link].work),
-          static_cast<int>(input - input_offset(*chained, link))};
+  for (const PlacedPart& part : parts_of(primitive)) {
+    if (input < part.end) return {part.cluster, static_cast<int>(input - part.offset)};
+  }
+  return {std::get_if<Fused>(&primitive), static_cast<int>(input)};
 }
 
 }  // namespace graphrun

@@ -1,7 +1,8 @@
-// Who reads what inside a Fused cluster, and inside a chain of them.
+// Who reads what inside a Fused cluster, and inside a named kernel.
 #pragma once
 
 #include <span>
+#include <vector>
 
 #include "core/ir/primitive.h"
 
@@ -18,16 +19,24 @@ auto earlier_steps(AnyStep& step) {
 /// Whether `step` reads the input at other places than its own position: as a table, or as Gather's indices.
 bool indexes_input(const Step& step, int input);
 
-/// Input k of the link number `link` is the chain's input `input_offset() + k`. But after the first link,
-/// input 0 is the result of the link before.
-size_t input_offset(const Chained& chained, size_t link);
+/// A part of a named kernel, and where its inputs are among the kernel's.
+struct PlacedPart {
+  const Fused* cluster;
+  /// The part's input k is the kernel's input `offset + k`. But after the first part, input 0 is the result
+  /// of the part before.
+  size_t offset;
+  size_t end;  ///< The kernel's first input that belongs to a later part.
+};
+
+/// The parts in order, or none if the primitive is not a named kernel.
+std::vector<PlacedPart> parts_of(const Primitive& primitive);
 
 struct ClusterInput {
   const Fused* cluster = nullptr;
   int input = 0;  ///< As the cluster numbers it.
 };
 
-/// The cluster that takes an input of a Fused or a Chained. It is null for any other primitive.
+/// The cluster that takes an input of a Fused or of a named kernel. It is null for any other primitive.
 ClusterInput cluster_input(const Primitive& primitive, size_t input);
 
 }  // namespace graphrun

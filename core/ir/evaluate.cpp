@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/base/overloaded.h"
+#include "core/ir/clusters.h"
 #include "core/ir/evaluate_rules.h"
 #include "core/ir/node_error.h"
 #include "core/ir/shape_rules.h"
@@ -61,12 +62,14 @@ Tensors evaluate_fused(const Fused& fused, Inputs in) {
   return results;
 }
 
-Tensors evaluate_chained(const Chained& chained, Inputs in) {
+Tensors evaluate_parts(const Primitive& kernel, Inputs in) {
   Tensors passed;
-  for (const Chained::Link& link : chained.links) {
-    passed.insert(passed.end(), in.begin(), in.begin() + link.inputs);
-    in = in.subspan(link.inputs);
-    passed = evaluate(primitive_of(link), passed);
+  for (const PlacedPart& part : parts_of(kernel)) {
+    const bool first = passed.empty();
+    const Inputs own = in.first(part.end).subspan(part.offset + passed.size());
+    passed.insert(passed.end(), own.begin(), own.end());
+    passed = evaluate(*part.cluster, passed);
+    if (first && is_any_of<Attention>(kernel)) passed = evaluate(Softmax{}, passed);
   }
   return passed;
 }
@@ -87,7 +90,8 @@ std::vector<Tensor> evaluate(const Primitive& primitive, std::span<const Tensor>
       primitive, [&](const Constant& constant) { return Tensors{constant.value}; },
       [&](const Delay&) { return Tensors{inputs[0]}; },
       [&](const Fused& fused) { return evaluate_fused(fused, inputs); },
-      [&](const Chained& chained) { return evaluate_chained(chained, inputs); },
+      [&](const Attention&) { return evaluate_parts(primitive, inputs); },
+      [&](const DepthwiseBlock&) { return evaluate_parts(primitive, inputs); },
       [&](const auto& kind) -> Tensors {
         if constexpr (requires { evaluator::compute(kind, inputs, shape); }) {
           return Tensors{evaluator::compute(kind, inputs, shape)};

@@ -7,16 +7,12 @@ bool Constant::operator==(const Constant& other) const {
   return identical(value, other.value) && (!formulas || identical(formulas, other.formulas));
 }
 
-Primitive primitive_of(const Chained::Link& link) {
-  return std::visit([](const auto& work) { return Primitive(work); }, link.work);
-}
-
 std::string_view name_of(const Primitive& primitive) {
   static constexpr std::array names = {
-      "Input",   "Constant",  "View",      "Map",   "Iota",   "Reduce",  "ArgReduce", "Prefix",
-      "Sort",    "MatMul",    "Conv",      "Pool",  "Gather", "Scatter", "Concat",    "Pad",
-      "Softmax", "Normalize", "Random",    "Delay", "Fused",  "Chained", "Read",      "Write",
-      "If",      "Loop",      "AllReduce", "Send",  "Recv"};
+      "Input",   "Constant",  "View",   "Map",       "Iota",   "Reduce",    "ArgReduce",      "Prefix",
+      "Sort",    "MatMul",    "Conv",   "Pool",      "Gather", "Scatter",   "Concat",         "Pad",
+      "Softmax", "Normalize", "Random", "Delay",     "Fused",  "Attention", "DepthwiseBlock", "Read",
+      "Write",   "If",        "Loop",   "AllReduce", "Send",   "Recv"};
   static_assert(names.size() == std::variant_size_v<Primitive>);
   return names[primitive.index()];
 }

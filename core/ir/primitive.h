@@ -253,17 +253,30 @@ struct Fused {
   bool operator==(const Fused&) const = default;
 };
 
-/// Kernels that a CPU runs as one, a few rows at a time, so that the values between them stay in its cache.
-/// Each link has one result, which is the first input of the next. The inputs are the links' others, in
-/// order.
-struct Chained {
-  struct Link {
-    std::variant<Fused, Softmax> work;
-    int inputs = 0;  ///< Not counting the result of the link before.
-    bool operator==(const Link&) const = default;
-  };
-  std::vector<Link> links;
-  bool operator==(const Chained&) const = default;
+// ---- Named kernels: several clusters that a device runs as one, a few rows at a time, so that the values
+// between them are never stored whole. A DeviceSpec says which of them the device has.
+
+/// A cluster inside a named kernel. It has one result, which is the first input of the next part. The
+/// kernel's inputs are the parts' other inputs, in order.
+struct KernelPart {
+  Fused cluster;
+  int inputs = 0;  ///< How many of the kernel's inputs it takes.
+  bool operator==(const KernelPart&) const = default;
+};
+
+struct Attention {
+  KernelPart scores;  ///< A MatMul of the queries by the keys. A Softmax of its result follows.
+  std::optional<KernelPart> weights;  ///< Element-wise steps on the result of that Softmax.
+  KernelPart mix;                     ///< A MatMul by the values.
+  bool operator==(const Attention&) const = default;
+};
+
+/// A depthwise convolution, with a 1x1 convolution before it, after it or both.
+struct DepthwiseBlock {
+  std::optional<KernelPart> expand;
+  KernelPart depthwise;
+  std::optional<KernelPart> project;
+  bool operator==(const DepthwiseBlock&) const = default;
 };
 
 // ---- The runtime's own.
@@ -319,16 +332,15 @@ struct Recv {
   bool operator==(const Recv&) const = default;
 };
 
-using Primitive = std::variant<Input, Constant, View, Map, Iota, Reduce, ArgReduce, Prefix, Sort, MatMul,
-                               Conv, Pool, Gather, Scatter, Concat, Pad, Softmax, Normalize, Random, Delay,
-                               Fused, Chained, Read, Write, If, Loop, AllReduce, Send, Recv>;
+using Primitive =
+    std::variant<Input, Constant, View, Map, Iota, Reduce, ArgReduce, Prefix, Sort, MatMul, Conv, Pool,
+                 Gather, Scatter, Concat, Pad, Softmax, Normalize, Random, Delay, Fused, Attention,
+                 DepthwiseBlock, Read, Write, If, Loop, AllReduce, Send, Recv>;
 
 template <typename... Kinds>
 bool is_any_of(const Primitive& primitive) {
   return (std::holds_alternative<Kinds>(primitive) || ...);
 }
-
-Primitive primitive_of(const Chained::Link& link);
 
 /// "MatMul"
 std::string_view name_of(const Primitive& primitive);

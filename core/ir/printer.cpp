@@ -7,6 +7,7 @@
 
 #include "core/base/overloaded.h"
 #include "core/base/text.h"
+#include "core/ir/clusters.h"
 
 namespace graphrun {
 namespace {
@@ -55,10 +56,10 @@ std::string text(const Fused& fused) {
   return fmt::format("{{{}}}", fmt::join(parts, "; "));
 }
 
-std::string text(const Chained& chained) {
-  Texts parts;
-  for (const Chained::Link& link : chained.links) parts.push_back(to_string(primitive_of(link)));
-  return fmt::format("{{{}}}", fmt::join(parts, " | "));
+std::string text(const std::vector<PlacedPart>& parts) {
+  Texts texts;
+  for (const PlacedPart& part : parts) texts.push_back(text(*part.cluster));
+  return fmt::to_string(fmt::join(texts, " | "));
 }
 
 std::string text(const Constant& constant) {
@@ -122,7 +123,8 @@ std::string parameters(const Primitive& primitive) {
         return format("{} key={:x}", p.distribution == Distribution::normal ? "normal" : "uniform", p.key);
       },
       [](const Delay& p) { return format("{}us{}", p.microseconds, flag(p.busy, "busy")); },
-      [](const Fused& p) { return text(p); }, [](const Chained& p) { return text(p); },
+      [](const Fused& p) { return text(p); }, [&](const Attention&) { return text(parts_of(primitive)); },
+      [&](const DepthwiseBlock&) { return text(parts_of(primitive)); },
       [](const Read& p) { return format("${}", p.variable.index()); },
       [](const Write& p) {
         return format("${}{}", p.variable.index(), flag(p.first != 0, format("from {}", p.first)));

@@ -6,6 +6,7 @@
 #include "core/base/checked.h"
 #include "core/base/overloaded.h"
 #include "core/base/text.h"
+#include "core/ir/clusters.h"
 
 namespace graphrun {
 namespace {
@@ -423,19 +424,22 @@ Types rule(const Fused& fused, Inputs in) {
   return types;
 }
 
-Types rule(const Chained& chained, Inputs in) {
+Types rule_of_parts(const Primitive& kernel, Inputs in) {
+  const std::vector<PlacedPart> parts = parts_of(kernel);
+  GRAPHRUN_ASSERT(parts.back().end == in.size());
   Types passed;
-  for (const Chained::Link& link : chained.links) {
-    GRAPHRUN_ASSERT(link.inputs <= std::ssize(in));
-    std::vector<const Type*> taken(in.begin(), in.begin() + link.inputs);
+  for (const PlacedPart& part : parts) {
+    const Inputs own = in.first(part.end).subspan(part.offset + passed.size());
+    std::vector<const Type*> taken(own.begin(), own.end());
     if (!passed.empty()) taken.insert(taken.begin(), passed.data());
-    in = in.subspan(link.inputs);
-    passed = result_types(primitive_of(link), taken);
+    passed = rule(*part.cluster, taken);
     GRAPHRUN_ASSERT(passed.size() == 1);
   }
-  GRAPHRUN_ASSERT(in.empty());
   return passed;
 }
+
+Types rule(const Attention& attention, Inputs in) { return rule_of_parts(attention, in); }
+Types rule(const DepthwiseBlock& block, Inputs in) { return rule_of_parts(block, in); }
 
 Type rule(const Read& read, Inputs in) {
   require_count(in, 0);

@@ -1,6 +1,8 @@
-// Joins kernels whose values are better not stored whole: attention's scores, and the wide images on either
-// side of a depthwise convolution. As in fuse.cpp, no choice depends on a symbolic size.
+// Joins clusters into named kernels, where the values between them are better not stored whole: attention's
+// scores, and the wide images on either side of a depthwise convolution. As in fuse.cpp, no choice depends on
+// a symbolic size.
 #include <algorithm>
+#include <functional>
 
 #include "core/ir/rewriter.h"
 #include "core/passes/known_weights.h"
@@ -36,8 +38,8 @@ class Chainer {
   /// Nothing if there is no chain.
   std::optional<Graph> run() {
     for (const NodeId id : graph_.nodes.ids()) {
-      if (graph_.nodes[id].is<Softmax>()) try_attention(id);
-      if (is_depthwise(id)) try_block(id);
+      if (node(id).is<Softmax>() && offered_for(id).attention) try_attention(id);
+      if (is_depthwise(id) && offered_for(id).depthwise_block) try_block(id);
     }
     if (chains_.empty()) return std::nullopt;
     Rewriter rewriter(graph_);
@@ -52,11 +54,14 @@ class Chainer {
   }
 
  private:
+  /// The nodes that become one named kernel, in order.
   struct Chain {
     std::string_view reason;
     std::vector<NodeId> links;
+    std::function<Primitive(const std::vector<KernelPart>&)> kernel;  ///< From the parts that are clusters.
   };
 
+  const NamedKernels& offered_for(NodeId id) const { return context_.devices[node(id).device].named_kernels; }
   const Node& node(NodeId id) const { return graph_.nodes[id]; }
   const Type& input_type(NodeId id, size_t input) const { return graph_.type(node(id).inputs[input]); }
 
@@ -64,7 +69,6 @@ class Chainer {
     const Node& candidate = node(id);
     const auto is_marked = [&](OriginId origin) { return program_.origins[origin].expensive.has_value(); };
     if (chain_of_[id] || candidate.outputs.size() != 1 || !candidate.after.empty() ||
-        context_.devices[candidate.device].asynchronous ||
         std::ranges::any_of(candidate.origins(), is_marked)) {
       return false;
     }
@@ -125,7 +129,10 @@ class Chainer {
       links.push_back(follower(links.back()));
     if (is_product_of_values(links[0]) && is_product_of_values(links.back()) &&
         feeds_first_input(links.end()[-2], links.back())) {
-      add({"attention", links});
+      add({"attention", links, [](const std::vector<KernelPart>& parts) {
+             return Attention{parts.front(), parts.size() == 3 ? std::optional(parts[1]) : std::nullopt,
+                              parts.back()};
+           }});
     }
   }
 
@@ -137,12 +144,11 @@ class Chainer {
   }
 
   bool is_depthwise(NodeId id) const {
-    constexpr int64_t longest_reach = 15;
     const Conv* conv = plain_conv(id);
     if (conv == nullptr) return false;
     const Shape weights = input_type(id, 1).shape();
     return conv->groups > 1 && weights[0] == conv->groups && weights[1] == 1 &&
-           conv->window.dilations[0] <= longest_reach / weights[2];
+           conv->window.dilations[0] <= offered_for(id).longest_block_reach / weights[2];
   }
 
   bool is_pointwise(NodeId id) const {
@@ -161,14 +167,18 @@ class Chainer {
     if (const NodeId after = follower(depthwise); is_pointwise(after) && feeds_first_input(depthwise, after))
       links.push_back(after);
     if (links.size() == 1) return;
-    // Lines this short make poor products, and such an image stays in the cache anyway.
-    constexpr int64_t shortest_line = 24;
     if (const Dim line = input_type(depthwise, 0).dims.back();
-        !line.symbolic() && line.size < shortest_line) {
+        !line.symbolic() && line.size < offered_for(depthwise).shortest_block_line) {
       return context_.log.note(node(depthwise).origin, "not-chained", "small-image",
                                "its lines of {} places are too short to compute one at a time", line.size);
     }
-    add({"depthwise-block", links});
+    const bool expands = links.front() != depthwise;
+    const bool projects = links.back() != depthwise;
+    add({"depthwise-block", links, [=](const std::vector<KernelPart>& parts) {
+           return DepthwiseBlock{expands ? std::optional(parts.front()) : std::nullopt,
+                                 parts[expands ? 1 : 0],
+                                 projects ? std::optional(parts.back()) : std::nullopt};
+         }});
   }
 
   void add(Chain chain) {
@@ -179,20 +189,19 @@ class Chainer {
   Node joined(const Chain& chain, const Rewriter& rewriter) const {
     const Node& first = node(chain.links[0]);
     Node result{.origin = first.origin, .device = first.device};
-    Chained chained;
+    std::vector<KernelPart> parts;
     ValueId passed;
     for (const NodeId id : chain.links) {
       std::vector<ValueId> inputs = node(id).inputs;
-      Chained::Link& link = chained.links.emplace_back(Chained::Link{Softmax{}});
-      if (const auto* fused = node(id).as<Fused>()) link.work = *fused;
+      const auto* fused = node(id).as<Fused>();
+      if (fused != nullptr) parts.push_back({*fused, static_cast<int>(inputs.size()) - (passed ? 1 : 0)});
       if (passed) {
         const auto index = static_cast<int>(std::ranges::find(inputs, passed) - inputs.begin());
-        if (index != 0) move_to_front(std::get<Fused>(link.work), inputs, index);
+        if (index != 0) move_to_front(parts.back().cluster, inputs, index);
         inputs.erase(inputs.begin());
         if (const OriginId owner = graph_.values[passed].label.origin)
           context_.log.note(owner, "buffer", "none", "its result never leaves the kernel");
       }
-      link.inputs = static_cast<int>(inputs.size());
       for (const ValueId input : inputs) result.inputs.push_back(rewriter[input]);
       for (const OriginId origin : node(id).origins()) {
         if (std::ranges::count(result.covers, origin) > 0) continue;
@@ -204,7 +213,7 @@ class Chainer {
       passed = node(id).outputs[0];
     }
     if (result.covers.size() == 1) result.covers.clear();
-    result.primitive = std::move(chained);
+    result.primitive = chain.kernel(parts);
     return result;
   }
 

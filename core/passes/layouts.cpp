@@ -25,7 +25,8 @@ Need need_of_fused(const Graph& graph, const Fused& fused, int input, ValueId va
 
 /// The cluster that makes the node's results, or null.
 const Fused* last_cluster(const Node& node) {
-  return node.is<Chained>() ? std::get_if<Fused>(&node.as<Chained>()->links.back().work) : node.as<Fused>();
+  const std::vector<PlacedPart> parts = parts_of(node.primitive);
+  return parts.empty() ? node.as<Fused>() : parts.back().cluster;
 }
 
 bool is_matrix(const Shape& shape, const Strides& strides) {
@@ -149,7 +150,7 @@ class LayoutChooser {
     if (node.is<Pool>() || (fused != nullptr && std::holds_alternative<Conv>(fused->head))) {
       return plain_strides(shape, image_need(node));
     }
-    if (node.is<Chained>()) {
+    if (node.is<Attention>()) {
       const std::optional<Axes> order =
           propagate_ && fused->steps.size() == 1 ? order_for_user(old) : std::nullopt;
       return order ? strides_in_order(shape, *order) : row_major_strides(shape);

@@ -18,24 +18,22 @@ namespace {
 
 /// Times, in units of one multiply-add.
 struct Estimator {
-  /// Reading a weight from memory takes as long as using it this many times.
-  static constexpr double fetch = 14;
-  /// For each element of each plane, into it or out of it.
-  static constexpr double transform = 8;
-  static constexpr int64_t widest_vector = 16;
-
+  WinogradCosts costs;
   Shape weights;
   Shape result;
 
-  double channels(int axis) const { return static_cast<double>(round_up(weights[axis], widest_vector)); }
+  double channels(int axis) const {
+    return static_cast<double>(round_up(weights[axis], costs.widest_vector));
+  }
   double product(double rows) const {
-    return channels(0) * static_cast<double>(weights[1]) * std::max(rows, fetch);
+    return channels(0) * static_cast<double>(weights[1]) * std::max(rows, costs.fetch);
   }
   double direct() const { return 9 * product(static_cast<double>(result[0] * result[2] * result[3])); }
 
   double winograd(int tile) const {
     const auto tiles = static_cast<double>(result[0] * ceil_div(result[2], tile) * ceil_div(result[3], tile));
-    return winograd_data_planes(tile) * (product(tiles) + tiles * transform * (channels(0) + channels(1)));
+    return winograd_data_planes(tile) *
+           (product(tiles) + tiles * costs.transform * (channels(0) + channels(1)));
   }
 };
 
@@ -126,8 +124,9 @@ const Objection* find_objection(const Tensor& constant, const Layout& layout, co
   return nullptr;
 }
 
-void choose_tile(const Graph& graph, const Node& node, Conv& conv, DecisionLog& log) {
-  const Estimator times{graph.type(node.inputs[1]).shape(), graph.type(node.outputs[0]).shape()};
+void choose_tile(const Graph& graph, const Node& node, Conv& conv, const WinogradCosts& costs,
+                 DecisionLog& log) {
+  const Estimator times{costs, graph.type(node.inputs[1]).shape(), graph.type(node.outputs[0]).shape()};
   const Shape& weights = times.weights;
   if (weights.size() != 4 || weights[2] != 3 || weights[3] != 3 || conv.groups != 1 ||
       conv.window.strides != Shape{1, 1} || conv.window.dilations != Shape{1, 1} ||
@@ -165,10 +164,12 @@ void choose_winograd(Program& program, const PassContext& context) {
   for_each_graph(program, [&](Graph& graph) {
     for (Node& node : graph.nodes) {
       auto* conv = std::get_if<Conv>(&node.primitive);
+      if (conv == nullptr) continue;
+      const std::optional<WinogradCosts>& costs = context.devices[node.device].winograd;
       // The quantised operators use float32 convolutions too, and count on their being exact.
-      if (conv != nullptr && program.origins[node.origin].op == "Conv" &&
-          !context.devices[node.device].asynchronous && graph.type(node.inputs[0]).dtype == DType::float32) {
-        choose_tile(graph, node, *conv, context.log);
+      if (program.origins[node.origin].op == "Conv" && costs &&
+          graph.type(node.inputs[0]).dtype == DType::float32) {
+        choose_tile(graph, node, *conv, *costs, context.log);
       }
     }
   });

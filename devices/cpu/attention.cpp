@@ -2,7 +2,7 @@
 // keys and values, and takes the queries through all of that a band at a time.
 #include <algorithm>
 
-#include "devices/cpu/link.h"
+#include "devices/cpu/kernel_parts.h"
 #include "devices/cpu/multiplier.h"
 #include "devices/cpu/shares.h"
 
@@ -26,27 +26,28 @@ struct Matrices {
   }
 };
 
-class Attention final : public Kernel {
+class AttentionKernel final : public Kernel {
  public:
-  Attention(const std::vector<LinkOperands>& links, const KernelRequest& request)
-      : queries_(links[0].inputs[0]),
-        keys_(links[0].inputs[1]),
-        values_(links.back().inputs[1]),
+  AttentionKernel(const Attention& attention, const std::vector<PartOperands>& parts,
+                  const KernelRequest& request)
+      : queries_(parts[0].inputs[0]),
+        keys_(parts[0].inputs[1]),
+        values_(parts.back().inputs[1]),
         results_(request.outputs[0]),
-        value_buffer_(links.back().first_buffer + 1),
+        value_buffer_(parts.back().first_buffer + 1),
         result_buffer_(request.inputs.size()),
-        rows_(links[0].result.shape.end()[-2]),
-        length_(links[0].result.shape.back()),
-        heads_(links[0].result.count() / (rows_ * length_)),
+        rows_(parts[0].result.shape.end()[-2]),
+        length_(parts[0].result.shape.back()),
+        heads_(parts[0].result.count() / (rows_ * length_)),
         bands_(ceil_div(rows_, most_band_rows)),
-        scorer_(length_, std::array{Stretch{0, links[0].inputs[0].shape.back()}}, queries_.stride),
-        mixer_(links.back().result.shape.back(), length_),
-        score_steps_(links[0], ceil_div(rows_, bands_)),
-        result_steps_(links.back(), ceil_div(rows_, bands_)),
+        scorer_(length_, std::array{Stretch{0, parts[0].inputs[0].shape.back()}}, queries_.stride),
+        mixer_(parts.back().result.shape.back(), length_),
+        score_steps_(parts[0], ceil_div(rows_, bands_)),
+        result_steps_(parts.back(), ceil_div(rows_, bands_)),
         values_stay_(rows_ < most_band_rows / 2 && values_.stride == 1 && values_.row_stride > 0 &&
                      mixer_.columns() % mixer_.lanes() == 0),
         threads_(request.threads) {
-    if (links.size() == 4) weight_steps_.emplace(links[2], ceil_div(rows_, bands_));
+    if (attention.weights) weight_steps_.emplace(parts[1], ceil_div(rows_, bands_));
     lane_.add_bytes(sizeof(int64_t));
     keys_at_ = lane_.add_floats(scorer_.packed_count());
     values_at_ = lane_.add_floats(values_stay_ ? 0 : mixer_.packed_count());
@@ -120,9 +121,9 @@ class Attention final : public Kernel {
   int64_t bands_;
   Multiplier scorer_;
   Multiplier mixer_;
-  LinkSteps score_steps_;
-  std::optional<LinkSteps> weight_steps_;
-  LinkSteps result_steps_;
+  PartSteps score_steps_;
+  std::optional<PartSteps> weight_steps_;
+  PartSteps result_steps_;
   SoftmaxLoop softmax_ = softmax_loop(DType::float32);
   bool values_stay_;  ///< So few rows read them that packing would not pay.
   int threads_;
@@ -136,8 +137,8 @@ class Attention final : public Kernel {
 
 }  // namespace
 
-KernelPointer compile_attention(const std::vector<LinkOperands>& links, const KernelRequest& request) {
-  return std::make_unique<Attention>(links, request);
+KernelPointer compile_primitive(const Attention& attention, const KernelRequest& request) {
+  return std::make_unique<AttentionKernel>(attention, operands_of_parts(request), request);
 }
 
 }  // namespace graphrun::cpu

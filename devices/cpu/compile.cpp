@@ -1,7 +1,7 @@
 #include "devices/cpu/compile.h"
 
 #include "core/base/overloaded.h"
-#include "devices/cpu/link.h"
+#include "devices/cpu/kernels.h"
 
 namespace graphrun::cpu {
 
@@ -13,11 +13,7 @@ std::unique_ptr<Kernel> compile(const KernelRequest& request, const Loader& load
           return compile_with_head(fused, request, loader);
         return fused.tail ? compile_reduction(fused, request) : compile_elementwise(fused, request);
       },
-      [&](const Chained& chained) {
-        const std::vector<LinkOperands> links = operands_of(chained, request);
-        return links[1].fused == nullptr ? compile_attention(links, request)
-                                         : compile_depthwise_block(links, request, loader);
-      },
+      [&](const DepthwiseBlock& block) { return compile_depthwise_block(block, request, loader); },
       [&](const auto& kind) -> KernelPointer {
         if constexpr (requires { compile_primitive(kind, request); }) return compile_primitive(kind, request);
         GRAPHRUN_UNREACHABLE();

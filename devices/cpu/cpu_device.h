@@ -10,7 +10,14 @@
 namespace graphrun::cpu {
 
 inline DeviceSpec spec(int index, std::string model) {
-  return {.name = {DeviceKind::cpu, index}, .model = std::move(model)};
+  return {.name = {DeviceKind::cpu, index},
+          .model = std::move(model),
+          // Shorter lines make poor matrix multiplications, and such an image stays in the cache anyway.
+          .named_kernels = {.attention = true,
+                            .depthwise_block = true,
+                            .shortest_block_line = 24,
+                            .longest_block_reach = 15},
+          .winograd = WinogradCosts{.fetch = 14, .transform = 8, .widest_vector = 16}};
 }
 
 /// With a `home`, its arena, variables and packed weights go to that NUMA node.

@@ -3,22 +3,22 @@
 #include <algorithm>
 
 #include "devices/cpu/depthwise.h"
-#include "devices/cpu/link.h"
+#include "devices/cpu/kernel_parts.h"
 #include "devices/cpu/strip_product.h"
 
 namespace graphrun::cpu {
 namespace {
 
-const Conv& conv_of(const LinkOperands& link) { return std::get<Conv>(link.fused->head); }
+const Conv& conv_of(const PartOperands& part) { return std::get<Conv>(part.fused->head); }
 
 class Pointwise {
  public:
-  Pointwise(const LinkOperands& link, int threads, const Loader& loader)
-      : width_(link.result.shape.back()),
-        weight_buffer_(link.first_buffer + 1),
-        multiplier_(link.result.shape[1], link.inputs[1].shape[1]),
-        steps_(link, width_) {
-    const Operand& w = link.inputs[1];
+  Pointwise(const PartOperands& part, int threads, const Loader& loader)
+      : width_(part.result.shape.back()),
+        weight_buffer_(part.first_buffer + 1),
+        multiplier_(part.result.shape[1], part.inputs[1].shape[1]),
+        steps_(part, width_) {
+    const Operand& w = part.inputs[1];
     const ProductLayout layout{
         .matrices = 1, .b_terms = {{0, w.shape[1]}}, .b_term_stride = w.strides[1], .b_stride = w.strides[0]};
     weights_ = pack_weights(layout, multiplier_, w, threads, loader);
@@ -44,26 +44,26 @@ class Pointwise {
   int64_t width_;
   size_t weight_buffer_;
   Multiplier multiplier_;
-  LinkSteps steps_;
+  PartSteps steps_;
   Packed weights_;
 };
 
-class DepthwiseBlock final : public Kernel {
+class BlockKernel final : public Kernel {
  public:
-  DepthwiseBlock(const std::vector<LinkOperands>& links, size_t middle, const KernelRequest& request,
-                 const Loader& loader)
-      : depthwise_(conv_of(links[middle]), links[middle].inputs[0].shape, links[middle].inputs[1],
-                   links[middle].result.shape, loader),
-        steps_(links[middle], depthwise_.row().results),
-        weight_buffer_(links[middle].first_buffer + 1),
+  BlockKernel(const std::vector<PartOperands>& parts, size_t middle, const KernelRequest& request,
+              const Loader& loader)
+      : depthwise_(conv_of(parts[middle]), parts[middle].inputs[0].shape, parts[middle].inputs[1],
+                   parts[middle].result.shape, loader),
+        steps_(parts[middle], depthwise_.row().results),
+        weight_buffer_(parts[middle].first_buffer + 1),
         result_buffer_(request.inputs.size()),
         images_(request.inputs[0].shape[0]),
         slots_((depthwise_.lines().taps - 1) * depthwise_.lines().dilation + 1),
         wide_length_(depthwise_.row().width * depthwise_.row().channels),
         filtered_length_(depthwise_.row().results * depthwise_.row().channels),
         threads_(request.threads) {
-    if (middle > 0) expand_.emplace(links[0], request.threads, loader);
-    if (middle + 1 < links.size()) project_.emplace(links.back(), request.threads, loader);
+    if (middle > 0) expand_.emplace(parts[0], request.threads, loader);
+    if (middle + 1 < parts.size()) project_.emplace(parts.back(), request.threads, loader);
     lane_.add_bytes(slots_ * int64_t{sizeof(int64_t)});
     ring_at_ = lane_.add_floats(expand_ ? slots_ * wide_length_ : 0);
     filtered_at_ = lane_.add_floats(project_ ? filtered_length_ : 0);
@@ -119,7 +119,7 @@ class DepthwiseBlock final : public Kernel {
 
   std::optional<Pointwise> expand_;
   Depthwise depthwise_;
-  LinkSteps steps_;
+  PartSteps steps_;
   std::optional<Pointwise> project_;
   size_t weight_buffer_;
   size_t result_buffer_;
@@ -137,9 +137,9 @@ class DepthwiseBlock final : public Kernel {
 
 }  // namespace
 
-KernelPointer compile_depthwise_block(const std::vector<LinkOperands>& links, const KernelRequest& request,
+KernelPointer compile_depthwise_block(const DepthwiseBlock& block, const KernelRequest& request,
                                       const Loader& loader) {
-  return std::make_unique<DepthwiseBlock>(links, conv_of(links[0]).groups == 1 ? 1 : 0, request, loader);
+  return std::make_unique<BlockKernel>(operands_of_parts(request), block.expand ? 1 : 0, request, loader);
 }
 
 }  // namespace graphrun::cpu

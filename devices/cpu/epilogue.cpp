@@ -1,44 +1,14 @@
 #include "devices/cpu/epilogue.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstring>
-
-#include "core/device/head.h"
-#include "devices/cpu/walk.h"
 
 namespace graphrun::cpu {
 namespace {
 
 using enum Function;
-
-std::optional<PostOp::Spread> spread_of(const Operand& input, const Operand& product, int channels) {
-  const Walk walk(input);
-  Strides strides(product.shape.size());
-  if (walk == Walk(product.shape, strides)) return PostOp::Spread::scalar;
-  strides[channels] = 1;
-  if (walk == Walk(product.shape, strides)) return PostOp::Spread::channel;
-  return walk == Walk(product) ? std::optional(PostOp::Spread::whole) : std::nullopt;
-}
-
-bool is_among(Function function, std::initializer_list<Function> functions) {
-  return std::ranges::find(functions, function) != functions.end();
-}
-
-/// The step `user` as a post-op on the step `value`.
-std::optional<PostOp> as_post_op(const Fused& fused, std::span<const Operand> inputs, int value, int user) {
-  const Step& step = fused.steps[user];
-  if (step.kind != Step::Kind::apply) return std::nullopt;
-  if (is_among(step.function, {relu, tanh, sigmoid, gelu, gelu_tanh, silu})) return PostOp{step.function};
-  const bool first = step.args[0] == value;
-  if (!is_among(step.function, {add, mul, max, min}) && !(first && is_among(step.function, {sub, div})))
-    return std::nullopt;
-  const Step& other = fused.steps[step.args[first ? 1 : 0]];
-  if (other.kind != Step::Kind::load) return std::nullopt;
-  const auto input = static_cast<size_t>(other.args[0]);
-  const auto spread = spread_of(inputs[input], product_of(fused, step.dtype), channel_axis(fused));
-  return spread ? std::optional(PostOp{step.function, input, *spread}) : std::nullopt;
-}
 
 /// The second argument, if it is one number that is known now.
 std::optional<float> bound_of(const PostOp& op, std::span<const Operand> inputs) {
@@ -51,17 +21,14 @@ std::optional<float> bound_of(const PostOp& op, std::span<const Operand> inputs)
 
 }  // namespace
 
-PostOps find_post_ops(const Fused& fused, std::span<const Operand> inputs) {
-  const auto head = std::ranges::find(fused.steps, Step::Kind::head, &Step::kind);
-  PostOps found{.steps = {static_cast<int>(head - fused.steps.begin())}};
-  if (std::ranges::count(fused.steps, Step::Kind::head, &Step::kind) != 1) return found;
-  while (const std::optional<int> user = only_user(fused, found.steps.back())) {
-    const std::optional<PostOp> op = as_post_op(fused, inputs, found.steps.back(), *user);
-    if (!op) break;
-    found.ops.push_back(*op);
-    found.steps.push_back(*user);
-  }
-  return found;
+std::vector<PostOp> supported_epilogue(const Fused& fused, std::span<const Operand> inputs) {
+  constexpr std::array supported = {add, sub, mul, div, max, min, relu, tanh, sigmoid, gelu, gelu_tanh, silu};
+  const auto is_supported = [&](const PostOp& op) {
+    return !op.casts_input && std::ranges::count(supported, op.function) > 0;
+  };
+  std::vector<PostOp> ops = find_epilogue(fused, inputs);
+  ops.erase(std::ranges::find_if_not(ops, is_supported), ops.end());
+  return ops;
 }
 
 Epilogue::Epilogue(std::span<const PostOp> post_ops, std::span<const Operand> inputs, int64_t channel_count)

@@ -6,29 +6,12 @@
 #include <span>
 #include <vector>
 
-#include "core/device/kernel.h"
+#include "core/device/head.h"
 
 namespace graphrun::cpu {
 
-/// A function of the product so far. If it has a second argument, that is an input.
-struct PostOp {
-  enum class Spread : uint8_t {
-    scalar,
-    channel,  ///< One element for each column of a MatMul or filter of a Conv, with a stride of 1.
-    whole,    ///< Laid out as the product is.
-  };
-  Function function;
-  size_t input = 0;
-  Spread spread = Spread::scalar;
-};
-
-/// The steps that follow a cluster's head, for as long as nothing else needs the values on the way.
-struct PostOps {
-  std::vector<PostOp> ops;
-  std::vector<int> steps;  ///< The head's, and then each post-op's.
-};
-
-PostOps find_post_ops(const Fused& fused, std::span<const Operand> inputs);
+/// Those of a cluster's first post-ops that our kernels can do.
+std::vector<PostOp> supported_epilogue(const Fused& fused, std::span<const Operand> inputs);
 
 /// The first post-ops are done while the sums are in registers: a bias, an addend and a clamp, each if it
 /// is there. The rest follow on what has just been stored.

@@ -67,8 +67,8 @@ std::optional<size_t> home_of_product(const Primitive& rest, const KernelRequest
 
 KernelPointer compile_with_head(const Fused& fused, const KernelRequest& request, const Loader& loader) {
   const Operand result = product_of(fused, request.inputs[0].dtype);
-  const PostOps chain = find_post_ops(fused, request.inputs);
-  ProductRequest head{{request.primitive, request.inputs, {result}, request.threads}, chain.ops, loader};
+  const std::vector<PostOp> post_ops = supported_epilogue(fused, request.inputs);
+  ProductRequest head{{request.primitive, request.inputs, {result}, request.threads}, post_ops, loader};
   // Packed weights lose their buffer, which a step might need.
   if (std::ranges::any_of(fused.steps, [](const Step& step) { return reads_input(step, 1); })) {
     head.inputs[1].constant = {};
@@ -76,7 +76,7 @@ KernelPointer compile_with_head(const Fused& fused, const KernelRequest& request
   const Conv* conv = std::get_if<Conv>(&fused.head);
   Product product = conv != nullptr ? compile_product(*conv, head) : compile_product(MatMul{}, head);
 
-  const int done = chain.steps[product.post_ops];
+  const int done = step_after(fused, std::span(post_ops).first(product.post_ops));
   const size_t inputs = request.inputs.size();
   Primitive rest = rest_of(fused, done, static_cast<int>(inputs));
   const std::optional<size_t> home = home_of_product(rest, request, result, done);

@@ -16,6 +16,9 @@ using KernelPointer = std::unique_ptr<Kernel>;
 KernelPointer compile_elementwise(const Fused& fused, const KernelRequest& request);
 KernelPointer compile_reduction(const Fused& fused, const KernelRequest& request);
 KernelPointer compile_with_head(const Fused& fused, const KernelRequest& request, const Loader& loader);
+KernelPointer compile_primitive(const Attention& attention, const KernelRequest& request);
+KernelPointer compile_depthwise_block(const DepthwiseBlock& block, const KernelRequest& request,
+                                      const Loader& loader);
 
 /// A result that is just the input `input` in another layout; null if no one set of axes describes both.
 KernelPointer compile_copy(size_t input, const KernelRequest& request);

@@ -7,7 +7,7 @@
 #include <limits>
 #include <numeric>
 
-#include "devices/cuda/products/epilogue.h"
+#include "core/device/head.h"
 #include "devices/cuda/shared_library.h"
 
 namespace graphrun::cuda {

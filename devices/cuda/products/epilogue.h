@@ -1,9 +1,9 @@
-// Finds the steps after a product that a library can do in the same call.
+// Chooses the post-ops of a product that a library can do in the same call.
 #pragma once
 
 #include <optional>
 
-#include "core/device/kernel.h"
+#include "core/device/head.h"
 
 namespace graphrun::cuda {
 
@@ -26,12 +26,7 @@ struct Abilities {
 Epilogue no_epilogue(const Fused& fused);
 
 /// The longest one that saves a pass over memory, or some of its bytes.
-std::optional<Epilogue> find_epilogue(const Fused& fused, const KernelRequest& request, Abilities abilities);
-
-/// The strides that visit the operand's elements, in their row-major order, in another shape.
-std::optional<Strides> strides_in(const Operand& operand, const Shape& shape);
-
-/// Whether the two have the elements of each row-major position at the same offset.
-bool laid_out_as(const Operand& operand, const Operand& other);
+std::optional<Epilogue> library_epilogue(const Fused& fused, const KernelRequest& request,
+                                         Abilities abilities);
 
 }  // namespace graphrun::cuda

@@ -232,7 +232,7 @@ std::vector<Attempt> attempts_at(const KernelRequest& request, const Options& op
   const std::optional<Epilogue> epilogue =
       convolves && is_half(factors)
           ? std::nullopt
-          : find_epilogue(fused, request, {.scale = !convolves, .gelu = !convolves && coarse});
+          : library_epilogue(fused, request, {.scale = !convolves, .gelu = !convolves && coarse});
   if (epilogue) attempts.push_back({*epilogue, factors});
   attempts.push_back({no_epilogue(fused), factors});
   // Few of cuDNN's engines give float32 from half factors.

@@ -353,20 +353,20 @@ TEST_CASE("Winograd's convolutions keep NaN and infinities to the windows that h
   }
 }
 
-/// Builds a Chained from clusters of one result each, whose first inputs stand for the results before them.
-struct Links {
-  Chained chained;
+/// Builds a named kernel's parts from clusters of one result each, whose first inputs stand for the results
+/// before them.
+struct Parts {
   std::vector<Argument> inputs;
   Shape shape;  ///< Of the result so far.
 
   Argument so_far() const { return Tensor::filled(DType::float32, shape, 0); }
 
-  void append(const Cluster& cluster) {
-    const int passed = chained.links.empty() ? 0 : 1;
+  KernelPart append(const Cluster& cluster) {
+    const int passed = inputs.empty() ? 0 : 1;
     const Case test = cluster.results({static_cast<int>(cluster.fused.steps.size()) - 1});
-    chained.links.push_back({std::get<Fused>(test.primitive), static_cast<int>(test.inputs.size()) - passed});
     inputs.insert(inputs.end(), test.inputs.begin() + passed, test.inputs.end());
     shape = sizes(cluster.fused.space);
+    return {std::get<Fused>(test.primitive), static_cast<int>(test.inputs.size()) - passed};
   }
 };
 
@@ -383,7 +383,7 @@ Cluster with_bias(Cluster cluster, Dice& dice) {
 }
 
 TEST_CASE("Attention of any shape and layout matches the evaluator") {
-  if (on_gpu()) SKIP("only CPUs are given chains");
+  if (on_gpu()) SKIP("only CPUs have this kernel");
   for (int seed = 0; seed < 40; ++seed) {
     CAPTURE(seed);
     Dice dice(seed);
@@ -397,50 +397,53 @@ TEST_CASE("Attention of any shape and layout matches the evaluator") {
     };
     const auto depth = dice.pick<int64_t>({1, 3, 16});
     const auto length = dice.pick<int64_t>({1, 7, 64, 101});
-    Links links;
+    Parts parts;
     const Argument queries = matrices(dice.pick<int64_t>({1, 5, 70}), depth, true);
-    links.append(with_bias(headed(MatMul{}, queries, matrices(depth, length, dice.between(0, 3) > 0)), dice));
-    links.chained.links.push_back({Softmax{}});
+    Attention attention;
+    attention.scores = parts.append(
+        with_bias(headed(MatMul{}, queries, matrices(depth, length, dice.between(0, 3) > 0)), dice));
     if (dice.flip()) {
-      Cluster between(links.shape);
-      const int weights = between.load(links.so_far());
+      Cluster between(parts.shape);
+      const int weights = between.load(parts.so_far());
       between.apply(mul,
-                    {between.load({dice.whole(DType::float32, links.shape, 0, 1), dice.strides(links.shape)}),
+                    {between.load({dice.whole(DType::float32, parts.shape, 0, 1), dice.strides(parts.shape)}),
                      weights});
-      links.append(between);
+      attention.weights = parts.append(between);
     }
     const Cluster last =
-        headed(MatMul{}, links.so_far(), matrices(length, dice.pick<int64_t>({5, 32, 80}), true));
+        headed(MatMul{}, parts.so_far(), matrices(length, dice.pick<int64_t>({5, 32, 80}), true));
     const bool has_steps = dice.flip();
-    links.append(has_steps ? with_bias(last, dice) : last);
-    Axes order = dice.order(links.shape.size() - 1);
+    attention.mix = parts.append(has_steps ? with_bias(last, dice) : last);
+    Axes order = dice.order(parts.shape.size() - 1);
     order.push_back(static_cast<int>(order.size()));
-    const Strides strides = has_steps ? row_major_strides(links.shape) : strides_in_order(links.shape, order);
-    check(
-        {.primitive = links.chained, .inputs = links.inputs, .output_strides = {strides}, .absolute = 2e-5});
+    const Strides strides = has_steps ? row_major_strides(parts.shape) : strides_in_order(parts.shape, order);
+    check({.primitive = attention, .inputs = parts.inputs, .output_strides = {strides}, .absolute = 2e-5});
   }
 }
 
 TEST_CASE("A depthwise convolution chained to its neighbours matches the evaluator") {
-  if (on_gpu()) SKIP("only CPUs are given chains");
+  if (on_gpu()) SKIP("only CPUs have this kernel");
   for (int seed = 0; seed < 36; ++seed) {
     CAPTURE(seed);
     Dice dice(seed);
     const auto wide = dice.pick<int64_t>({2, 16, 75});
     const bool expands = seed % 3 != 0;
     const Shape data = {dice.between(1, 2), expands ? 5 : wide, dice.between(5, 14), dice.between(5, 26)};
-    Links links;
+    Parts parts;
     const auto append = [&](const Conv& conv, const Shape& kernel) {
       const Argument x =
-          links.inputs.empty() ? image(dice.whole(DType::float32, data, -3, 3)) : links.so_far();
-      links.append(with_bias(headed(conv, x, weights(dice.whole(DType::float32, kernel, -3, 3))), dice));
+          parts.inputs.empty() ? image(dice.whole(DType::float32, data, -3, 3)) : parts.so_far();
+      return parts.append(
+          with_bias(headed(conv, x, weights(dice.whole(DType::float32, kernel, -3, 3))), dice));
     };
     const Conv pointwise{{{1, 1}, {1, 1}, {0, 0}, {0, 0}}};
-    if (expands) append(pointwise, {wide, 5, 1, 1});
+    DepthwiseBlock block;
+    if (expands) block.expand = append(pointwise, {wide, 5, 1, 1});
     const int64_t stride = dice.between(1, 3);
-    append({square_window(stride, dice.between(1, 2), dice), wide}, {wide, 1, dice.between(1, 3), 3});
-    if (seed % 3 != 1) append(pointwise, {dice.pick<int64_t>({1, 24}), wide, 1, 1});
-    check({links.chained, links.inputs, {channels_last(links.shape)}});
+    block.depthwise =
+        append({square_window(stride, dice.between(1, 2), dice), wide}, {wide, 1, dice.between(1, 3), 3});
+    if (seed % 3 != 1) block.project = append(pointwise, {dice.pick<int64_t>({1, 24}), wide, 1, 1});
+    check({block, parts.inputs, {channels_last(parts.shape)}});
   }
 }
 

@@ -1,4 +1,4 @@
-// The links of a chained kernel, each of which works on a few rows in a thread's scratch memory.
+// The parts of a named kernel, each of which works on a few rows in a thread's scratch memory.
 #pragma once
 
 #include <optional>
@@ -9,22 +9,22 @@
 
 namespace graphrun::cpu {
 
-/// A link's operands, as if it were a kernel of its own.
-struct LinkOperands {
-  const Fused* fused;  ///< Null for a Softmax.
+/// A part's operands, as if it were a kernel of its own.
+struct PartOperands {
+  const Fused* fused;
   std::vector<Operand> inputs;
   Operand result;  ///< With its channels innermost, and no gaps.
-  /// Input k is the chain's buffer `first_buffer` + k; but after the first link, input 0 has no buffer.
+  /// Input k is the kernel's buffer `first_buffer` + k; but after the first part, input 0 has no buffer.
   size_t first_buffer;
 };
 
-std::vector<LinkOperands> operands_of(const Chained& chained, const KernelRequest& request);
+std::vector<PartOperands> operands_of_parts(const KernelRequest& request);
 
-/// The steps of a link: after its product, or for an element-wise link, on its first input.
-class LinkSteps {
+/// The steps of a part: after its product, or for an element-wise part, on its first input.
+class PartSteps {
  public:
   /// At most `most_rows` are done at once.
-  LinkSteps(const LinkOperands& link, int64_t most_rows);
+  PartSteps(const PartOperands& part, int64_t most_rows);
 
   int64_t scratch_bytes() const {
     return program_ ? pointer_bytes_ + program_->lane_bytes + product_bytes_ : 0;
@@ -34,12 +34,12 @@ class LinkSteps {
   void run(std::byte* const* buffers, int64_t row, int64_t rows, Plane<float> out, std::byte* scratch,
            FunctionRef<void(const Target&)> multiply) const;
 
-  /// For an element-wise link. `in` and `out` are apart, and have no gaps.
+  /// For an element-wise part. `in` and `out` are apart, and have no gaps.
   void run(std::byte* const* buffers, int64_t row, int64_t rows, const float* in, float* out,
            std::byte* scratch) const;
 
  private:
-  LinkSteps(const LinkOperands& link, int64_t most_rows, const PostOps& post_ops);
+  PartSteps(const PartOperands& part, int64_t most_rows, std::span<const PostOp> post_ops);
 
   size_t first_buffer_;
   size_t inputs_;
@@ -63,9 +63,5 @@ class LaneLayout {
  private:
   int64_t bytes_ = 0;
 };
-
-KernelPointer compile_attention(const std::vector<LinkOperands>& links, const KernelRequest& request);
-KernelPointer compile_depthwise_block(const std::vector<LinkOperands>& links, const KernelRequest& request,
-                                      const Loader& loader);
 
 }  // namespace graphrun::cpu

@@ -1,4 +1,4 @@
-#include "devices/cpu/link.h"
+#include "devices/cpu/kernel_parts.h"
 
 #include <algorithm>
 
@@ -18,42 +18,41 @@ std::byte* start_of(const float* address, int64_t position) {
 
 }  // namespace
 
-std::vector<LinkOperands> operands_of(const Chained& chained, const KernelRequest& request) {
-  std::vector<LinkOperands> links;
-  for (const Chained::Link& link : chained.links) {
-    LinkOperands operands{.fused = std::get_if<Fused>(&link.work),
-                          .first_buffer = input_offset(chained, links.size())};
-    if (!links.empty()) operands.inputs.push_back(links.back().result);
-    for (int k = 0; k < link.inputs; ++k)
-      operands.inputs.push_back(request.inputs[operands.first_buffer + operands.inputs.size()]);
-    operands.result =
-        operands.fused != nullptr ? product_of(*operands.fused, DType::float32) : links.back().result;
-    links.push_back(std::move(operands));
+std::vector<PartOperands> operands_of_parts(const KernelRequest& request) {
+  std::vector<PartOperands> parts;
+  for (const auto& [cluster, offset, end] : parts_of(request.primitive)) {
+    PartOperands operands{
+        .fused = cluster, .result = product_of(*cluster, DType::float32), .first_buffer = offset};
+    if (!parts.empty()) operands.inputs.push_back(parts.back().result);
+    for (size_t k = offset + operands.inputs.size(); k < end; ++k)
+      operands.inputs.push_back(request.inputs[k]);
+    parts.push_back(std::move(operands));
   }
-  return links;
+  return parts;
 }
 
-LinkSteps::LinkSteps(const LinkOperands& link, int64_t most_rows)
-    : LinkSteps(link, most_rows,
-                has_head(*link.fused) ? find_post_ops(*link.fused, link.inputs) : PostOps{}) {}
+PartSteps::PartSteps(const PartOperands& part, int64_t most_rows)
+    : PartSteps(
+          part, most_rows,
+          has_head(*part.fused) ? supported_epilogue(*part.fused, part.inputs) : std::vector<PostOp>()) {}
 
-LinkSteps::LinkSteps(const LinkOperands& link, int64_t most_rows, const PostOps& post_ops)
-    : first_buffer_(link.first_buffer),
-      inputs_(link.inputs.size()),
-      source_(has_head(*link.fused) ? inputs_ : 0),
-      epilogue_(post_ops.ops, link.inputs, link.result.shape[channel_axis(*link.fused)]),
+PartSteps::PartSteps(const PartOperands& part, int64_t most_rows, std::span<const PostOp> post_ops)
+    : first_buffer_(part.first_buffer),
+      inputs_(part.inputs.size()),
+      source_(has_head(*part.fused) ? inputs_ : 0),
+      epilogue_(post_ops, part.inputs, part.result.shape[channel_axis(*part.fused)]),
       pointer_bytes_(round_up(static_cast<int64_t>((inputs_ + 2) * sizeof(std::byte*)), buffer_alignment)),
       product_bytes_(source_ == 0 ? 0 : most_rows * epilogue_.channels * int64_t{sizeof(float)}) {
-  const Fused& fused = *link.fused;
-  if (source_ != 0 && fused.results[0].step == post_ops.steps.back()) return;
+  const Fused& fused = *part.fused;
+  if (source_ != 0 && fused.results[0].step == step_after(fused, post_ops)) return;
   const Primitive rest =
-      source_ == 0 ? fused : rest_of(fused, post_ops.steps.back(), static_cast<int>(source_));
-  KernelRequest request{rest, link.inputs, {link.result}};
-  request.inputs.push_back(link.result);
+      source_ == 0 ? fused : rest_of(fused, step_after(fused, post_ops), static_cast<int>(source_));
+  KernelRequest request{rest, part.inputs, {part.result}};
+  request.inputs.push_back(part.result);
   program_ = compile_tiles(std::get<Fused>(rest), request, choose_traversal(std::get<Fused>(rest), request));
 }
 
-void LinkSteps::run(std::byte* const* buffers, int64_t row, int64_t rows, Plane<float> out,
+void PartSteps::run(std::byte* const* buffers, int64_t row, int64_t rows, Plane<float> out,
                     std::byte* scratch, FunctionRef<void(const Target&)> multiply) const {
   if (!program_) return multiply({out.data, out.row_stride, &epilogue_, buffers + first_buffer_, row});
   GRAPHRUN_ASSERT(rows == 1 || out.row_stride == epilogue_.channels);
@@ -62,7 +61,7 @@ void LinkSteps::run(std::byte* const* buffers, int64_t row, int64_t rows, Plane<
   run(buffers, row, rows, product, out.data, scratch);
 }
 
-void LinkSteps::run(std::byte* const* buffers, int64_t row, int64_t rows, const float* in, float* out,
+void PartSteps::run(std::byte* const* buffers, int64_t row, int64_t rows, const float* in, float* out,
                     std::byte* scratch) const {
   const int64_t start = row * epilogue_.channels;
   const int64_t end = start + rows * epilogue_.channels;
