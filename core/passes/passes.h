@@ -55,7 +55,7 @@ void expand_collectives(Program& program, const PassContext& context);
 /// Lets a device that has `half_products` multiply 16-bit factors without widening them.
 void narrow_products(Program& program, const PassContext& context);
 
-/// Marks each 3x3 convolution on a CPU that Winograd's method is estimated to speed up.
+/// Marks each 3x3 convolution that Winograd's method is estimated to speed up.
 void choose_winograd(Program& program, const PassContext& context);
 
 /// Finds LayerNorm, RMSNorm, Softmax, GELU and SiLU in their spelled-out forms.

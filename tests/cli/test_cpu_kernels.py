@@ -54,7 +54,7 @@ def test_the_memory_limit_counts_the_weights_that_winograd_keeps(explain, refusa
     path = Convolutions(64, 32, ("wide", 64, 64, 3, {})).save(tmp_path / "one.onnx")
     plan, direct = explain(path), explain(path, "--disable-pass=winograd")
     assert "tiles of 4x4" in having(plan["decisions"], action="winograd")[0]["detail"]
-    assert plan["weight_bytes"] - direct["weight_bytes"] == 64 * 64 * (6 * 6 - 3 * 3) * 4
+    assert plan["weight_bytes"] - direct["weight_bytes"] == 64 * 64 * (6 * 6 + 2 - 3 * 3) * 4
     as_given = direct["weight_bytes"] + plan["arena_bytes"] + 64 * 32 * 32 * 4
     assert "--memory-limit" in refusal(path, f"--memory-limit={as_given + 1000}")
 

@@ -304,7 +304,7 @@ TEST_CASE("Reductions of any proportions, type and layout match the evaluator") 
   }
 }
 
-TEST_CASE("Each way in which a GPU's threads share a reduction gives the same sums") {
+TEST_CASE("Each way in which a GPU's threads share a reduction gives the same sums and means") {
   Dice dice(11);
   for (const auto& [shape, kernel] :
        std::vector<std::pair<Shape, std::string>>{{{700, 4, 1}, "rows, 1 to a line"},
@@ -315,9 +315,11 @@ TEST_CASE("Each way in which a GPU's threads share a reduction gives the same su
                                                   {{5, 16, 8}, "columns, 4 to a line"},
                                                   {{2, 90, 200}, "columns, 8 to a line"},
                                                   {{1, 9000, 12}, "columns, 64 to a line, in chunks"}}) {
-    Case test = reduction(dice.whole(DType::float32, shape), {Combiner::sum, 1, 2});
-    test.gpu_kernel = kernel;
-    check(test);
+    for (const bool mean : {false, true}) {
+      Case test = reduction(dice.whole(DType::float32, shape), {Combiner::sum, 1, 2, mean});
+      test.gpu_kernel = kernel;
+      check(test);
+    }
   }
 }
 

@@ -307,9 +307,9 @@ TEST_CASE("A known bias, addend and clamp are applied in that order", "[products
   }
 }
 
-/// Winograd's error is in proportion to the size of the sums, which here is about 100.
+/// These cases check the geometry. tests/cli/test_accuracy.py holds each result to a bound of its own.
 Case rounded_by_winograd(Case test) {
-  test.absolute = 2e-3;
+  test.absolute = 5e-4;
   return test;
 }
 
@@ -322,8 +322,10 @@ TEST_CASE("Winograd's convolutions of any size are close to the evaluator's", "[
     const int64_t most = seed < 4 ? 40 : 12;
     const Shape data = {dice.between(1, 2), channels, dice.between(most / 2 - 3, most),
                         dice.between(3, most)};
-    Argument w =
-        weights(dice.whole(DType::float32, {dice.pick<int64_t>({3, 16, 70}), channels, 3, 3}, -3, 3));
+    // Whole weights are left to the direct fallback, and must give exact sums.
+    const bool whole = seed % 3 == 0;
+    const Shape kernel = {dice.pick<int64_t>({3, 16, 70}), channels, 3, 3};
+    Argument w = weights(whole ? dice.whole(DType::float32, kernel) : dice.normal(DType::float32, kernel));
     if (dice.flip()) w.strides = dice.strides(w.value.shape());
     Cluster cluster = headed(Conv{square_window(1, 1, dice), 1, seed % 2 == 0 ? 2 : 4},
                              image(dice.whole(DType::float32, data, -3, 3)), w);
@@ -333,8 +335,8 @@ TEST_CASE("Winograd's convolutions of any size are close to the evaluator's", "[
       if (dice.flip())
         value = cluster.apply(add, {value, cluster.load({dice.whole(DType::float32, shape), strides})});
     }
-    check(
-        rounded_by_winograd(finished(cluster, {cluster.apply(dice.pick<Function>({relu, silu}), {value})})));
+    const Case test = finished(cluster, {cluster.apply(whole ? relu : dice.pick<Function>({relu, silu}), {value})});
+    check(whole ? test : rounded_by_winograd(test));
   }
 }
 
@@ -346,7 +348,7 @@ TEST_CASE("Winograd's convolutions keep NaN and infinities to the windows that h
     for (const float special : {NAN, INFINITY, -INFINITY, INFINITY})
       x.mutable_values<float>()[dice.between(0, x.count() - 1)] = special;
     Cluster cluster = headed(Conv{square_window(1, 1, dice), 1, tile}, image(x),
-                             weights(dice.whole(DType::float32, {20, 5, 3, 3}, -3, 3)));
+                             weights(dice.normal(DType::float32, {20, 5, 3, 3})));
     const int bias =
         cluster.load({dice.whole(DType::float32, sizes(cluster.fused.space)), per_channel(cluster)});
     check(rounded_by_winograd(finished(cluster, {cluster.apply(relu, {cluster.apply(add, {0, bias})})})));

@@ -207,5 +207,17 @@ TEST_CASE("Folding follows symbolic dimensions through shape arithmetic") {
   CHECK((largest[0].symbolic() && largest[1] == 16));
 }
 
+TEST_CASE("Primitives are compared by value, and not by their text") {
+  const Dims batch = {Dim::symbol("batch", 4)};
+  const Dims length = {Dim::symbol("length", 4)};
+  CHECK(Primitive(Iota{batch}) == Primitive(Iota{batch}));
+  CHECK(Primitive(Iota{batch}) != Primitive(Iota{length}));
+  CHECK(Primitive(Random{.dims = {2}}) != Primitive(Random{.dims = {3}}));
+  CHECK(Primitive(Map{Function::add, DType::int32}) != Primitive(Map{Function::add, DType::int64}));
+  CHECK(Primitive(Constant{floats({nan})}) == Primitive(Constant{floats({nan})}));
+  CHECK(Primitive(Constant{floats({0})}) != Primitive(Constant{floats({-0.0})}));
+  CHECK(Primitive(Constant{counting({20})}) != Primitive(Constant{counting({4, 5})}));
+}
+
 }  // namespace
 }  // namespace graphrun
