@@ -9,6 +9,10 @@
 
 namespace graphrun {
 
+/// Where a filter's channels agree on the sign at each tap, their rounding errors add up. The method is not
+/// used if the magnitudes of the taps' sums over the channels are more than this share of all the magnitudes.
+inline constexpr float winograd_most_agreement = 0.5F;
+
 /// How many products of matrices the method itself makes: one for each pixel under a tile.
 constexpr int winograd_planes(int tile) { return (tile + 2) * (tile + 2); }
 

@@ -69,7 +69,6 @@ bool is_quantized(const Filter& weights) {
   });
 }
 
-/// Whether the channels mostly agree on the sign at each tap. Their rounding errors then add up.
 bool is_of_one_sign(const Filter& weights) {
   std::array<double, 9> sums{};
   double total = 0;
@@ -78,7 +77,7 @@ bool is_of_one_sign(const Filter& weights) {
     total += std::abs(weights[k]);
   }
   return std::accumulate(sums.begin(), sums.end(), 0.0, [](double a, double b) { return a + std::abs(b); }) >
-         0.75 * total;
+         winograd_most_agreement * total;
 }
 
 /// Whether the least of each channel's taps are so small beside the others that the kernel's test would

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 #include <utility>
 
 #include "core/ir/winograd.h"
@@ -144,26 +145,32 @@ class Winograd final : public Kernel {
     return as<float>(batch.buffers[0]) + ((corner.image * data_.down + y) * data_.across + x) * channels_;
   }
 
-  /// For each filter, a factor of at least 1 that brings a sample of its weights near 1. Any factor would
-  /// be safe, but without one a filter of tiny weights would always be left to the fallback.
-  std::vector<float> filter_scales() const {
-    constexpr int64_t most_samples = 8;
+  /// The scale that WinogradLoops::weights wants for a filter, from a sample of its channels. Without one,
+  /// a filter of tiny weights would always be left to the fallback.
+  float scale_of(int64_t filter) const {
+    const int64_t samples = std::min<int64_t>(channels_, 32);
     const Strides& strides = given_.strides;
-    std::vector<float> scales(filters_);
-    for (int64_t filter = 0; filter < filters_; ++filter) {
-      float largest = 0;
-      for (int64_t channel = 0; channel < std::min(channels_, most_samples); ++channel) {
+    float total = 0;
+    float agreeing = 0;
+    for (int64_t tap = 0; tap < 9; ++tap) {
+      const float* first =
+          floats_of(given_) + filter * strides[0] + tap / 3 * strides[2] + tap % 3 * strides[3];
+      float sum = 0;
+      for (int64_t k = 0; k < samples; ++k) {
         float weight = 0;
-        std::memcpy(&weight, floats_of(given_) + filter * strides[0] + channel * strides[1], sizeof weight);
-        largest = std::max(largest, std::abs(weight));
+        std::memcpy(&weight, first + k * (channels_ / samples) * strides[1], sizeof weight);
+        sum += weight;
+        total += std::abs(weight);
       }
-      scales[filter] = largest > 0 ? 1 / std::clamp(largest, 0x1p-120F, 1.0F) : 1;
+      agreeing += std::abs(sum);
     }
-    return scales;
+    if (agreeing > winograd_most_agreement * total) return std::numeric_limits<float>::infinity();
+    return total > 0 ? 1 / std::clamp(total, 0x1p-120F, 1.0F) : 1;
   }
 
   void transform_weights(float* packed, const ProductRequest& request) const {
-    const std::vector<float> scales = filter_scales();
+    std::vector<float> scales(filters_);
+    for (int64_t filter = 0; filter < filters_; ++filter) scales[filter] = scale_of(filter);
     const Strides& strides = given_.strides;
     const int64_t chunks = multiplier_.chunk_count();
     const int64_t room = 10 * multiplier_.largest_block();

@@ -30,6 +30,7 @@ DATA = {
     "constant": lambda rng, shape: np.full(shape, rng.uniform(0.1, 2000)),
     "offset": lambda rng, shape: rng.normal(size=shape) + 10 ** rng.uniform(2, 6),
     "plateaus": lambda rng, shape: rng.normal(size=shape) + 10 ** (8 * blocks(rng, shape, 7) - 3),
+    "steps": lambda rng, shape: np.where(blocks(rng, shape, 5) < 0.4, 2 ** rng.uniform(0, 7), 1.37),
     "outlying pixels": lambda rng, shape: with_outliers(rng, shape, True),
     "outliers in one channel": lambda rng, shape: with_outliers(rng, shape, channel_numbers(shape) == 1),
     "heavy tails": lambda rng, shape: (

@@ -93,7 +93,8 @@ DepthwiseLoop depthwise_loop(int64_t group);
 /// product. core/ir/winograd.h counts the planes. They are `plane` elements apart, and hold whole vectors.
 struct WinogradLoops {
   /// From nine runs of `count` weights, one for each tap, and then a run of their filters' scales. A scale is
-  /// at least 1, and brings its filter's weights near 1 if they are smaller.
+  /// at least 1, and brings its filter's weights near 1 if they are smaller. An infinite one makes the filter
+  /// fail every test.
   void (*weights)(const float* taps, int64_t count, float* planes, int64_t plane);
   /// `pixels` points to the channels of each pixel under the tile, row by row.
   void (*data)(const float* const* pixels, int64_t channels, float* planes, int64_t plane);

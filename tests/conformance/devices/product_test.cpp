@@ -335,7 +335,8 @@ TEST_CASE("Winograd's convolutions of any size are close to the evaluator's", "[
       if (dice.flip())
         value = cluster.apply(add, {value, cluster.load({dice.whole(DType::float32, shape), strides})});
     }
-    const Case test = finished(cluster, {cluster.apply(whole ? relu : dice.pick<Function>({relu, silu}), {value})});
+    const Case test =
+        finished(cluster, {cluster.apply(whole ? relu : dice.pick<Function>({relu, silu}), {value})});
     check(whole ? test : rounded_by_winograd(test));
   }
 }
@@ -344,11 +345,11 @@ TEST_CASE("Winograd's convolutions keep NaN and infinities to the windows that h
   if (on_gpu()) SKIP("only CPUs are asked for them");
   Dice dice(11);
   for (const int tile : {2, 4}) {
-    Tensor x = dice.whole(DType::float32, {2, 5, 9, 10}, -3, 3);
+    Tensor x = dice.whole(DType::float32, {2, 16, 9, 10}, -3, 3);
     for (const float special : {NAN, INFINITY, -INFINITY, INFINITY})
       x.mutable_values<float>()[dice.between(0, x.count() - 1)] = special;
     Cluster cluster = headed(Conv{square_window(1, 1, dice), 1, tile}, image(x),
-                             weights(dice.normal(DType::float32, {20, 5, 3, 3})));
+                             weights(dice.normal(DType::float32, {20, 16, 3, 3})));
     const int bias =
         cluster.load({dice.whole(DType::float32, sizes(cluster.fused.space)), per_channel(cluster)});
     check(rounded_by_winograd(finished(cluster, {cluster.apply(relu, {cluster.apply(add, {0, bias})})})));
