@@ -9,8 +9,9 @@
 
 namespace graphrun {
 
-/// Where a filter's channels agree on the sign at each tap, their rounding errors add up. The method is not
-/// used if the magnitudes of the taps' sums over the channels are more than this share of all the magnitudes.
+/// Where a filter's channels agree on the sign at each tap, their rounding errors add up. A filter's
+/// agreement is the magnitudes of its taps' sums over the channels, as a share of all its magnitudes. Above
+/// this the planner objects, and the kernel trusts the filter less.
 inline constexpr float winograd_most_agreement = 0.5F;
 
 /// How many products of matrices the method itself makes: one for each pixel under a tile.

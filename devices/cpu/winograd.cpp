@@ -4,22 +4,24 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
-#include <cstring>
-#include <limits>
+#include <tuple>
 #include <utility>
 
 #include "core/ir/winograd.h"
 #include "devices/cpu/multiplier.h"
 #include "devices/cpu/product.h"
 #include "devices/cpu/shares.h"
-#include "devices/cpu/winograd_fallback.h"
 
 namespace graphrun::cpu {
 namespace {
 
 constexpr int64_t line_floats = buffer_alignment / sizeof(float);
-constexpr int64_t most_pixels = 36;
+constexpr int64_t largest_batch = 72;
+
+/// The channels of each pixel under a tile, row by row.
+using Pixels = std::array<const float*, 36>;
 
 class Winograd final : public Kernel {
  public:
@@ -40,7 +42,6 @@ class Winograd final : public Kernel {
         result_(request.inputs.size()),
         multiplier_(filters_, channels_),
         epilogue_(request.post_ops, request.inputs, filters_),
-        fallback_(given_),
         zeros_(channels_),
         threads_(request.threads) {
     choose_batches();
@@ -49,35 +50,25 @@ class Winograd final : public Kernel {
                                           [&](float* packed) { transform_weights(packed, request); });
   }
 
-  /// The scratch memory starts with each lane's for the fallback, and the batches' planes follow.
+  /// The scratch memory starts with room for one filter for each lane, and the batches' planes follow.
   void run(std::byte* const* buffers, const Workspace& workspace) const override {
-    const auto scratch_of = [&](int lane) { return workspace.scratch + lane * fallback_.scratch_bytes(); };
-    std::byte* planes = scratch_of(threads_);
-    if (shares_batches_) {
-      share_out(workspace.parallel, threads_, batches_, 1, [&](int64_t index, int64_t /*end*/, int lane) {
-        if (workspace.cancellation.requested()) return;
-        const Batch batch = batch_at(index, buffers, planes + lane * batch_bytes());
-        transform_data(batch, 0, batch.count);
-        multiply(batch, 0, products());
-        transform_results(batch, 0, batch.count, scratch_of(lane));
-      });
+    std::byte* planes = workspace.scratch + threads_ * filter_bytes();
+    if (!shares_batches_) {
+      for (int64_t index = 0; index < batches_ && !workspace.cancellation.requested(); ++index)
+        run_batch(batch_at(index, buffers, planes), workspace.parallel, threads_, workspace.scratch);
       return;
     }
-    for (int64_t index = 0; index < batches_ && !workspace.cancellation.requested(); ++index) {
-      const Batch batch = batch_at(index, buffers, planes);
-      share_out(workspace.parallel, threads_, batch.count, 4,
-                [&](int64_t begin, int64_t end, int /*lane*/) { transform_data(batch, begin, end); });
-      share_out(workspace.parallel, threads_, products(), 4,
-                [&](int64_t begin, int64_t end, int /*lane*/) { multiply(batch, begin, end); });
-      share_out(workspace.parallel, threads_, batch.count, 4, [&](int64_t begin, int64_t end, int lane) {
-        transform_results(batch, begin, end, scratch_of(lane));
-      });
-    }
+    share_out(workspace.parallel, threads_, batches_, 1, [&](int64_t index, int64_t /*end*/, int lane) {
+      if (workspace.cancellation.requested()) return;
+      Serial alone;
+      run_batch(batch_at(index, buffers, planes + lane * batch_bytes()), alone, 1,
+                workspace.scratch + lane * filter_bytes());
+    });
   }
 
   std::string name() const override { return fmt::format("Winograd F({0}x{0}, 3x3)", tile_); }
   int64_t scratch_bytes() const override {
-    return threads_ * fallback_.scratch_bytes() + (shares_batches_ ? threads_ : 1) * batch_bytes();
+    return threads_ * filter_bytes() + (shares_batches_ ? threads_ : 1) * batch_bytes();
   }
 
   int64_t packed_bytes(size_t input) const override {
@@ -110,7 +101,7 @@ class Winograd final : public Kernel {
     constexpr int64_t cached_bytes = 4 << 20;
     const bool cached = packed_bytes(1) <= cached_bytes;
     shares_batches_ = cached && tiles_ / 18 >= threads_;
-    batches_ = ceil_div(tiles_, cached ? 30 : 72);
+    batches_ = ceil_div(tiles_, cached ? 30 : largest_batch);
     if (shares_batches_) batches_ = round_up(batches_, threads_);
     most_tiles_ = ceil_div(tiles_, batches_);
   }
@@ -123,6 +114,8 @@ class Winograd final : public Kernel {
   int64_t batch_bytes() const {
     return planes_ * (plane_of(channels_) + plane_of(filters_)) * int64_t{sizeof(float)};
   }
+
+  int64_t filter_bytes() const { return row_of(9 * channels_) * int64_t{sizeof(float)}; }
 
   int64_t products() const { return planes_ * multiplier_.strip_count(); }
 
@@ -137,43 +130,62 @@ class Winograd final : public Kernel {
     return {line / grid_.down, {line % grid_.down * tile_, tile % grid_.across * tile_}};
   }
 
-  /// The channels of the pixel at an offset in a result's window.
-  const float* pixel(const Batch& batch, const Corner& corner, int64_t down, int64_t across) const {
-    const int64_t y = corner.at.down + down - pad_.down;
-    const int64_t x = corner.at.across + across - pad_.across;
-    if (y < 0 || y >= data_.down || x < 0 || x >= data_.across) return zeros_.data();
-    return as<float>(batch.buffers[0]) + ((corner.image * data_.down + y) * data_.across + x) * channels_;
+  Pixels pixels_under(const Batch& batch, const Corner& corner) const {
+    const float* image = as<float>(batch.buffers[0]) + corner.image * data_.down * data_.across * channels_;
+    Pixels pixels;
+    for (int64_t down = 0; down < side_; ++down) {
+      for (int64_t across = 0; across < side_; ++across) {
+        const int64_t y = corner.at.down + down - pad_.down;
+        const int64_t x = corner.at.across + across - pad_.across;
+        const bool inside = y >= 0 && y < data_.down && x >= 0 && x < data_.across;
+        pixels[down * side_ + across] = inside ? image + (y * data_.across + x) * channels_ : zeros_.data();
+      }
+    }
+    return pixels;
   }
 
-  /// The scale that WinogradLoops::weights wants for a filter, from a sample of its channels. Without one,
-  /// a filter of tiny weights would always be left to the fallback.
-  float scale_of(int64_t filter) const {
-    const int64_t samples = std::min<int64_t>(channels_, 32);
+  /// Copies the first `count` channels of a filter, as [tap, channel].
+  void copy_filter(int64_t filter, int64_t count, float* taps) const {
     const Strides& strides = given_.strides;
+    const float* first = floats_of(given_) + filter * strides[0];
+    const int64_t done =
+        strides[1] == 9 && strides[2] == 3 && strides[3] == 1 ? loops_.separate_taps(first, count, taps) : 0;
+    for (int64_t row = 0; row < 3 && done < count; ++row) {
+      const Plane<const float> from{first + row * strides[2], strides[3], strides[1]};
+      const Plane<float> to{taps + 3 * row * count, count, 1};
+      copy_(from.at(0, done).as<const std::byte>(), to.at(0, done).as<std::byte>(), 3, count - done);
+    }
+  }
+
+  /// The scale and the trust that WinogradLoops::weights wants for a filter, from its first channels.
+  std::pair<float, float> judge_filter(int64_t filter) const {
+    constexpr int64_t most_samples = 32;
+    const int64_t samples = std::min(channels_, most_samples);
+    std::array<float, 9 * most_samples> taps;
+    copy_filter(filter, samples, taps.data());
     float total = 0;
     float agreeing = 0;
     for (int64_t tap = 0; tap < 9; ++tap) {
-      const float* first =
-          floats_of(given_) + filter * strides[0] + tap / 3 * strides[2] + tap % 3 * strides[3];
       float sum = 0;
-      for (int64_t k = 0; k < samples; ++k) {
-        float weight = 0;
-        std::memcpy(&weight, first + k * (channels_ / samples) * strides[1], sizeof weight);
+      for (const float weight : std::span(taps).subspan(tap * samples, samples)) {
         sum += weight;
         total += std::abs(weight);
       }
       agreeing += std::abs(sum);
     }
-    if (agreeing > winograd_most_agreement * total) return std::numeric_limits<float>::infinity();
-    return total > 0 ? 1 / std::clamp(total, 0x1p-120F, 1.0F) : 1;
+    const float allowed = winograd_most_agreement * total;
+    const float trust = agreeing > allowed ? allowed / agreeing : 1;
+    return {total > 0 ? 1 / std::clamp(total, 0x1p-120F, 1.0F) : 1, trust * trust};
   }
 
   void transform_weights(float* packed, const ProductRequest& request) const {
     std::vector<float> scales(filters_);
-    for (int64_t filter = 0; filter < filters_; ++filter) scales[filter] = scale_of(filter);
+    std::vector<float> trusts(filters_);
+    for (int64_t filter = 0; filter < filters_; ++filter)
+      std::tie(scales[filter], trusts[filter]) = judge_filter(filter);
     const Strides& strides = given_.strides;
     const int64_t chunks = multiplier_.chunk_count();
-    const int64_t room = 10 * multiplier_.largest_block();
+    const int64_t room = 11 * multiplier_.largest_block();
     const Memory scratch = allocate_host(request.threads * room * int64_t{sizeof(float)});
     const auto transform = [&](int64_t block, int lane) {
       const int64_t count = multiplier_.block_count(block / chunks, block % chunks);
@@ -184,8 +196,9 @@ class Winograd final : public Kernel {
                                block % chunks, taps + tap * count);
       }
       const Stretch terms{0, channels_};
-      multiplier_.pack_block({{scales.data(), 0, 1}, {&terms, 1}}, block / chunks, block % chunks,
-                             taps + 9 * count);
+      for (const auto& [run, numbers] : {std::pair{9, scales.data()}, {10, trusts.data()}})
+        multiplier_.pack_block({{numbers, 0, 1}, {&terms, 1}}, block / chunks, block % chunks,
+                               taps + run * count);
       loops_.weights(taps, count, packed + multiplier_.block_offset(block / chunks, block % chunks),
                      multiplier_.packed_count());
     };
@@ -193,14 +206,10 @@ class Winograd final : public Kernel {
   }
 
   void transform_data(const Batch& batch, int64_t begin, int64_t end) const {
-    std::array<const float*, most_pixels> pixels;
     for (int64_t k = begin; k < end; ++k) {
-      const Corner corner = corner_of(batch.first + k);
-      for (int64_t down = 0; down < side_; ++down) {
-        for (int64_t across = 0; across < side_; ++across)
-          pixels[down * side_ + across] = pixel(batch, corner, down, across);
-      }
-      loops_.data(pixels.data(), channels_, batch.data_planes + k * row_of(channels_), plane_of(channels_));
+      const Tile tile = tile_at(batch, k);
+      loops_.data(pixels_under(batch, tile.corner).data(), channels_,
+                  batch.data_planes + k * row_of(channels_), plane_of(channels_), tile.height, tile.width);
     }
   }
 
@@ -223,64 +232,95 @@ class Winograd final : public Kernel {
   /// Where a tile's results go.
   struct Tile {
     Corner corner;
-    Target out;
+    int64_t first_result;
     int64_t height;
     int64_t width;
     float* planes;
   };
 
+  /// A tile that has some results to be computed directly.
+  struct DoubtfulTile {
+    Tile tile;
+    Pixels pixels;
+  };
+
   Tile tile_at(const Batch& batch, int64_t index) const {
-    const Target whole{as<float>(batch.buffers[result_]), filters_, &epilogue_, batch.buffers};
     const Corner corner = corner_of(batch.first + index);
-    return {corner,
-            whole.at((corner.image * results_.down + corner.at.down) * results_.across + corner.at.across, 0),
+    return {corner, (corner.image * results_.down + corner.at.down) * results_.across + corner.at.across,
             std::min(tile_, results_.down - corner.at.down),
             std::min(tile_, results_.across - corner.at.across),
             batch.result_planes + index * row_of(filters_)};
   }
 
-  float* doubts_of(const Tile& tile) const { return tile.planes + side_ * side_ * plane_of(filters_); }
-
-  void transform_results(const Batch& batch, int64_t begin, int64_t end, std::byte* scratch) const {
-    std::array<Tile, WinogradFallback::most_places / 4> doubtful;
-    size_t count = 0;
-    for (int64_t index = begin; index < end; ++index) {
-      const Tile tile = tile_at(batch, index);
-      Target out = tile.out;
-      if (loops_.doubts(doubts_of(tile), plane_of(filters_), filters_, channels_, tile.height, tile.width)) {
-        doubtful[count++] = tile;
-        out.epilogue = nullptr;
-      }
-      loops_.results(tile.planes, plane_of(filters_), filters_, out, results_.across, tile.height,
-                     tile.width);
-      if (count * tile_ * tile_ == WinogradFallback::most_places || (count > 0 && index + 1 == end))
-        replace_doubtful(batch, std::span(doubtful).first(std::exchange(count, 0)), scratch);
-    }
+  Target target_of(const Batch& batch, const Tile& tile, const Epilogue* epilogue) const {
+    return Target{as<float>(batch.buffers[result_]), filters_, epilogue, batch.buffers}.at(tile.first_result,
+                                                                                           0);
   }
 
-  /// The tiles' results have been stored without the epilogue, which follows here.
-  void replace_doubtful(const Batch& batch, std::span<const Tile> tiles, std::byte* scratch) const {
-    std::array<WinogradFallback::Place, WinogradFallback::most_places> places;
-    size_t count = 0;
-    for (const Tile& tile : tiles) {
-      for (int64_t k = 0; k < tile.height * tile.width; ++k) {
-        const Pair at{k / tile.width, k % tile.width};
-        WinogradFallback::Place& place = places[count++];
-        for (int64_t tap = 0; tap < 9; ++tap)
-          place.window[tap] = pixel(batch, tile.corner, at.down + tap / 3, at.across + tap % 3);
-        place.doubts = doubts_of(tile);
-        place.out = tile.out.at(at.down * results_.across + at.across, 0).data;
+  float* doubts_of(const Tile& tile) const { return tile.planes + side_ * side_ * plane_of(filters_); }
+
+  /// `filter_room` has filter_bytes() for each of the threads.
+  void run_batch(const Batch& batch, Parallel& parallel, int threads, std::byte* filter_room) const {
+    const auto for_ranges = [&](int64_t count, int64_t group, const auto& body) {
+      share_out(parallel, threads, count, threads > 1 ? group : count, body);
+    };
+    for_ranges(batch.count, 4,
+               [&](int64_t begin, int64_t end, int /*lane*/) { transform_data(batch, begin, end); });
+    for_ranges(products(), 4, [&](int64_t begin, int64_t end, int /*lane*/) { multiply(batch, begin, end); });
+
+    // A doubtful tile's epilogue waits until its results have been replaced.
+    std::array<DoubtfulTile, largest_batch> doubtful;
+    std::atomic<size_t> count = 0;
+    for_ranges(batch.count, 4, [&](int64_t begin, int64_t end, int /*lane*/) {
+      for (int64_t index = begin; index < end; ++index) {
+        const Tile tile = tile_at(batch, index);
+        const bool doubts =
+            loops_.doubts(doubts_of(tile), plane_of(filters_), filters_, channels_, tile.height, tile.width);
+        if (doubts) doubtful[count++] = {tile, pixels_under(batch, tile.corner)};
+        loops_.results(tile.planes, plane_of(filters_), filters_,
+                       target_of(batch, tile, doubts ? nullptr : &epilogue_), results_.across, tile.height,
+                       tile.width);
       }
-    }
-    fallback_.run(std::span(places).first(count), scratch);
-    for (const Tile& tile : tiles) {
-      for (int64_t down = 0; down < tile.height; ++down)
-        finish_(tile.out.at(down * results_.across, 0), epilogue_.ops, tile.width, filters_);
+    });
+    const auto tiles = std::span(doubtful).first(count);
+    if (tiles.empty()) return;
+    for_ranges(ceil_div(filters_, line_floats), 1, [&](int64_t begin, int64_t end, int lane) {
+      for (int64_t filter = begin * line_floats; filter < std::min(end * line_floats, filters_); ++filter)
+        replace_results(batch, tiles, filter, as<float>(filter_room + lane * filter_bytes()));
+    });
+    for_ranges(std::ssize(tiles), 4, [&](int64_t begin, int64_t end, int /*lane*/) {
+      for (const auto& [tile, pixels] : tiles.subspan(begin, end - begin)) {
+        for (int64_t down = 0; down < tile.height; ++down)
+          finish_(target_of(batch, tile, &epilogue_).at(down * results_.across, 0), epilogue_.ops, tile.width,
+                  filters_);
+      }
+    });
+  }
+
+  /// Computes one filter's doubtful results directly, from the weights as they were given.
+  void replace_results(const Batch& batch, std::span<const DoubtfulTile> tiles, int64_t filter,
+                       float* taps) const {
+    bool copied = false;
+    for (const auto& [tile, pixels] : tiles) {
+      if (doubts_of(tile)[filter] == 0) continue;
+      if (!std::exchange(copied, true)) copy_filter(filter, channels_, taps);
+      const Target out = target_of(batch, tile, nullptr);
+      for (int64_t top = 0; top < tile.height; top += 2) {
+        for (int64_t left = 0; left < tile.width; left += 2) {
+          const std::array<float, 4> sums = loops_.direct(&pixels[top * side_ + left], taps, channels_);
+          for (int64_t k = 0; k < 4; ++k) {
+            const Pair at{top + k / 2, left + k % 2};
+            if (at.down < tile.height && at.across < tile.width)
+              *out.at(at.down * results_.across + at.across, filter).data = sums[k];
+          }
+        }
+      }
     }
   }
 
   WinogradLoops loops_;
   FinishLoop finish_ = finish_loop();
+  CopyLoop copy_ = copy_loop(DType::float32);
   int64_t tile_;
   int64_t side_;
   int64_t planes_;
@@ -296,7 +336,6 @@ class Winograd final : public Kernel {
   size_t result_;
   Multiplier multiplier_;
   Epilogue epilogue_;
-  WinogradFallback fallback_;
   std::vector<float> zeros_;
   int threads_;
   Packed weights_;

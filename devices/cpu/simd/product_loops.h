@@ -2,6 +2,8 @@
 // best version for this processor.
 #pragma once
 
+#include <array>
+
 #include "devices/cpu/epilogue.h"
 #include "devices/cpu/simd/loops.h"
 
@@ -92,19 +94,28 @@ DepthwiseLoop depthwise_loop(int64_t group);
 /// Winograd's transforms for 3x3 filters, between a tile and the planes in which the convolution is a plain
 /// product. core/ir/winograd.h counts the planes. They are `plane` elements apart, and hold whole vectors.
 struct WinogradLoops {
-  /// From nine runs of `count` weights, one for each tap, and then a run of their filters' scales. A scale is
-  /// at least 1, and brings its filter's weights near 1 if they are smaller. An infinite one makes the filter
-  /// fail every test.
+  /// From nine runs of `count` weights, one for each tap, and then two runs for their filters: a scale of at
+  /// least 1 that brings tiny weights near 1, and the share of its lower bound that the filter is trusted
+  /// with.
   void (*weights)(const float* taps, int64_t count, float* planes, int64_t plane);
-  /// `pixels` points to the channels of each pixel under the tile, row by row.
-  void (*data)(const float* const* pixels, int64_t channels, float* planes, int64_t plane);
+  /// `pixels` points to the channels of each pixel under the tile, row by row. Only the first `height` by
+  /// `width` results are wanted.
+  void (*data)(const float* const* pixels, int64_t channels, float* planes, int64_t plane, int64_t height,
+               int64_t width);
   /// Whether the method cannot be trusted with some filter, for the first `height` by `width` results.
-  /// `planes` starts after the method's own. Its first row is left with a number that is not 0 for those.
+  /// `planes` starts after the method's own. Its first row is left with 1 for each such filter, and 0 for the
+  /// others.
   bool (*doubts)(float* planes, int64_t plane, int64_t filters, int64_t channels, int64_t height,
                  int64_t width);
   /// Stores the first `height` by `width` results, whose lines are `line` rows apart in `out`.
   void (*results)(const float* planes, int64_t plane, int64_t filters, const Target& out, int64_t line,
                   int64_t height, int64_t width);
+  /// Computes one filter's results in a 2x2 block by the definition. `pixels` is as for data(), from the
+  /// block's corner on, and `taps` holds the nine taps' channels.
+  std::array<float, 4> (*direct)(const float* const* pixels, const float* taps, int64_t channels);
+  /// Transposes a filter from [channel, tap] to [tap, channel], for as many channels as fill whole vectors,
+  /// and returns that number.
+  int64_t (*separate_taps)(const float* filter, int64_t channels, float* taps);
 };
 WinogradLoops winograd_loops(int tile);
 

@@ -86,7 +86,8 @@ struct Guard {
 
   /// Stores the data's factor in `mixed`, and then that in `own` for each block, `plane` elements apart.
   template <typename Load>
-  static HWY_INLINE void measure_data(const Load& load, float* to, int64_t plane) {
+  static HWY_INLINE void measure_data(const Load& load, float* to, int64_t plane,
+                                      [[maybe_unused]] int64_t height, [[maybe_unused]] int64_t width) {
     Floats mixed = all(0);
     Floats bits = all(0);
 #pragma GCC unroll 3
@@ -108,13 +109,12 @@ struct Guard {
       const auto size = [&](int down, int across)
                             HWY_ATTR { return hn::Abs(load(block / 2 * 2 + down, block % 2 * 2 + across)); };
       Floats own = size(1, 1) + size(1, 2) + (size(2, 1) + size(2, 2));
-      if constexpr (Tile == 2) own += least_rim(size);
+      if constexpr (Tile == 2) own += least_rim(size, height, width);
       hn::Store(own, Tag(), to + (1 + block) * plane);
     }
   }
 
-  /// Replaces each filter's `mixed` by 1 if it fails the test and by 0 if not, and says whether any failed.
-  /// Only the first `height` by `width` results count.
+  /// WinogradLoops::doubts.
   static HWY_FLATTEN bool test(float* planes, int64_t plane, int64_t filters, int64_t channels,
                                int64_t height, int64_t width) {
     const Floats allowance = all(limit * limit / static_cast<float>(channels));
@@ -122,12 +122,14 @@ struct Guard {
     const int64_t down = blocks > 1 && height > 2 ? 2 * plane : 0;
     Floats any = all(0);
     sums::for_each_part(filters, [&](int64_t at, sums::Part part) HWY_ATTR {
+      // The weakest block decides for the tile. Judged alone, a block that holds an outlier could pass on
+      // that pixel's smallest weight, with errors several times as large.
       const float* bounds = planes + plane + at;
       const Floats own = hn::Min(hn::Min(part.load(bounds), part.load(bounds + across)),
                                  hn::Min(part.load(bounds + down), part.load(bounds + down + across)));
-      // The excess is NaN or infinite if `mixed` is, so such a filter fails.
-      const Floats excess = part.load(planes + at) - allowance * own * own;
-      const Floats doubts = hn::IfThenZeroElse(excess <= all(0), all(1));
+      // The difference is NaN or infinite if `mixed` is, so such a filter fails.
+      const Floats doubts =
+          hn::IfThenZeroElse(part.load(planes + at) - allowance * own * own <= all(0), all(1));
       part.store(doubts, planes + at);
       any += doubts;
     });
@@ -135,15 +137,16 @@ struct Guard {
   }
 
  private:
-  /// The least that one of a block's four windows holds beyond the four pixels that they share.
+  /// The least that one of a block's `height` by `width` windows holds beyond the four middle pixels.
   template <typename Size>
-  static HWY_INLINE Floats least_rim(const Size& size) {
+  static HWY_INLINE Floats least_rim(const Size& size, int64_t height, int64_t width) {
     const Floats left = size(1, 0) + size(2, 0);
     const Floats right = size(1, 3) + size(2, 3);
     const auto with_row = [&](int row) HWY_ATTR {
-      return size(row, 1) + size(row, 2) + hn::Min(left + size(row, 0), right + size(row, 3));
+      const Floats first = left + size(row, 0);
+      return size(row, 1) + size(row, 2) + (width > 1 ? hn::Min(first, right + size(row, 3)) : first);
     };
-    return hn::Min(with_row(0), with_row(3));
+    return height > 1 ? hn::Min(with_row(0), with_row(3)) : with_row(0);
   }
 };
 

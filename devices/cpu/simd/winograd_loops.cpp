@@ -123,6 +123,31 @@ HWY_INLINE void transform(const Load& load, const Take& take) {
   }
 }
 
+/// Nine vectors hold the taps of one vector of channels. As 9 is odd, a tap's elements all lie in different
+/// lanes of them, so they can be blended into one vector and then put in order.
+HWY_FLATTEN int64_t separate_taps(const float* filter, int64_t channels, float* taps) {
+  const hn::RebindToSigned<Tag> integers;
+  const auto lane = hn::Iota(integers, 0);
+  const Floats remainders = hn::ConvertTo(Tag(), lane % hn::Set(integers, 9));
+  int64_t at = 0;
+  for (; at + lanes <= channels; at += lanes) {
+#pragma GCC unroll 9
+    for (int tap = 0; tap < 9; ++tap) {
+      Floats blend = hn::LoadU(Tag(), filter + 9 * at);
+#pragma GCC unroll 8
+      for (int64_t k = 1; k < 9; ++k) {
+        const auto holds_tap = remainders == all(static_cast<double>((tap + (9 - k) * lanes) % 9));
+        blend = hn::IfThenElse(holds_tap, hn::LoadU(Tag(), filter + 9 * at + k * lanes), blend);
+      }
+      const auto order =
+          hn::And(lane * hn::Set(integers, 9) + hn::Set(integers, tap), hn::Set(integers, lanes - 1));
+      hn::StoreU(hn::TableLookupLanes(blend, hn::IndicesFromVec(Tag(), order)), Tag(),
+                 taps + tap * channels + at);
+    }
+  }
+  return at;
+}
+
 template <typename F>
 struct Loops {
   using Guard = guard::Guard<F::tile>;
@@ -146,18 +171,19 @@ struct Loops {
                                          HWY_ATTR { scatter(values, to, plane); });
       const guard::Weights measures = guard::measure_weights(given, hn::Load(Tag(), taps + 9 * count + at));
       hn::Store(measures.squares, Tag(), to);
-      hn::Store(measures.least, Tag(), to + plane);
+      hn::Store(measures.least * hn::Load(Tag(), taps + 10 * count + at), Tag(), to + plane);
     }
   }
 
-  static HWY_FLATTEN void data(const float* const* pixels, int64_t channels, float* planes, int64_t plane) {
+  static HWY_FLATTEN void data(const float* const* pixels, int64_t channels, float* planes, int64_t plane,
+                               int64_t height, int64_t width) {
     sums::for_each_part(channels, [&](int64_t at, Part part) HWY_ATTR {
       float* to = planes + at;
       const auto load = [&](int row, int column)
                             HWY_ATTR { return part.load(pixels[row * side + column] + at); };
       transform<side, side, F::data>(
           load, [&](int /*row*/, const Floats(&values)[side]) HWY_ATTR { scatter(values, to, plane); });
-      Guard::measure_data(load, to, plane);
+      Guard::measure_data(load, to, plane, height, width);
     });
   }
 
@@ -184,7 +210,30 @@ struct Loops {
     for (int64_t row = 0; row < height; ++row) finish_rest(out.at(row * line, 0), width, filters);
   }
 
-  static WinogradLoops table() { return {weights, data, Guard::test, results}; }
+  static HWY_FLATTEN std::array<float, 4> direct(const float* const* pixels, const float* taps,
+                                                 int64_t channels) {
+    // Each row of taps has totals of its own, so that the additions do not wait for each other.
+    Floats totals[3][4];
+#pragma GCC unroll 12
+    for (int k = 0; k < 12; ++k) totals[k / 4][k % 4] = all(0);
+    sums::for_each_part(channels, [&](int64_t at, Part part) HWY_ATTR {
+#pragma GCC unroll 9
+      for (int tap = 0; tap < 9; ++tap) {
+        const Floats weight = part.load(taps + tap * channels + at);
+#pragma GCC unroll 4
+        for (int k = 0; k < 4; ++k) {
+          const float* pixel = pixels[(k / 2 + tap / 3) * side + k % 2 + tap % 3];
+          totals[tap / 3][k] = hn::MulAdd(weight, part.load(pixel + at), totals[tap / 3][k]);
+        }
+      }
+    });
+    std::array<float, 4> block;
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k) block[k] = hn::ReduceSum(Tag(), totals[0][k] + totals[1][k] + totals[2][k]);
+    return block;
+  }
+
+  static WinogradLoops table() { return {weights, data, Guard::test, results, direct, separate_taps}; }
 };
 
 WinogradLoops find_winograd_loops(int tile) {
