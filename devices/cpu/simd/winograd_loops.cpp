@@ -129,6 +129,8 @@ HWY_FLATTEN int64_t separate_taps(const float* filter, int64_t channels, float* 
   const hn::RebindToSigned<Tag> integers;
   const auto lane = hn::Iota(integers, 0);
   const Floats remainders = hn::ConvertTo(Tag(), lane % hn::Set(integers, 9));
+  // The weights as they were given are seldom in a cache.
+  for (int64_t k = 0; k < 9 * channels; k += 64 / sizeof(float)) __builtin_prefetch(filter + k, 0, 2);
   int64_t at = 0;
   for (; at + lanes <= channels; at += lanes) {
 #pragma GCC unroll 9
