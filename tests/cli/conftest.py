@@ -36,6 +36,17 @@ def minilm():
         pytest.skip(f"the published MiniLM cannot be downloaded: {error}")
 
 
+@pytest.fixture(scope="session")
+def newest_onnx():
+    """newest_onnx(*args) runs the Python that made ONNX's node cases, whose onnx is newer than the tests' own."""
+    from tests.conformance.operators.cases import FOLDER  # The browser's tests lack its libraries.
+
+    python = FOLDER.parent / "bin" / "python"
+    if not python.exists():
+        pytest.skip("the folder of ONNX's node cases is not inside the environment that made them")
+    return lambda *args: subprocess.run([python, "-P", *args], check=True)
+
+
 @pytest.fixture
 def write_graph(tmp_path):
     """write_graph(dict) saves the graph as a new JSON file in the test's folder, and returns its path."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 from tests.cli.support import ROOT
 from tests.conformance.operators import page
@@ -34,15 +35,41 @@ def test_every_case_on_the_list_ends_as_it_says(outcomes):
     assert not faults, "\n".join(faults)
 
 
-@pytest.mark.parametrize("name", [name for name, kind, _ in LISTED if kind == "differs"])
-def test_a_listed_case_that_is_not_refused_has_a_stored_answer_less_exact_than_ours(graphrun_binary, name):
-    case = Case(FOLDER / f"test_{name}")
-    assert name.startswith("dft_inverse")
-    exact = np.fft.ifft(case.inputs["x"].astype(np.float64) @ [1, 1j], axis=1)
-    exact = np.stack([exact.real, exact.imag], -1).astype(np.float32)
-    np.testing.assert_allclose(case.wanted["y"], exact, rtol=0, atol=1e-5)
-    case.wanted = {"y": exact}
-    assert set(graphrun_outcomes(graphrun_binary, [case])[name]) == {PASSED}
+DIFFERING = [Case(FOLDER / f"test_{name}") for name, kind, _ in LISTED if kind == "differs"]
+
+
+def passes_with(graphrun_binary, case, wanted):
+    case = Case(case.folder)
+    case.wanted = wanted
+    return set(graphrun_outcomes(graphrun_binary, [case])[case.name]) == {PASSED}
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if not case.is_sound], ids=lambda case: case.name)
+def test_an_unsound_case_fails_in_onnxs_reference_too_and_we_agree_with_that(graphrun_binary, case):
+    computed = dict(zip(case.wanted, ReferenceEvaluator(str(case.path)).run(None, case.inputs), strict=True))
+    assert case.fault_in(computed)
+    assert passes_with(graphrun_binary, case, computed)
+
+
+def exact_inverse_dft(x):
+    exact = np.fft.ifft(x @ [1, 1j], axis=1)
+    return np.stack([exact.real, exact.imag], -1)
+
+
+def exact_causal_attention(q, k, v):
+    weights = np.tril(np.exp(q @ k.swapaxes(2, 3) / np.sqrt(q.shape[3])))
+    return weights / weights.sum(3, keepdims=True) @ v
+
+
+@pytest.mark.parametrize("case", [case for case in DIFFERING if case.is_sound], ids=lambda case: case.name)
+def test_a_sound_case_that_differs_does_so_only_by_its_stored_round_off(graphrun_binary, case):
+    ((name, stored),) = case.wanted.items()
+    given = [value.astype(np.float64) for value in case.inputs.values() if value.ndim > 0]
+    exact = (
+        exact_inverse_dft(*given) if case.name.startswith("dft_inverse") else exact_causal_attention(*given)
+    )
+    np.testing.assert_allclose(stored, exact, rtol=2 * np.finfo(stored.dtype).eps, atol=1e-5)
+    assert passes_with(graphrun_binary, case, {name: exact.astype(stored.dtype)})
 
 
 def test_the_manual_has_the_present_operators_and_counts(graphrun_binary):
@@ -60,6 +87,8 @@ def test_the_manual_has_the_present_operators_and_counts(graphrun_binary):
         ("add", lambda x: x.astype(np.float64)),
         ("add", lambda x: x[None]),
         ("add", lambda x: x * np.float32("nan")),
+        ("log1p_small_inputs_float32", lambda x: x + np.float32(1e-9)),
+        ("celu_bfloat16", lambda x: (x * 1.04).astype(x.dtype)),
         ("shape", lambda x: x + 1),
         ("bernoulli", lambda x: x / 2),
         ("training_dropout", lambda x: x / 2),

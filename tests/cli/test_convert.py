@@ -65,24 +65,32 @@ def test_the_json_has_a_line_for_each_node_and_its_weights_beside_it(graphrun, r
 
 
 def node_cases():
-    """The first case of each set of operators: the others differ only in their numbers."""
+    """The first case of each set of operators at each opset: most others differ only in their numbers."""
     cases = {}
     for path in sorted(CASES.glob("*/model.onnx")):
-        nodes = onnx.load(path).graph.node
         if "expanded" not in path.parent.name:
-            cases.setdefault(frozenset(n.op_type for n in nodes), path)
+            model = onnx.load(path)
+            cases.setdefault(
+                (frozenset(n.op_type for n in model.graph.node), model.opset_import[0].version), path
+            )
     return cases.values()
 
 
-def test_onnx_node_cases_give_the_same_results_after_a_round_trip(graphrun, convert, command_line):
-    converted = 0
+def test_onnx_node_cases_give_the_same_results_after_a_round_trip(
+    graphrun, convert, command_line, newest_onnx, tmp_path
+):
+    converted = []
     for case in node_cases():
         data = ["--load-inputs", case.parent, "--expect", case.parent]
         if subprocess.run(command_line("run", case, *data), capture_output=True, check=False).returncode == 0:
-            # ONNX's strict inference fails on some of its own cases.
-            graphrun("run", convert(convert(case, "case.json"), "case.onnx", infer=False), *data)
-            converted += 1
-    assert converted > 100
+            converted.append(tmp_path / f"{case.parent.name}.onnx")
+            graphrun("convert", convert(case, "case.json"), converted[-1])
+            graphrun("run", converted[-1], *data)
+    assert len(converted) > 100
+    # This leaves out ONNX's strict inference, which fails on some of its own cases.
+    newest_onnx(
+        "-c", "import onnx, sys; [onnx.checker.check_model(path) for path in sys.argv[1:]]", *converted
+    )
 
 
 def test_pins_and_control_edges_survive(convert):

@@ -1,8 +1,9 @@
-"""The node cases that the onnx package ships, and the judgement of an engine's results on them."""
+"""The node cases that the onnx package makes, and the judgement of an engine's results on them."""
 
+import json
 import os
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import ml_dtypes
@@ -10,10 +11,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-FOLDER = Path(os.environ.get("GRAPHRUN_ONNX_CASES") or Path(onnx.__file__).parent / "backend/test/data/node")
-
-# The suite's own, which it applies to every type.
-RTOL, ATOL = 1e-3, 1e-7
+# By default, where `./dev environment cases` writes them.
+DEPS = Path(os.environ.get("GRAPHRUN_DEPS") or Path(__file__).resolve().parents[3] / ".deps")
+FOLDER = Path(os.environ.get("GRAPHRUN_ONNX_CASES") or DEPS / "cases" / "node")
 
 # Our types, by the names that safetensors gives them.
 TYPES = {
@@ -49,6 +49,11 @@ class Case:
         return onnx.load(self.path).graph
 
     @cached_property
+    def tolerance(self):
+        """The case's own `rtol` and `atol`."""
+        return json.loads((self.folder / "data.json").read_text())
+
+    @cached_property
     def inputs(self):
         return self._read("input", self.graph.input)
 
@@ -60,6 +65,15 @@ class Case:
     def is_plain(self):
         values = [*self.graph.input, *self.graph.output]
         return all(value.type.tensor_type.elem_type in PLAIN_TYPES for value in values)
+
+    @property
+    def is_sound(self):
+        """Whether its graph gives its stored answer.
+
+        Some spell LogSoftmax out as the Log of a sum that rounds to 1, but store the operator's own answer.
+        """
+        spelled_with_log = self.name.endswith(("_expanded", "_expanded_ver18"))
+        return not (self.name.startswith("logsoftmax_small_log_probability") and spelled_with_log)
 
     @property
     def is_random(self):
@@ -81,7 +95,7 @@ class Case:
     def fault_in(self, results):
         """What is wrong with these results, which are by name; or None."""
         for name, wanted in self.wanted.items():
-            if fault := difference(results[name], wanted, values=not self.is_random):
+            if fault := difference(results[name], wanted, self.tolerance, values=not self.is_random):
                 return f"{name}: {fault}"
         if self.is_random and not self._is_possible_draw(*(results[name] for name in self.wanted)):
             return "no random numbers give these results"
@@ -93,23 +107,31 @@ class Case:
         x, ratio, _ = self.inputs.values()
         kept = result != 0 if mask is None else mask
         # Each case has 60 elements, so a fair draw strays from the ratio by 0.065 or so.
-        return np.allclose(result, kept * x / (1 - ratio), RTOL, ATOL) and abs(1 - kept.mean() - ratio) < 0.25
+        return (
+            np.allclose(result, kept * x / (1 - ratio), **self.tolerance)
+            and abs(1 - kept.mean() - ratio) < 0.25
+        )
 
 
-def difference(got, wanted, values=True):
+def difference(got, wanted, tolerance, values=True):
     """Floats may differ by the suite's tolerance; all else, unlike in the suite's runner, by nothing."""
     if not isinstance(wanted, np.ndarray):
         if type(got) is not type(wanted) or len(got or ()) != len(wanted or ()):
             return "it is another kind of container, or of another length"
-        return next(filter(None, map(difference, got or (), wanted or ())), None)
+        return next(
+            filter(None, map(partial(difference, tolerance=tolerance), got or (), wanted or ())), None
+        )
     if not isinstance(got, np.ndarray):
         return "it is not a tensor"
     if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
         return f"it is {got.dtype}{list(got.shape)}, not {wanted.dtype}{list(wanted.shape)}"
     if not values:
         return None
+    if wanted.dtype == ml_dtypes.bfloat16:
+        # The suite's runner allows two steps of this type, whose one step is already beyond the usual rtol.
+        tolerance = tolerance | {"rtol": max(tolerance["rtol"], 2**-6)}
     if "float" in wanted.dtype.name:
-        same = np.isclose(got.astype(np.float64), wanted.astype(np.float64), RTOL, ATOL, equal_nan=True)
+        same = np.isclose(got.astype(np.float64), wanted.astype(np.float64), **tolerance, equal_nan=True)
     else:
         same = got == wanted
     if np.all(same):
