@@ -58,7 +58,7 @@ void complete_output_types(Model& model) {
   }
 }
 
-WrittenModel convert(const Options& options) {
+WrittenModel convert(const Options& options, DecisionLog& log) {
   const fs::path target = options.other;
   const std::string extension = lower_case(target.extension().string());
   if (extension != ".json" && extension != ".onnx")
@@ -70,7 +70,9 @@ WrittenModel convert(const Options& options) {
   Model model = read_model(
       options.graph, {.allowed_folders = {options.allowed_folders.begin(), options.allowed_folders.end()},
                       .catalog = &catalog,
-                      .opened = &sources});
+                      .opened = &sources,
+                      .allow_newer_opset = options.allow_newer_opset});
+  warn_of_newer_opset(model, log);
   for (const fs::path& written :
        {target, extension == ".json" ? json_weights_path(target) : onnx_weights_path(target)}) {
     std::error_code ignored;
@@ -86,8 +88,8 @@ WrittenModel convert(const Options& options) {
 }  // namespace
 
 int convert_command(const Options& options) {
-  const WrittenModel written = convert(options);
   DecisionLog log(false);
+  const WrittenModel written = convert(options, log);
   for (const std::string& loss : written.losses) log.warn("not-converted", loss);
   log_warnings(log);
   Json json = {{"files", Json::array()}, {"warnings", warnings_json(log)}};

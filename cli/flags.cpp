@@ -125,6 +125,11 @@ class Group {
   std::string title_;
 };
 
+void add_opset_flag(Group& group, Options& o) {
+  group.flag("--allow-newer-opset", o.allow_newer_opset,
+             "Read a later opset as the newest that graphrun knows");
+}
+
 void add_output_flags(CLI::App& command, Options& o) {
   Group group(command, "Output");
   group.flag("--json", o.json, "Print one JSON document");
@@ -200,6 +205,7 @@ void add_planning_flags(CLI::App& command, Options& o) {
                   "Refuse a plan that needs more; by default, what the machine has");
   planning.option("--fetch", "GLOB", o.fetches, "Return these values in place of the outputs");
   planning.option("--target", "GLOB", o.targets, "Run these nodes, and copy nothing back");
+  add_opset_flag(planning, o);
 
   Group inputs(command, "Inputs");
   inputs.option("--input", "NAME=VALUE", o.inputs, "One input: a .npy or .pb file, or a JSON literal");
@@ -266,6 +272,8 @@ void add_running_flags(CLI::App& command, Options& o) {
 void add_conversion_flags(CLI::App& command, Options& o) {
   command.add_option("IN", o.graph, "A JSON graph or an ONNX model")->required()->type_name("");
   command.add_option("OUT", o.other, "The .json or .onnx file to write")->required()->type_name("");
+  Group reading(command, "Reading");
+  add_opset_flag(reading, o);
   Group weights(command, "Weights");
   weights.flag("--external-data", o.external_data,
                "Put an ONNX model's weights in OUT.data, even if they would fit");

@@ -42,6 +42,7 @@ struct Options {
   Strings fetches;
   Strings targets;
   Strings allowed_folders;
+  bool allow_newer_opset = false;
 
   // Inputs and state
   Strings inputs;

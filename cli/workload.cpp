@@ -67,9 +67,12 @@ std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log
 
   const OperatorCatalog catalog = operator_catalog();
   std::vector<std::filesystem::path> sources = {options.graph};
-  Model model = read_model(
-      options.graph, {{options.allowed_folders.begin(), options.allowed_folders.end()}, &catalog, &sources},
-      problems);
+  Model model = read_model(options.graph,
+                           {{options.allowed_folders.begin(), options.allowed_folders.end()},
+                            &catalog,
+                            &sources,
+                            options.allow_newer_opset},
+                           problems);
   protect_sources(options, sources);
   if (!options.load_variables.empty()) {
     const std::vector<NamedValue> values = read_values(options.load_variables);

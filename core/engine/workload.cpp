@@ -90,13 +90,7 @@ Workload::Workload(Model source, WorkloadOptions options, DecisionLog& log,
       pins(std::move(options.pins)),
       seed(options.seed),
       ranks(options.ranks) {
-  if (model.opset > newest_opset) {
-    log.warn(
-        "opset-unknown",
-        fmt::format(
-            "{}: opset {} is newer than this graphrun knows, so its operators mean what they do at opset {}",
-            model.file, model.opset, newest_opset));
-  }
+  warn_of_newer_opset(model, log);
   if (problems != nullptr && !problems->empty()) return;
   selection = select(outline, options.fetches, options.targets);
   also_fetched = find_values(outline, options.also_fetch);
@@ -145,6 +139,11 @@ const Tensor& Workload::share_input(size_t index) {
 }
 
 int64_t Workload::node_count() const { return std::ranges::count(origins, true, &Origin::is_node); }
+
+void warn_of_newer_opset(const Model& model, DecisionLog& log) {
+  if (model.newer_opset.empty()) return;
+  log.warn("opset-unknown", fmt::format("{}: {}, so it is read as that one", model.file, model.newer_opset));
+}
 
 void set_variables(Model& model, const std::vector<NamedValue>& values) {
   std::vector<std::string_view> names;

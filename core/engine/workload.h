@@ -62,6 +62,9 @@ class Workload {
   Ranks* ranks;
 };
 
+/// Warns if the model was read as an earlier opset than it asks for.
+void warn_of_newer_opset(const Model& model, DecisionLog& log);
+
 /// Gives the model's variables these values. Refuses, by name, one that is missing, unknown or does not fit.
 void set_variables(Model& model, const std::vector<NamedValue>& values);
 

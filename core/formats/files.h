@@ -21,6 +21,8 @@ struct ReadOptions {
   const OperatorCatalog* catalog = nullptr;
   /// If not null, it gets the path of each weight file that is opened.
   std::vector<std::filesystem::path>* opened = nullptr;
+  /// Reads a model of a later opset than graphrun knows as the newest, in place of refusing it.
+  bool allow_newer_opset = false;
 };
 
 /// Reads a JSON graph or an ONNX model. With `problems`, whatever the reader can step over is listed

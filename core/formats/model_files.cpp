@@ -4,6 +4,7 @@
 #include "core/base/text.h"
 #include "core/formats/detect.h"
 #include "core/formats/model_readers.h"
+#include "core/formats/opsets.h"
 #include "core/formats/parse.h"
 #include "core/model/census.h"
 #include "core/model/problem_list.h"
@@ -52,6 +53,14 @@ void respell_operators(ModelGraph& graph, const OperatorCatalog& catalog) {
   }
 }
 
+/// This comes before any complaint about operators, for which a newer opset is the likely reason.
+Model with_known_opsets(Model model, const ReadOptions& options) {
+  limit_opsets(model);
+  if (model.newer_opset.empty() || options.allow_newer_opset) return model;
+  refuse("{}. Its operators may mean something else; --allow-newer-opset reads it as that one",
+         model.newer_opset);
+}
+
 /// Whoever brings a model that cannot run should learn at once all that stands in the way.
 void refuse_several(const Model& model, const Problems& problems, const OperatorCatalog* catalog) {
   Census census;
@@ -75,12 +84,12 @@ Model parse_model(const FileBytes& bytes, const fs::path& path, const ReadOption
   return read_model_with(path, options, problems, [&](WeightFiles& weights, Problems& found) {
     switch (detect_format(bytes.text)) {
       case Format::json: {
-        Model model = read_json_model(bytes.text, weights, found);
+        Model model = with_known_opsets(read_json_model(bytes.text, weights, found), options);
         if (options.catalog != nullptr) respell_operators(model.graph, *options.catalog);
         return model;
       }
       case Format::protobuf: {
-        Model model = read_onnx_model(bytes, weights, found);
+        Model model = with_known_opsets(read_onnx_model(bytes, weights, found), options);
         if (problems == nullptr && !found.empty()) refuse_several(model, found, options.catalog);
         return model;
       }
@@ -95,7 +104,7 @@ Model parse_model(const FileBytes& bytes, const fs::path& path, const ReadOption
 Model parse_json_model(std::string_view text, const fs::path& path, const ReadOptions& options,
                        Strings* problems) {
   return read_model_with(path, options, problems, [&](WeightFiles& weights, Problems& found) {
-    return read_json_model(text, weights, found);
+    return with_known_opsets(read_json_model(text, weights, found), options);
   });
 }
 

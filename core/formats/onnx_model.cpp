@@ -15,6 +15,7 @@
 #include "core/formats/model_readers.h"
 #include "core/formats/onnx_metadata.h"
 #include "core/formats/onnx_tensor.h"
+#include "core/formats/opsets.h"
 #include "core/formats/wire.h"
 #include "core/model/functions.h"
 
@@ -39,10 +40,25 @@ std::string operator_name(const std::string& domain, const std::string& name, co
   return (is_default_domain(domain) ? name : domain + '.' + name) + (overload.empty() ? "" : ':' + overload);
 }
 
-int opset_of(const onnx::ModelProto& proto) {
+/// The opset of ONNX's own domain that a model or a function imports: the highest, if it names several.
+template <typename Proto>
+std::optional<int> imported_opset(const Proto& proto) {
+  std::optional<int> highest;
   for (const onnx::OperatorSetIdProto& opset : proto.opset_import()) {
-    if (is_default_domain(opset.domain())) return checked_opset(opset.version());
+    if (is_default_domain(opset.domain()))
+      highest = std::max(highest.value_or(0), checked_opset(opset.version()));
   }
+  return highest;
+}
+
+template <typename Proto>
+void note_imports(const Proto& proto, Model& model) {
+  for (const onnx::OperatorSetIdProto& opset : proto.opset_import())
+    note_opset(model, opset.domain(), opset.version());
+}
+
+int opset_of(const onnx::ModelProto& proto) {
+  if (const std::optional<int> opset = imported_opset(proto)) return *opset;
   if (!proto.opset_import().empty()) return default_opset;  // It uses only other domains.
   // Opsets came with version 3 of the format. They are stored after the graph, so a cut file lacks them.
   if (proto.ir_version() >= 3) refuse("it does not say which opset it uses; it may be cut short");
@@ -173,6 +189,32 @@ void name_nodes(std::vector<NodeOutline>& outlines) {
   }
 }
 
+/// Whether a node is a Constant of a type that graphrun lacks.
+bool is_unsupported_constant(const NodeOutline& outline) {
+  if (outline.node.op != "Constant" || outline.attributes.size() != 1) return false;
+  AttributeProto proto;
+  const HeldFields held(proto, outline.attributes[0], {AttributeProto::kTFieldNumber});
+  const std::optional<FileBytes> tensor = held.single(AttributeProto::kTFieldNumber);
+  return tensor ? has_unsupported_type(*tensor) : proto.name().starts_with("value_string");
+}
+
+/// Adds the names of the values that a graph and its subgraphs read or return.
+void add_used_names(const ModelGraph& graph, std::unordered_set<std::string>& names) {
+  names.insert(graph.outputs.begin(), graph.outputs.end());
+  for (const ModelNode& node : graph.nodes) {
+    for (const ModelOperand& operand : node.inputs) {
+      if (const auto* name = std::get_if<std::string>(&operand)) names.insert(*name);
+    }
+    for_each_subgraph(node, [&](const ModelGraph& inner) { add_used_names(inner, names); });
+  }
+}
+
+/// The constants of a graph whose types graphrun lacks. They are a fault only if something uses them.
+struct UnsupportedConstants {
+  std::vector<std::pair<std::string, FileBytes>> initializers;
+  std::vector<NodeOutline> nodes;
+};
+
 class OnnxReader {
  public:
   OnnxReader(WeightFiles& weights, Problems& problems) : weights_(weights), problems_(problems) {}
@@ -186,6 +228,7 @@ class OnnxReader {
     const std::optional<FileBytes> graph_bytes = held.single(onnx::ModelProto::kGraphFieldNumber);
     if (!graph_bytes) refuse("it is not an ONNX model: it holds no graph");
     Model model{.opset = opset_of(proto)};
+    note_imports(proto, model);
     GraphProto outline;
     model.graph = graph(*graph_bytes, {}, outline);
     model.name = outline.name();
@@ -206,7 +249,7 @@ class OnnxReader {
       const auto found = functions_.find(op);
       if (found == functions_.end()) return nullptr;
       auto& [bytes, definition] = found->second;
-      if (!definition) definition = inside({"function", op}, [&] { return function(bytes, op); });
+      if (!definition) definition = inside({"function", op}, [&] { return function(bytes, op, model); });
       return &*definition;
     });
   }
@@ -229,22 +272,21 @@ class OnnxReader {
       refuse("it defines the function {} twice", quote(op));
   }
 
-  ModelFunction function(const FileBytes& bytes, const std::string& op) {
+  ModelFunction function(const FileBytes& bytes, const std::string& op, Model& model) {
     check_path(op);
     FunctionProto proto;
     const HeldFields held = parse_function(proto, bytes);
     ModelFunction result;
     result.body.parameters.assign(proto.input().begin(), proto.input().end());
     result.body.outputs.assign(proto.output().begin(), proto.output().end());
-    read_nodes(held.all(FunctionProto::kNodeFieldNumber), {.prefix = op + '/', .in_function = true},
+    read_nodes(held.all(FunctionProto::kNodeFieldNumber), {.prefix = op + '/', .in_function = true}, {},
                result.body);
     ModelNode defaults;
     for (const FileBytes& entry : held.all(FunctionProto::kAttributeProtoFieldNumber))
       add_attribute(entry, {op + '/'}, defaults);
     result.defaults = std::move(defaults.attributes);
-    for (const onnx::OperatorSetIdProto& opset : proto.opset_import()) {
-      if (is_default_domain(opset.domain())) result.opset = checked_opset(opset.version());
-    }
+    result.opset = imported_opset(proto).value_or(0);
+    note_imports(proto, model);
     return result;
   }
 
@@ -254,43 +296,82 @@ class OnnxReader {
                           {GraphProto::kNodeFieldNumber, GraphProto::kInitializerFieldNumber,
                            GraphProto::kSparseInitializerFieldNumber, GraphProto::kValueInfoFieldNumber});
     ModelGraph result;
-    const std::unordered_set<std::string> initialised = read_initializers(held, scope, result);
+    UnsupportedConstants unsupported;
+    const std::unordered_set<std::string> initialised = read_initializers(held, scope, unsupported, result);
     auto& inputs = *outline.mutable_input();
     const auto is_constant = [&](const onnx::ValueInfoProto& input) {
       return initialised.contains(input.name()) && !has_default(input);
     };
     inputs.erase(std::remove_if(inputs.begin(), inputs.end(), is_constant), inputs.end());
 
-    read_nodes(held.all(GraphProto::kNodeFieldNumber), scope, result);
     for (const onnx::ValueInfoProto& output : outline.output()) result.outputs.push_back(output.name());
+    read_nodes(held.all(GraphProto::kNodeFieldNumber), scope, std::move(unsupported), result);
     return result;
   }
 
-  void read_nodes(const std::vector<FileBytes>& messages, const Scope& scope, ModelGraph& graph) {
+  /// The graph has its outputs already.
+  void read_nodes(const std::vector<FileBytes>& messages, const Scope& scope,
+                  UnsupportedConstants unsupported, ModelGraph& graph) {
     std::vector<NodeOutline> nodes;
     nodes.reserve(messages.size());
     NodeProto scratch;
     for (const FileBytes& bytes : messages) nodes.push_back(read_outline(bytes, scratch));
     name_nodes(nodes);
     graph.nodes.reserve(nodes.size());
-    for (NodeOutline& entry : nodes) graph.nodes.push_back(complete(entry, scope));
+    for (NodeOutline& entry : nodes) {
+      if (is_unsupported_constant(entry)) {
+        unsupported.nodes.push_back(std::move(entry));
+      } else {
+        graph.nodes.push_back(complete(entry, scope));
+      }
+    }
+    if (!unsupported.initializers.empty() || !unsupported.nodes.empty())
+      report_used(unsupported, scope, graph);
   }
 
-  /// Returns their names, those of the faulty ones too.
-  std::unordered_set<std::string> read_initializers(const HeldFields& held, const Scope& scope,
-                                                    ModelGraph& graph) {
-    std::unordered_set<std::string> names;
-    const auto add = [&](const std::string& name, const FileBytes& bytes, auto read) {
-      names.insert(name);
-      const auto store = [&] { graph.constants.push_back({name, read(bytes, weights_)}); };
-      if (!attempt(problems_, {"initializer", scope.prefix + name}, store))
-        graph.nodes.push_back(faulty_node(name, {name}));
-    };
-    for (const FileBytes& bytes : held.all(GraphProto::kInitializerFieldNumber)) {
-      add(onnx_tensor_name(bytes), bytes, read_onnx_tensor);
+  /// Reading such a constant lists its problem, and leaves a faulty node in its place.
+  void report_used(UnsupportedConstants& unsupported, const Scope& scope, ModelGraph& graph) {
+    std::unordered_set<std::string> used;
+    add_used_names(graph, used);
+    const auto is_used = [&](const std::string& name) { return used.contains(name); };
+    for (const auto& [name, bytes] : unsupported.initializers) {
+      if (is_used(name)) add_initializer(name, bytes, read_onnx_tensor, scope, graph);
     }
-    for (const FileBytes& bytes : held.all(GraphProto::kSparseInitializerFieldNumber)) {
-      add(onnx_sparse_tensor_name(bytes), bytes, read_onnx_sparse_tensor);
+    for (NodeOutline& entry : unsupported.nodes) {
+      if (std::ranges::any_of(entry.node.outputs, is_used)) graph.nodes.push_back(complete(entry, scope));
+    }
+  }
+
+  void add_initializer(const std::string& name, const FileBytes& bytes,
+                       Tensor (*decode)(const FileBytes&, WeightFiles&), const Scope& scope,
+                       ModelGraph& graph) {
+    const auto store = [&] { graph.constants.push_back({name, decode(bytes, weights_)}); };
+    if (!attempt(problems_, {"initializer", scope.prefix + name}, store))
+      graph.nodes.push_back(faulty_node(name, {name}));
+  }
+
+  /// Returns their names, those of the faulty ones too. Of several with one name the last counts, as in ONNX
+  /// Runtime and in ONNX's reference.
+  std::unordered_set<std::string> read_initializers(const HeldFields& held, const Scope& scope,
+                                                    UnsupportedConstants& unsupported, ModelGraph& graph) {
+    std::vector<std::pair<std::string, FileBytes>> entries;
+    for (const FileBytes& bytes : held.all(GraphProto::kInitializerFieldNumber))
+      entries.emplace_back(onnx_tensor_name(bytes), bytes);
+    const size_t dense = entries.size();
+    for (const FileBytes& bytes : held.all(GraphProto::kSparseInitializerFieldNumber))
+      entries.emplace_back(onnx_sparse_tensor_name(bytes), bytes);
+
+    std::unordered_set<std::string> names;
+    std::vector<bool> is_last(entries.size());
+    for (size_t k = entries.size(); k-- > 0;) is_last[k] = names.insert(entries[k].first).second;
+    for (size_t k = 0; k < entries.size(); ++k) {
+      if (!is_last[k]) continue;
+      const auto& [name, bytes] = entries[k];
+      if (k < dense && has_unsupported_type(bytes)) {
+        unsupported.initializers.push_back(entries[k]);
+      } else {
+        add_initializer(name, bytes, k < dense ? read_onnx_tensor : read_onnx_sparse_tensor, scope, graph);
+      }
     }
     return names;
   }
@@ -311,6 +392,8 @@ class OnnxReader {
     const HeldFields held(proto, bytes,
                           {AttributeProto::kTFieldNumber, AttributeProto::kSparseTensorFieldNumber,
                            AttributeProto::kGFieldNumber, AttributeProto::kGraphsFieldNumber});
+    // ONNX leaves such names to tools, for their own notes. Only a model's function may give one a meaning.
+    if (proto.name().starts_with("__") && !node.op.empty() && !functions_.contains(node.op)) return;
     if (!proto.ref_attr_name().empty()) {
       if (!inner.in_function)
         refuse("the attribute {} refers to a function's, but it is in none", quote(proto.name()));

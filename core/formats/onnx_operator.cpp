@@ -181,8 +181,7 @@ std::vector<onnx::TypeProto> OnnxOperator::result_types(const onnx::NodeProto& n
     clear_shapes(*input.mutable_type());
   }
   const onnx::ShapeInferenceOptions types_only(true, 0);
-  ask_onnx(
-      [&] { onnx::shape_inference::InferShapes(alone, onnx::OpSchemaRegistry::Instance(), types_only); });
+  ask_onnx([&] { onnx::shape_inference::InferShapes(alone, &onnx_schemas(), types_only); });
   for (onnx::ValueInfoProto& value : *graph.mutable_value_info()) {
     clear_shapes(*value.mutable_type());
     const auto output = std::ranges::find(node.output(), value.name());
@@ -205,7 +204,7 @@ onnx::TypeProto onnx_scalar_type(DType dtype) {
 
 std::vector<onnx::ValueInfoProto> inferred_outputs(onnx::ModelProto model) {
   const onnx::ShapeInferenceOptions lenient(false, 0, true);
-  ask_onnx([&] { onnx::shape_inference::InferShapes(model, onnx::OpSchemaRegistry::Instance(), lenient); });
+  ask_onnx([&] { onnx::shape_inference::InferShapes(model, &onnx_schemas(), lenient); });
   return {model.graph().output().begin(), model.graph().output().end()};
 }
 

@@ -143,6 +143,13 @@ std::string onnx_tensor_name(const FileBytes& bytes) {
   return proto.name();
 }
 
+bool has_unsupported_type(const FileBytes& bytes) {
+  TensorProto proto;
+  parse_without_data(proto, bytes);
+  return proto.data_type() > 0 &&
+         std::ranges::count(dtype_table, proto.data_type(), &DTypeInfo::onnx_number) == 0;
+}
+
 Tensor read_onnx_sparse_tensor(const FileBytes& bytes, WeightFiles& weights) {
   const SparseParts parts = split_sparse(bytes);
   const Tensor values = read_onnx_tensor(parts.values, weights);

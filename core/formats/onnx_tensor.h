@@ -16,4 +16,7 @@ std::string onnx_tensor_name(const FileBytes& bytes);
 Tensor read_onnx_sparse_tensor(const FileBytes& bytes, WeightFiles& weights);
 std::string onnx_sparse_tensor_name(const FileBytes& bytes);
 
+/// Whether a TensorProto holds strings, 8-bit floats or another type that graphrun lacks.
+bool has_unsupported_type(const FileBytes& bytes);
+
 }  // namespace graphrun

@@ -46,6 +46,7 @@ int64_t weight_bytes(const Outline& outline) {
 
 /// The oldest version of the format that will do, since a runtime refuses any that is newer than itself.
 int64_t ir_version(int opset, bool metadata) {
+  if (opset >= 28) return 14;
   if (opset >= 23) return std::min(opset - 12, 13);
   if (opset >= 21 || metadata) return 10;
   return opset >= 19 ? 9 : 8;

@@ -97,7 +97,11 @@ Tensor compute(const Softmax& softmax, Inputs in, const Shape& /*shape*/) {
     const double largest = *std::max_element(row.begin(), row.end());
     double sum = 0;
     for (const double x : row) sum += std::exp(x - largest);
-    for (double& x : row) x = softmax.logarithm ? x - largest - std::log(sum) : std::exp(x - largest) / sum;
+    // A sum below 2 has one term of 1, beside which the others would be rounded away.
+    double rest = 0;
+    for (const double x : row) rest += x < largest ? std::exp(x - largest) : 0;
+    const double shift = sum < 2 ? std::log1p(rest) : std::log(sum);
+    for (double& x : row) x = softmax.logarithm ? x - largest - shift : std::exp(x - largest) / sum;
   });
 }
 

@@ -81,7 +81,7 @@ struct ModelVariable {
 };
 
 inline constexpr int default_opset = 21;
-inline constexpr int newest_opset = 27;  ///< The last whose operators are known.
+inline constexpr int newest_opset = 29;  ///< The last whose operators are known.
 
 struct Model {
   std::string file;  ///< As the user named it, made printable: messages start with it.
@@ -91,6 +91,8 @@ struct Model {
   std::vector<ModelVariable> variables;
   ModelGraph graph;
   std::vector<ModelInput> output_types;  ///< What the file says of its outputs. Only conversion uses it.
+  /// If the file asks for a later opset than graphrun knows, in any domain: a sentence that says which.
+  std::string newer_opset;
 
   int opset_of(const ModelNode& node) const { return node.opset != 0 ? node.opset : opset; }
 };

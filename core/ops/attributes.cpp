@@ -66,6 +66,8 @@ std::string_view Attributes::text(std::string_view name) const {
 
 std::optional<Strings> Attributes::texts(std::string_view name) const {
   if (!has(name)) return std::nullopt;
+  const auto* literal = std::get_if<Literal>(node_.attribute(name));
+  if (literal != nullptr && literal->numbers.empty()) return std::nullopt;
   if (const auto* one = std::get_if<std::string>(node_.attribute(name))) return Strings{*one};
   const auto* given = std::get_if<Strings>(node_.attribute(name));
   if (given == nullptr) refuse_kind(name, "a list of strings");

@@ -25,8 +25,8 @@ class Attributes {
 
   std::vector<double> reals(std::string_view name) const;  ///< None if it is absent.
 
-  std::string_view text(std::string_view name) const;  ///< Empty if it is absent.
-  std::optional<Strings> texts(std::string_view name) const;
+  std::string_view text(std::string_view name) const;         ///< Empty if it is absent.
+  std::optional<Strings> texts(std::string_view name) const;  ///< An empty list counts as absent.
 
   /// One of `choices`; the first, if it is absent.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;

@@ -42,6 +42,13 @@ const InputRule& Call::rule(size_t position) const {
   return op_.inputs[std::min(position, op_.inputs.size() - 1)];
 }
 
+bool Call::is_required(std::string_view name) const {
+  const auto input = std::ranges::find(op_.inputs, name, &InputRule::name);
+  if (input != op_.inputs.end()) return input->presence == InputRule::Presence::required;
+  const auto attribute = std::ranges::find(op_.attributes, name, &AttributeRule::name);
+  return attribute != op_.attributes.end() && attribute->required;
+}
+
 /// The user's name for an input, or else the operator's.
 std::string Call::label(size_t position) const {
   const auto* name = std::get_if<std::string>(&invocation_.node.inputs[position]);
@@ -104,6 +111,11 @@ std::optional<Term> Call::optional_input(size_t position) const {
   return position < inputs_.size() ? inputs_[position] : std::nullopt;
 }
 
+std::optional<Term> Call::nonempty_input(size_t position) const {
+  const std::optional<Term> given = optional_input(position);
+  return given && given->type().count() > 0 ? given : std::nullopt;
+}
+
 Terms Call::inputs() const {
   Terms terms;
   terms.reserve(inputs_.size());
@@ -114,7 +126,10 @@ Terms Call::inputs() const {
 }
 
 std::optional<Dims> Call::list(std::string_view name) const {
-  if (const std::optional<Shape> attribute = integers(name)) return static_dims(*attribute);
+  if (const std::optional<Shape> attribute = integers(name)) {
+    if (attribute->empty() && !is_required(name)) return std::nullopt;
+    return static_dims(*attribute);
+  }
   const auto found = std::ranges::find(op_.inputs, name, &InputRule::name);
   const std::optional<Term> given =
       found != op_.inputs.end() ? optional_input(found - op_.inputs.begin()) : std::nullopt;

@@ -29,9 +29,12 @@ class Call : public Attributes {
 
   Term input(size_t position) const;  ///< One that the table requires.
   std::optional<Term> optional_input(size_t position) const;
+  /// The same, where an empty tensor also stands for an omitted input.
+  std::optional<Term> nonempty_input(size_t position) const;
   Terms inputs() const;  ///< All that are given.
 
-  /// The elements of the input `name`; or the attribute, at an opset where it is one.
+  /// The elements of the input `name`; or the attribute, at an opset where it is one. An optional
+  /// attribute that is an empty list counts as absent, since exporters write it for "the default".
   std::optional<Dims> list(std::string_view name) const;
   Dims required_list(std::string_view name) const;
 
@@ -43,6 +46,7 @@ class Call : public Attributes {
 
  private:
   const InputRule& rule(size_t position) const;
+  bool is_required(std::string_view name) const;
   std::string label(size_t position) const;
   DType choose_main_type() const;
   Term typed_input(size_t position) const;

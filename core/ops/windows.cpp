@@ -8,7 +8,7 @@
 namespace graphrun::ops {
 
 Shape per_axis(const Call& call, std::string_view name, size_t count, int64_t least) {
-  Shape values = call.integers(name).value_or(Shape(count, least));
+  Shape values = sizes(call.list(name).value_or(Dims(count, least)));
   if (values.size() != count || std::ranges::any_of(values, [&](int64_t value) { return value < least; })) {
     refuse("for the input {}, {} must be {} of at least {}, not {}", to_string(call.input(0).shape()),
            quote(name), count_of(static_cast<int64_t>(count), "number"), least, to_string(values));
@@ -17,6 +17,7 @@ Shape per_axis(const Call& call, std::string_view name, size_t count, int64_t le
 }
 
 std::string_view auto_pad(const Call& call) {
+  if (call.text("auto_pad").empty()) return "NOTSET";
   return call.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
 }
 
@@ -24,8 +25,9 @@ Shape kernel_of(const Call& call, Term weights) {
   require_least_rank(call.input(0), 3, "the input");
   require_rank(weights, call.input(0).rank(), "the weights");
   Shape kernel = sizes(weights.dims(2, weights.rank()));
-  if (const Shape stated = call.integers("kernel_shape").value_or(kernel); stated != kernel) {
-    refuse("kernel_shape is {}, but the weights are {}", to_string(stated), to_string(weights.shape()));
+  if (const std::optional<Dims> stated = call.list("kernel_shape"); stated && sizes(*stated) != kernel) {
+    refuse("kernel_shape is {}, but the weights are {}", to_string(sizes(*stated)),
+           to_string(weights.shape()));
   }
   if (std::ranges::min(kernel) < 1) refuse("the kernel sizes {} must be at least 1", to_string(kernel));
   return kernel;

@@ -45,7 +45,7 @@ DType dtype_from_onnx(int64_t number) {
   for (const DTypeInfo& entry : dtype_table) {
     if (entry.onnx_number == number) return entry.dtype;
   }
-  constexpr std::array<std::pair<int, std::string_view>, 13> unsupported = {{
+  constexpr std::array<std::pair<int, std::string_view>, 15> unsupported = {{
       {8, "string"},
       {14, "complex64"},
       {15, "complex128"},
@@ -59,6 +59,8 @@ DType dtype_from_onnx(int64_t number) {
       {24, "float8e8m0"},
       {25, "uint2"},
       {26, "int2"},
+      {27, "float6e2m3"},
+      {28, "float6e3m2"},
   }};
   for (const auto& [known, name] : unsupported) {
     if (known == number) refuse("the type {} is not supported", name);

@@ -193,8 +193,7 @@ def resize(d):
     if mapping == "tf_crop_and_resize":
         roi = np.float32([0, 0, *d.floats(2, low=-0.2, high=0.4), 1, 1, *d.floats(2, low=0.6, high=1.2)])
         attrs["extrapolation_value"] = 7.0
-    # Where a scale gives a fractional length, ONNX's cases and ONNX Runtime disagree on align_corners.
-    if mapping != "align_corners" and d.int(0, 1):
+    if d.int(0, 1):
         scales = [1, 1, *(d.pick(0.5, 0.7, 1.5, 2, 2.3) for _ in range(2))]
         return use("Resize", x, roi, Fixed(np.float32(scales)), **attrs)
     sizes = [d.pick(*(n for n in range(1, 15) if n != old)) for old in x.shape[2:]]

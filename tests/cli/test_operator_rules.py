@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.cli.onnx_text import assert_same, parse, saved
-from tests.cli.support import declare, graph, having, node
+from tests.cli.support import declare, graph, node
 
 everywhere = pytest.mark.parametrize("flags", [["-O0"], ["-O2"], ["--sim-gpus=1", "--device=gpu:0"]], ids=str)
 
@@ -52,13 +52,6 @@ def test_generated_ids_and_a_generated_mask_suit_the_model(outputs):
         inputs=[declare(name, [2, 200], "int64") for name in ("input_ids", "attention_mask")],
     )
     assert set(outputs(work)["y"].flat) == {10, 20, 30}
-
-
-@pytest.mark.parametrize(("opset", "warnings"), [(27, 0), (99, 1)])
-def test_an_opset_from_the_future_gets_a_warning(graphrun, opset, warnings):
-    done = graphrun("run", graph(node("y", "Neg", 1)) | {"opset": opset}, "--json")
-    assert len(having(done.json["warnings"], code="opset-unknown")) == warnings
-    assert done.json["outputs"][0]["data"] == [-1]
 
 
 @pytest.mark.parametrize("start, limit, delta", [(0.3, 4.3, 1), (0.1, 2.1, 0.5), (4.3, 0.3, -1)])

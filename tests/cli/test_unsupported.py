@@ -17,6 +17,7 @@ def test_a_refusal_counts_all_that_is_not_supported(refusal, tmp_path):
         b = f.F(a)
         c = Cast<to = 17>(b)
         d = StringSplit(text)
+        e = Add(v, w)
         y = If(flag) <then_branch = t() => (p) { p = com.example.Fast(c) },
                       else_branch = e() => (q) { q = Neg(x) }>
     }

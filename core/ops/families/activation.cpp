@@ -61,6 +61,13 @@ Term gelu(const Call& call) {
   return map(exact ? Function::gelu : Function::gelu_tanh, {call.input(0)});
 }
 
+/// The activation of input 0, times input 1.
+template <Term (*activation)(const Call&)>
+Term gated(const Call& call) {
+  require_shape(call.input(1), call.input(0).dims(), "B, like A,");
+  return activation(call) * call.input(1);
+}
+
 Term softsign(const Call& call) {
   const Term x = call.input(0);
   return x / (abs(x) + 1);
@@ -90,6 +97,8 @@ Operators activation_operators() {
       {"Swish", 24, float_types, {"X"}, {"alpha"}, swish, Work::widened},
       {"Mish", 18, float_types, {"X"}, {}, mish, Work::widened},
       {"Gelu", 20, float_types, {"X"}, {"approximate"}, gelu},
+      {"SwiGLU", 28, float_types, {"A", "B"}, {"alpha"}, gated<swish>, Work::widened},
+      {"GeGLU", 29, float_types, {"A", "B"}, {"approximate"}, gated<gelu>, Work::widened},
       {"Softsign", 1, float_types, {"input"}, {}, softsign, Work::widened},
       {"Shrink", 9, number_types, {"input"}, {"bias", "lambd"}, shrink, Work::widened},
   };

@@ -32,6 +32,13 @@ Term after_past(const std::optional<Term>& past, Term x, std::string_view what) 
   return concat({*past, x}, 2);
 }
 
+/// How many keys a query sees on one side of its own position, if that is limited.
+std::optional<Dim> window_size(const Call& call, std::string_view name) {
+  const int64_t size = call.integer(name, -1);
+  if (size < -1) refuse("{} must be -1, for no limit, or 0 or more, not {}", name, size);
+  return size < 0 ? std::nullopt : std::optional<Dim>(size);
+}
+
 /// What the masks add to the scores, [batch, heads, queries, keys] or less; nothing if there are none.
 std::optional<Term> attention_bias(const Call& call, Term scores) {
   Builder& builder = call.builder();
@@ -53,16 +60,23 @@ std::optional<Term> attention_bias(const Call& call, Term scores) {
       bias = fit_axis(cast(*mask, scores.dtype()), last, length, -infinity);
     }
   }
-  if (call.flag("is_causal")) {
-    const Dim past = call.optional_input(4) ? call.input(4).dim(2) : 0;
-    const Term query = positions_along(builder, dims, 2) + past;
-    allow_only(less_equal(positions_along(builder, dims, 3), query));
+  std::optional<Term> ends = call.optional_input(6);
+  if (ends) {
+    require_shape(*ends, {dims[0]}, "nonpad_kv_seqlen");
+    ends = align(cast(*ends, DType::int64), 0, 4);
   }
-  if (const std::optional<Term> lengths = call.optional_input(6)) {
-    require_shape(*lengths, {dims[0]}, "nonpad_kv_seqlen");
-    const Term ends = align(cast(*lengths, DType::int64), 0, 4);
-    allow_only(less(positions_along(builder, dims, 3), ends));
-  }
+  const auto key = [&] { return positions_along(builder, dims, 3); };
+  // The queries follow the past keys. In a fixed cache they are the last of each batch entry's filled slots.
+  const auto query = [&] {
+    const Term own = positions_along(builder, dims, 2);
+    const std::optional<Term> past = call.optional_input(4);
+    return past ? own + past->dim(2) : ends ? own + (*ends - dims[2]) : own;
+  };
+  if (call.flag("is_causal")) allow_only(less_equal(key(), query()));
+  if (const auto left = window_size(call, "left_window_size")) allow_only(less_equal(query() - key(), *left));
+  if (const auto right = window_size(call, "right_window_size"))
+    allow_only(less_equal(key() - query(), *right));
+  if (ends) allow_only(less(key(), *ends));
   return bias;
 }
 
@@ -93,7 +107,8 @@ Terms attention(const Call& call) {
 
   // A query that may see no key gives zeros. NaN would reach the other queries in the next layer.
   const auto unless_blind = [&](Term x) {
-    if (!bias || (!call.optional_input(3) && !call.optional_input(6))) return x;
+    if (!bias || !(call.optional_input(3) || call.optional_input(6) || window_size(call, "left_window_size")))
+      return x;
     return where(equal(reduce(Combiner::max, *bias, {bias->rank() - 1}), -infinity), 0, x);
   };
   Term y = cast(unless_blind(multiply(weights, v)), call.main_type());
@@ -143,6 +158,11 @@ Term rotary_embedding(const Call& call) {
                  given.dims());
 }
 
+/// The attribute that counts LinearAttention's heads of values and of state.
+std::string_view value_heads(const Call& call) {
+  return call.integer("v_num_heads") != 0 ? "v_num_heads" : "kv_num_heads";
+}
+
 /// The optional input at `position`, if the update rule takes it, as [batch, length, heads or 1, rest, 1].
 std::optional<Term> rule_input(const Call& call, size_t position, bool taken, std::string_view what) {
   const std::optional<Term> given = call.optional_input(position);
@@ -151,15 +171,26 @@ std::optional<Term> rule_input(const Call& call, size_t position, bool taken, st
   if (!given) return given;
   require_rank(*given, 3, what);
   const Term x = widen(*given);
-  return unsqueeze(x.dim(2).size == 1 ? unsqueeze(x, 3) : split_heads(call, x, "kv_num_heads"), 4);
+  return unsqueeze(x.dim(2).size == 1 ? unsqueeze(x, 3) : split_heads(call, x, value_heads(call)), 4);
 }
 
-/// Each key head keeps a matrix from keys to values, which every token updates and then reads.
+/// [batch, length, heads, size], with each head `times` times in a row.
+Term repeat_heads(Term x, Dim times) {
+  return merge_axes(broadcast(unsqueeze(x, 3), {x.dim(0), x.dim(1), x.dim(2), times, x.dim(3)}), 2, 4);
+}
+
+/// Each value head keeps a matrix from keys to values, which every token updates and then reads.
 Terms linear_attention(const Call& call) {
   for (size_t k = 0; k < 3; ++k) require_rank(call.input(k), 3, "each of the query, the key and the value");
-  const Term q = split_heads(call, widen(call.input(0)), "q_num_heads");
-  const Term k = split_heads(call, widen(call.input(1)), "kv_num_heads");
-  const Term v = split_heads(call, widen(call.input(2)), "kv_num_heads");
+  Term q = split_heads(call, widen(call.input(0)), "q_num_heads");
+  Term k = split_heads(call, widen(call.input(1)), "kv_num_heads");
+  const Term v = split_heads(call, widen(call.input(2)), value_heads(call));
+  if (call.integer("v_num_heads") != 0) {
+    if (q.dim(2).size != k.dim(2).size) refuse("with v_num_heads, q_num_heads must equal kv_num_heads");
+    const Dim times = divide_evenly(v.dim(2), k.dim(2), "number of value heads");
+    q = repeat_heads(q, times);
+    k = repeat_heads(k, times);
+  }
   const Dims heads = join(q.dims(0, 2), {k.dim(2)});
   require_shape(k, join(heads, {q.dim(3)}), "the key, by heads,");
   require_shape(v, join(heads, {v.dim(3)}), "the value, by heads,");
@@ -175,23 +206,31 @@ Terms linear_attention(const Call& call) {
   const std::optional<Term> past = call.optional_input(3);
   if (past) require_shape(*past, memory, "past_state");
 
+  // The loop carries the state, a row of output for each token, and if they are wanted the states so far.
   Builder& builder = call.builder();
   const Dims row = {q.dim(0), q.dim(2) * v.dim(3)};
-  const Terms first = {past ? cast(*past, q.dtype()) : filled(builder, q.dtype(), memory, 0),
-                       filled(builder, q.dtype(), {q.dim(1), product(row)}, 0)};
-  const Terms last = repeat(constant(builder, {q.dim(1)}, {}), first, [&](LoopBody& body) -> Terms {
+  const bool keeps_states = call.opset() >= 29 && call.results_wanted() > 2;
+  Terms first = {past ? cast(*past, q.dtype()) : filled(builder, q.dtype(), memory, 0),
+                 filled(builder, q.dtype(), {q.dim(1), product(row)}, 0)};
+  if (keeps_states) first.push_back(filled(builder, q.dtype(), {q.dim(1), product(memory)}, 0));
+  const Terms last = repeat(constant(builder, {q.dim(1)}, {}), first, [&](LoopBody& body) {
     const auto now = [&](Term x) { return take(body.bring(x), 1, body.trip()); };
     const Term key = now(k);
     Term state = decay ? body.carried()[0] * now(*decay) : body.carried()[0];
     Term value = unsqueeze(now(v), 2);
     if (beta) value = (value - matrix_product(unsqueeze(key, 2), state)) * now(*beta);
     state = state + unsqueeze(key, 3) * value;
-    return {state, with_row(body.carried()[1], body.trip(), matrix_product(now(queries), state))};
+    Terms next = {state, with_row(body.carried()[1], body.trip(), matrix_product(now(queries), state))};
+    if (keeps_states) next.push_back(with_row(body.carried()[2], body.trip(), state));
+    return next;
   });
   const double scale =
       call.real("scale") != 0 ? call.real("scale") : 1 / std::sqrt(static_cast<double>(q.dim(3).size));
   const Term y = affine(swap_axes(split_axis(last[1], 1, row), 0, 1), scale);
-  return {cast(y, call.main_type()), cast(last[0], past ? past->dtype() : call.main_type())};
+  const DType state_type = past ? past->dtype() : call.main_type();
+  Terms results = {cast(y, call.main_type()), cast(last[0], state_type)};
+  if (keeps_states) results.push_back(cast(swap_axes(split_axis(last[2], 1, memory), 0, 1), state_type));
+  return results;
 }
 
 }  // namespace
@@ -204,14 +243,14 @@ Operators attention_operators() {
        {"Q", "K", any_float("V"), typed("attn_mask", all_types).optional(), matching("past_key").optional(),
         any_float("past_value").optional(), indices("nonpad_kv_seqlen").optional().since(24)},
        {"is_causal", "q_num_heads", "kv_num_heads", "scale", "softcap", "softmax_precision",
-        "qk_matmul_output_mode"}, attention},
+        "qk_matmul_output_mode", since(25, "left_window_size"), since(25, "right_window_size")}, attention},
       {"RotaryEmbedding", 23, float_types, {"X", "cos_cache", "sin_cache", indices("position_ids").optional()},
        {"interleaved", "num_heads", "rotary_embedding_dim"}, rotary_embedding},
       {"LinearAttention", 27, float_types,
        {"query", "key", "value", any_float("past_state").optional(), matching("decay").optional(),
         matching("beta").optional()},
-       {required("q_num_heads"), required("kv_num_heads"), "update_rule", "scale", "chunk_size"},
-       linear_attention},
+       {required("q_num_heads"), required("kv_num_heads"), "update_rule", "scale", "chunk_size",
+        since(29, "v_num_heads")}, linear_attention},
   };
   // clang-format on
 }

@@ -1,5 +1,7 @@
 // BitCast. No primitive reinterprets bits, so floats are taken apart and put together by exact arithmetic.
 // That keeps everything but the sign and payload of a NaN.
+#include "core/ops/families/bit_cast.h"
+
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -68,17 +70,17 @@ Term float_of_bits(Term bits, DType dtype) {
   return cast(where(equal(masked(shifted_right(bits, format.sign_bit), 1), 0), size, -size), dtype);
 }
 
-Term bit_cast(const Call& call) {
-  const Term x = call.input(0);
-  const DType dtype = call.dtype("to");
+Term bit_cast(const Call& call) { return reinterpret(call.input(0), call.dtype("to")); }
+
+}  // namespace
+
+Term reinterpret(Term x, DType dtype) {
   if (size_of(dtype) != size_of(x.dtype()))
     refuse("{} and {} differ in size; convert with Cast", name_of(x.dtype()), name_of(dtype));
   if (dtype == x.dtype() || (!is_float(dtype) && !is_float(x.dtype()))) return cast(x, dtype);
   const Term bits = is_float(x.dtype()) ? bits_of_float(x) : cast(x, DType::uint64);
   return is_float(dtype) ? float_of_bits(bits, dtype) : cast(bits, dtype);
 }
-
-}  // namespace
 
 Operators bit_cast_operators() { return {{"BitCast", 26, all_types, {"input"}, {required("to")}, bit_cast}}; }
 

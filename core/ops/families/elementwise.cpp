@@ -6,6 +6,8 @@
 namespace graphrun::ops {
 namespace {
 
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
 template <Function function>
 Term unary(const Call& call) {
   return map(function, {call.input(0)});
@@ -45,16 +47,45 @@ Term invert(const Call& call) {
   return map(Function::bit_xor, {call.input(0), filled(call.builder(), call.main_type(), {}, -1)});
 }
 
+/// Rounding 1 + x loses the low bits of x, and the second factor restores them.
+Term log_of_one_plus(const Call& call) {
+  const Term x = call.input(0);
+  const Term sum = x + 1;
+  const Term is_own_result = equal(sum, 1) | equal(x, infinity);
+  const Term logarithm = log(sum);
+  return where(is_own_result, x, logarithm * (x / (sum - 1)));
+}
+
+DType unsigned_like(DType dtype) {
+  const auto size = size_of(dtype);
+  return size == 1 ? DType::uint8 : size == 2 ? DType::uint16 : size == 4 ? DType::uint32 : DType::uint64;
+}
+
+/// A negative count is a large one as an unsigned number, so it shifts all the bits out.
 Term bit_shift(const Call& call) {
-  const bool left = call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT";
-  return left ? binary<Function::shift_left>(call) : binary<Function::shift_right>(call);
+  const Term x = call.input(0);
+  const DType bits = unsigned_like(x.dtype());
+  const Term count = cast(call.input(1), bits);
+  const auto shifted = [&](Function how, Term value) {
+    return cast(map(how, {cast(value, bits), count}), x.dtype());
+  };
+  if (call.choice("direction", {"LEFT", "RIGHT"}) == "LEFT") return shifted(Function::shift_left, x);
+  if (x.dtype() == bits) return shifted(Function::shift_right, x);
+  // A negative number is inverted before and after, so that ones come in from the left.
+  const Term sign = -cast(less(x, 0), x.dtype());
+  return map(Function::bit_xor, {shifted(Function::shift_right, map(Function::bit_xor, {x, sign})), sign});
 }
 
 Term modulo(const Call& call) {
   if (call.flag("fmod")) return binary<Function::rem>(call);
-  if (is_float(call.main_type()))
-    refuse("Mod of {} needs the attribute \"fmod\": 1", name_of(call.main_type()));
-  return binary<Function::mod>(call);
+  if (!is_float(call.main_type())) return binary<Function::mod>(call);
+  if (call.opset() < 28)
+    refuse("before opset 28, Mod of {} needs the attribute \"fmod\": 1", name_of(call.main_type()));
+  // The result has the divisor's sign, even if it is zero.
+  const Term sign = map(Function::sign, {call.input(1)});
+  const Term rest = binary<Function::rem>(call) * sign;
+  const Term wrapped = rest + abs(call.input(1));
+  return abs(where(less(rest, 0), wrapped, rest)) * sign;
 }
 
 /// A type that holds both the base and the exponent well enough.
@@ -84,7 +115,6 @@ Term power(const Call& call) {
 }
 
 Term is_infinite(const Call& call) {
-  constexpr double infinity = std::numeric_limits<double>::infinity();
   const Term x = call.input(0);
   const bool negative = call.flag("detect_negative", true);
   const bool positive = call.flag("detect_positive", true);
@@ -138,6 +168,7 @@ Operators elementwise_operators() {
       unary_row<F::round>("Round", 11),
       unary_row<F::sqrt>("Sqrt", 6),
       unary_row<F::exp>("Exp", 6),
+      unary_row<F::expm1>("Expm1", 29),
       unary_row<F::log>("Log", 6),
       unary_row<F::sin>("Sin", 7),
       unary_row<F::cos>("Cos", 7),
@@ -173,6 +204,8 @@ Operators elementwise_operators() {
       {"Not", 1, DType::boolean, {"X"}, {}, invert},
       {"BitwiseNot", 18, integer_types, {"X"}, {}, invert},
       {"BitShift", 11, unsigned_types, {"X", "Y"}, {required("direction")}, bit_shift},
+      {"BitShift", 28, integer_types, {"X", "Y"}, {required("direction")}, bit_shift},
+      {"Log1p", 29, float_types, {"X"}, {}, log_of_one_plus, Work::widened},
       {"Erf", 9, number_types, {"X"}, {}, error_function},
       {"Reciprocal", 6, float_types, {"X"}, {}, reciprocal},
       {"Mod", 10, number_types, {"A", "B"}, {"fmod"}, modulo},

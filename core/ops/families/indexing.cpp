@@ -61,27 +61,58 @@ Rows tuple_rows(Term data, Term tuples, int64_t batch_axes) {
   return {broadcast(flat_index(data, coordinates), dims), static_cast<int>(coordinates.size())};
 }
 
-std::optional<Combiner> scatter_combiner(const Call& call) {
-  const std::string_view how = call.choice("reduction", {"none", "add", "mul", "max", "min"});
-  const bool logical = call.main_type() == DType::boolean;
+std::string_view scatter_reduction(const Call& call) {
+  if (call.opset() < 29) return call.choice("reduction", {"none", "add", "mul", "max", "min"});
+  return call.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+}
+
+std::optional<Combiner> scatter_combiner(std::string_view how, DType dtype) {
+  const bool logical = dtype == DType::boolean;
   if (how == "none") return std::nullopt;
   if (how == "add") return logical ? Combiner::max : Combiner::sum;
   if (how == "mul") return logical ? Combiner::min : Combiner::product;
   return how == "max" ? Combiner::max : Combiner::min;
 }
 
+/// The mean of each row of `data` and the updates for it, in a 64-bit type. Integers round down.
+Term scatter_mean(Term data, Term rows, Term updates) {
+  if (data.dtype() == DType::boolean)
+    refuse("the reduction \"mean\" does not take bool; convert it with Cast");
+  const DType wide = is_float(data.dtype())          ? DType::float64
+                     : data.dtype() == DType::uint64 ? DType::uint64
+                                                     : DType::int64;
+  const auto total = [&](Term first, Term more) { return emit(Scatter{Combiner::sum}, {first, rows, more}); };
+  const auto ones = [&](Term like) { return filled(like.builder(), wide, {like.dim(0), 1}, 1); };
+  const Term count = total(ones(data), ones(updates));
+  data = cast(data, wide);
+  updates = cast(updates, wide);
+  if (is_float(wide)) return total(data, updates) / count;
+
+  // The sum could overflow, so quotients and remainders are added up apart.
+  const Term update_count = take(count, 0, rows);
+  const auto total_of = [&](Function part) {
+    return total(map(part, {data, count}), map(part, {updates, update_count}));
+  };
+  const Term quotients = total_of(Function::div);
+  const Term remainders = total_of(Function::rem);
+  return quotients + (remainders - mod(remainders, count)) / count;
+}
+
 Term scatter_rows(const Call& call, const Rows& rows) {
   const Term data = call.input(0);
   const Dims row = data.dims(rows.axes, data.rank());
   require_shape(call.input(2), join(rows.index.dims(), row), "the updates");
-  const std::optional<Combiner> combiner = scatter_combiner(call);
+  const std::string_view how = scatter_reduction(call);
   const auto as_rows = [&](Term x, Dim count) {
-    return reshape(combiner ? widen(x) : x, {count, product(row)});
+    return reshape(how == "none" ? x : widen(x), {count, product(row)});
   };
-  const Dim count = product(rows.index.dims());
-  const Term result = emit(Scatter{combiner}, {as_rows(data, product(data.dims(0, rows.axes))),
-                                               reshape(rows.index, {count}), as_rows(call.input(2), count)});
-  return cast(reshape(result, data.dims()), data.dtype());
+  const Term before = as_rows(data, product(data.dims(0, rows.axes)));
+  const Term index = reshape(rows.index, {product(rows.index.dims())});
+  const Term updates = as_rows(call.input(2), index.dim(0));
+  const Term after = how == "mean"
+                         ? scatter_mean(before, index, updates)
+                         : emit(Scatter{scatter_combiner(how, data.dtype())}, {before, index, updates});
+  return cast(reshape(after, data.dims()), data.dtype());
 }
 
 Term gather(const Call& call) { return emit(Gather{call.axis(call.input(0).rank())}, call.inputs()); }

@@ -69,8 +69,10 @@ Term lp_normalization(const Call& call) {
 
 Term mean_variance_normalization(const Call& call) {
   const Term x = call.input(0);
-  const Moments moments = moments_of(x, resolve_axes(call.list("axes").value_or(Dims{0, 2, 3}), x.rank()));
-  return moments.centered / cast(sqrt(moments.variance) + 1e-9, x.dtype());
+  const Shape named = call.integers("axes").value_or(Shape{0, 2, 3});
+  const Axes axes = named.empty() ? axis_range(0, x.rank()) : resolve_axes(static_dims(named), x.rank());
+  const Moments moments = moments_of(x, axes);
+  return moments.centered / cast(sqrt(moments.variance) + call.real("epsilon", 1e-9), x.dtype());
 }
 
 double epsilon(const Call& call) { return call.real("epsilon", 1e-5F); }
@@ -104,7 +106,7 @@ Terms layer_normalization(const Call& call) {
   const int axis = call.axis(x.rank(), -1);
   const Terms inputs = call.inputs();
   const Term y =
-      cast(normalize(x, axis, {epsilon(call)}, {inputs.begin() + 1, inputs.end()}), call.main_type());
+      cast(normalize(x, axis, {epsilon(call)}, {inputs.begin() + 1, inputs.end()}), inputs[1].dtype());
   if (call.results_wanted() == 1) return {y};
 
   const Moments moments = moments_of(x, axis_range(axis, x.rank()));
@@ -117,6 +119,15 @@ Term rms_normalization(const Call& call) {
   const Term scale = call.input(1);
   const Normalize how{.epsilon = epsilon(call), .centered = false};
   return cast(normalize(x, call.axis(x.rank(), -1), how, {scale}), scale.dtype());
+}
+
+/// ONNX Runtime's name for RMSNormalization. Its second result is the inverse of the root mean square.
+Terms simplified_layer_normalization(const Call& call) {
+  const Term y = rms_normalization(call);
+  if (call.results_wanted() == 1) return {y};
+  const Term x = stashed_input(call);
+  const Term mean_square = mean(x * x, axis_range(call.axis(x.rank(), -1), x.rank()));
+  return {y, cast(1 / sqrt(mean_square + epsilon(call)), call.dtype("stash_type"))};
 }
 
 /// x * scale + bias, with inputs 1 and 2 holding one of each for every entry of axis 1.
@@ -200,6 +211,11 @@ Operators normalization_operators() {
       {"LogSoftmax", 1, float_types, {"input"}, {"axis"}, softmax_of_rest<true>, Work::widened},
       {"LogSoftmax", 13, float_types, {"input"}, {"axis"}, softmax<true>, Work::widened},
       {"Hardmax", 1, float_types, {"input"}, {"axis"}, hardmax, Work::widened},
+      // ONNX Runtime's optimiser writes these two in ONNX's own domain, at any opset.
+      {"SimplifiedLayerNormalization", 1, float_types, {"X", any_float("scale")},
+       {"axis", "epsilon", "stash_type"}, simplified_layer_normalization},
+      {"LayerNormalization", 1, float_types, {"X", any_float("Scale"), any_float("B").optional()},
+       {"axis", "epsilon", "stash_type"}, layer_normalization},
       {"LayerNormalization", 17, float_types, {"X", "Scale", matching("B").optional()},
        {"axis", "epsilon", "stash_type"}, layer_normalization},
       {"RMSNormalization", 23, float_types, {"X", any_float("scale")}, {"axis", "epsilon", "stash_type"},
@@ -212,7 +228,8 @@ Operators normalization_operators() {
        {"X", any_float("scale"), any_float("B"), any_float("mean"), any_float("var")},
        {"epsilon", "momentum", until(8, "spatial"), since(14, "training_mode")}, batch_normalization},
       {"LpNormalization", 1, float_types, {"input"}, {"axis", "p"}, lp_normalization, Work::widened},
-      {"MeanVarianceNormalization", 9, float_types, {"X"}, {"axes"}, mean_variance_normalization, Work::widened},
+      {"MeanVarianceNormalization", 9, float_types, {"X"}, {"axes", since(29, "epsilon")},
+       mean_variance_normalization, Work::widened},
   };
   // clang-format on
 }

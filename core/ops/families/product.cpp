@@ -26,16 +26,47 @@ Term matmul(const Call& call) {
   return squeeze(result, added);
 }
 
+/// From opset 29 on, A may be a vector or a batch of matrices.
 Term gemm(const Call& call) {
-  const auto operand = [&](size_t position, std::string_view name, std::string_view transposed) {
-    require_rank(call.input(position), 2, name);
-    return call.flag(transposed) ? swap_axes(call.input(position), 0, 1) : call.input(position);
-  };
-  const Term result = emit(MatMul{}, {operand(0, "A", "transA"), operand(1, "B", "transB")});
+  Term a = call.input(0);
+  if (call.opset() < 29) require_rank(a, 2, "A");
+  require_least_rank(a, 1, "A");
+  require_rank(call.input(1), 2, "B");
+  if (call.flag("transA") && a.rank() > 1) a = swap_axes(a, a.rank() - 2, a.rank() - 1);
+  const Term b = call.flag("transB") ? swap_axes(call.input(1), 0, 1) : call.input(1);
+  const Term result = a.rank() > 1 ? matrix_product(a, b) : squeeze(matrix_product(unsqueeze(a, 0), b), {0});
   const Term scaled = affine(result, call.real("alpha", 1));
   const std::optional<Term> c = call.optional_input(2);
   const double beta = call.real("beta", 1);
   return c && beta != 0 ? scaled + broadcast(affine(*c, beta), result.dims()) : scaled;
+}
+
+/// Multiplies each row of the input by the matrices of the groups that it selects.
+Term grouped_matmul(const Call& call) {
+  const Term x = call.input(0);
+  require_rank(x, 2, "the input");
+  require_rank(call.input(1), 3, "the weights");
+  require_rank(call.input(2), 2, "group_indices");
+  const Term weights = call.flag("transB") ? swap_axes(call.input(1), 1, 2) : call.input(1);
+  const Dim groups = weights.dim(0);
+  require_shape(weights, {groups, x.dim(1), weights.dim(2)}, "the weights, after transB,");
+  require_shape(call.input(2), {x.dim(0), call.input(2).dim(1)}, "group_indices");
+  // A negative index does not count from the end here. It is checked against a size of 0, so the run fails.
+  const Term given = cast(call.input(2), DType::int64);
+  const Term group = map(Function::wrap_index, {given, cast(less_equal(0, given), DType::int64) * groups});
+
+  const Term y = [&] {
+    // Few rows copy their own matrices. Many rows go through every group, and keep the results they want.
+    if (group.type().count() < groups.size)
+      return squeeze(matrix_product(reshape(x, {x.dim(0), 1, 1, x.dim(1)}), take(weights, 0, group)), {2});
+    const Term all = merge_axes(matrix_product(x, weights), 0, 2);
+    const Term row = positions_along(call.builder(), group.dims(), 0);
+    return take(all, 0, group * x.dim(0) + row);
+  }();
+  const std::optional<Term> bias = call.optional_input(3);
+  if (!bias) return y;
+  require_shape(*bias, {groups, weights.dim(2)}, "the bias");
+  return y + take(*bias, 0, group);
 }
 
 /// Gaussian elimination with partial pivoting, a column on each trip. Rows that are done are never read
@@ -77,6 +108,8 @@ Operators product_operators() {
       {"MatMul", 1, types, {"A", "B"}, {}, matmul, Work::product},
       {"Gemm", 7, types, {"A", "B", matching("C").optional()}, {"alpha", "beta", "transA", "transB"}, gemm,
        Work::product},
+      {"GroupedMatMul", 29, float_types, {"input", "weights", indices("group_indices"), matching("bias").optional()},
+       {"transB"}, grouped_matmul, Work::product},
       {"Det", 11, float_types, {"X"}, {}, determinant, Work::widened},
   };
   // clang-format on

@@ -1,7 +1,10 @@
 // Operators that combine or order the elements along axes.
+#include <array>
+#include <bit>
 #include <limits>
 
 #include "core/ops/call.h"
+#include "core/ops/repeat.h"
 
 namespace graphrun::ops {
 namespace {
@@ -57,6 +60,27 @@ Term accumulate(const Call& call) {
   const Term x = call.input(0);
   const int axis = resolve_axis(call.single("axis").size, x.rank());
   return emit(Prefix{combiner, axis, call.flag("exclusive"), call.flag("reverse")}, {x});
+}
+
+/// No one shift suits every prefix, so logarithms are combined in pairs. Each trip doubles the length of the
+/// stretch that an element sums.
+Term running_log_sum_exp(const Call& call) {
+  const Term x = call.input(0);
+  const int axis = call.axis(x.rank());
+  if (x.type().count() == 0) return x;
+  const auto doublings = static_cast<int64_t>(std::bit_width(static_cast<uint64_t>(x.dim(axis).size - 1)));
+  const Term trips =
+      constant(call.builder(), {Dim::derived(doublings, "doublings", std::array{x.dim(axis)})}, {});
+  return repeat(trips, {x, filled(call.builder(), DType::int64, {}, 1)}, [&](LoopBody& body) -> Terms {
+    const Term own = body.carried()[0];
+    const Term length = body.carried()[1];
+    const Term source = iota(own.builder(), own.dim(axis)) - length;
+    const Term earlier = take(own, axis, max(source, 0));
+    const Term high = max(own, earlier);
+    const Term total = high + map(Function::softplus, {min(own, earlier) - high});
+    const Term both = where(less(abs(high), std::numeric_limits<double>::infinity()), total, high);
+    return {where(align(less(source, 0), axis, own.rank()), own, both), length * 2};
+  })[0];
 }
 
 Terms top_k(const Call& call) {
@@ -124,6 +148,7 @@ Operators reduction_operators() {
        accumulate<Combiner::sum>, Work::widened},
       {"CumProd", 26, number_types, {"x", indices("axis")}, {"exclusive", "reverse"},
        accumulate<Combiner::product>, Work::widened},
+      {"LogCumSumExp", 29, float_types, {"X"}, {"axis"}, running_log_sum_exp, Work::widened},
       {"TopK", 1, number_types, {"X", indices("k").attribute_before(10)},
        {"axis", since(11, "largest"), since(11, "sorted")}, top_k, Work::widened},
       {"GlobalAveragePool", 1, float_types, {"X"}, {}, global_pool<mean>, Work::widened},

@@ -23,9 +23,7 @@ struct Stretch {
 };
 
 /// Opset 11 has no way to omit an input but an empty tensor.
-bool is_given(const Call& call, size_t position) {
-  return call.optional_input(position) && call.input(position).type().count() > 0;
-}
+bool is_given(const Call& call, size_t position) { return call.nonempty_input(position).has_value(); }
 
 Dim bits_of(float scale, std::span<const Dim> made_from) {
   return Dim::derived(std::bit_cast<int32_t>(scale), "scale", made_from);
@@ -145,11 +143,7 @@ class Resampler {
     const Term last = real(stretch.from - 1);
     const Term several = less(1, real(stretch.to));
     if (mapping_ == "asymmetric") return x / scale;
-    if (mapping_ == "align_corners") {
-      // The length that a scale gives counts as it was before it was rounded down.
-      const Term length = is_given(call_, 3) ? real(stretch.to) : scale * stretch.from;
-      return where(several, x * last / (length - 1), 0);
-    }
+    if (mapping_ == "align_corners") return where(several, x * last / real(stretch.to - 1), 0);
     if (mapping_ == "tf_half_pixel_for_nn") return (x + 0.5) / scale;
     if (roi_) {
       const Term bounds = pick(cast(*roi_, real_), 1, static_cast<int64_t>(stretch.entry));

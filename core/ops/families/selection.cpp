@@ -288,14 +288,14 @@ HostWork non_max_suppression(const Call& call) {
   require_rank(scores, 3, "the scores");
   require_shape(call.input(0), {scores.dim(0), scores.dim(2), 4}, "the boxes");
   const auto limit = [&](size_t position, DType dtype, std::string_view name) {
-    const std::optional<Term> given = call.optional_input(position);
+    const std::optional<Term> given = call.nonempty_input(position);
     return (given ? cast(as_scalar(*given, name), dtype) : filled(call.builder(), dtype, {}, 0)).id();
   };
   HostWork work{
       {cast(call.input(0), DType::float32).id(), cast(scores, DType::float32).id(),
        limit(2, DType::int64, "max_output_boxes_per_class"), limit(3, DType::float32, "iou_threshold")},
       [centred = call.flag("center_point_box")](Inputs in) { return suppress(in, centred); }};
-  if (call.optional_input(4)) work.inputs.push_back(limit(4, DType::float32, "score_threshold"));
+  if (call.nonempty_input(4)) work.inputs.push_back(limit(4, DType::float32, "score_threshold"));
   return work;
 }
 

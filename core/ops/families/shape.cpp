@@ -138,7 +138,9 @@ Term space_to_depth(const Call& call) {
   const auto [n, c, h, w, side] = blocks_of(call);
   const Dim height = divide_evenly(h, side, "height");
   const Dim width = divide_evenly(w, side, "width");
-  const Term moved = transpose(reshape(call.input(0), {n, c, height, side, width, side}), {0, 3, 5, 1, 2, 4});
+  const Axes order =
+      call.choice("mode", {"DCR", "CRD"}) == "DCR" ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4};
+  const Term moved = transpose(reshape(call.input(0), {n, c, height, side, width, side}), order);
   return reshape(moved, {n, c * side * side, height, width});
 }
 
@@ -147,6 +149,9 @@ Term space_to_depth(const Call& call) {
 Operators shape_operators() {
   return {
       {"Identity", 1, all_types, {"input"}, {}, identity},
+      // ONNX Runtime writes these two around what it ran on a GPU. Here the planner makes the transfers.
+      {"MemcpyFromHost", 1, all_types, {"X"}, {}, identity},
+      {"MemcpyToHost", 1, all_types, {"X"}, {}, identity},
       {"Shape", 1, all_types, {"data"}, {since(15, "start"), since(15, "end")}, shape_of},
       {"Size", 1, all_types, {"data"}, {}, count_elements},
       {"Reshape", 5, all_types, {"data", indices("shape")}, {since(14, "allowzero")}, reshape_to},
@@ -157,7 +162,7 @@ Operators shape_operators() {
       {"Expand", 8, all_types, {"input", indices("shape")}, {}, expand},
       {"Tile", 6, all_types, {"input", indices("repeats")}, {}, tile},
       {"DepthToSpace", 1, all_types, {"input"}, {required("blocksize"), since(11, "mode")}, depth_to_space},
-      {"SpaceToDepth", 1, all_types, {"input"}, {required("blocksize")}, space_to_depth},
+      {"SpaceToDepth", 1, all_types, {"input"}, {required("blocksize"), since(28, "mode")}, space_to_depth},
   };
 }
 

@@ -199,8 +199,12 @@ Term cosine_window(const Call& call, double a0, double a1, double a2 = 0) {
 }
 
 Term hann_window(const Call& call) { return cosine_window(call, 0.5, 0.5); }
-Term hamming_window(const Call& call) { return cosine_window(call, 25.0 / 46, 21.0 / 46); }
 Term blackman_window(const Call& call) { return cosine_window(call, 0.42, 0.5, 0.08); }
+
+Term hamming_window(const Call& call) {
+  if (call.opset() < 29) return cosine_window(call, 25.0 / 46, 21.0 / 46);
+  return cosine_window(call, call.real("alpha", 0.54F), call.real("beta", 0.46F));
+}
 
 /// Triangles whose corners are evenly spaced in mels, and then moved down to whole bins.
 Term mel_weight_matrix(const Call& call) {
@@ -242,7 +246,8 @@ Operators signal_operators() {
        {"signal", indices("frame_step"), matching("window").optional(), indices("frame_length").optional()},
        {"onesided"}, short_time_fourier_transform, Work::product},
       {"HannWindow", 17, index_types, {"size"}, of_window, hann_window},
-      {"HammingWindow", 17, index_types, {"size"}, of_window, hamming_window},
+      {"HammingWindow", 17, index_types, {"size"},
+       {"periodic", "output_datatype", since(29, "alpha"), since(29, "beta")}, hamming_window},
       {"BlackmanWindow", 17, index_types, {"size"}, of_window, blackman_window},
       {"MelWeightMatrix", 17, index_types,
        {"num_mel_bins", "dft_length", "sample_rate", typed("lower_edge_hertz", float_types),

@@ -85,7 +85,8 @@ Dims equal_parts(const Call& call, Dim size) {
 Terms split(const Call& call) {
   const Term x = call.input(0);
   const int axis = call.axis(x.rank());
-  const std::optional<Dims> given = call.list("split");
+  std::optional<Dims> given = call.list("split");
+  if (given && given->empty()) given.reset();
   if (given && call.has("num_outputs")) refuse("give either \"split\" or \"num_outputs\", not both");
   return split_into(x, axis, given ? *given : equal_parts(call, x.dim(axis)));
 }
@@ -142,9 +143,18 @@ Term pad(const Call& call) {
   const Term x = call.input(0);
   if (mode != "constant") return pad_from_inside(crop(x, amounts), amounts, mode);
   const std::optional<Term> given = call.optional_input(2);
-  return surround(x, amounts,
-                  given ? as_scalar(*given, "constant_value")
-                        : filled(call.builder(), x.dtype(), {}, call.real("value")));
+  const Term fill =
+      given ? as_scalar(*given, "constant_value") : filled(call.builder(), x.dtype(), {}, call.real("value"));
+  // One side may cut off the whole input and a part of what the other side adds.
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    for (const auto& [cut, added] : {std::pair{&amounts.before[axis], &amounts.after[axis]},
+                                     std::pair{&amounts.after[axis], &amounts.before[axis]}}) {
+      if (cut->size >= -x.dim(axis).size || added->size <= 0) continue;
+      *added = *added + *cut + x.dim(axis);
+      *cut = Dim(0) - x.dim(axis);
+    }
+  }
+  return surround(x, amounts, fill);
 }
 
 /// Where the difference in size is odd, the extra element is cut from the end, or added there.

@@ -8,6 +8,8 @@
 namespace graphrun::ops {
 namespace {
 
+int64_t floor_div(int64_t a, int64_t b) { return (a / b) - (a % b < 0 ? 1 : 0); }
+
 /// The length that `size` windows cover along an axis, less `trimmed`.
 Dim covered(const Window& window, const Shape& kernel, size_t axis, Dim size, Dim trimmed = 0) {
   return size * window.strides[axis] +
@@ -32,10 +34,12 @@ Dims transposed_dims(const Call& call, const Shape& kernel, Window& window) {
   const Shape extra = per_axis(call, "output_padding", axes, 0);
   const std::string_view mode = auto_pad(call);
   if (mode == "VALID") window.pads_before = window.pads_after = Shape(axes, 0);
-  if (!call.has("output_shape") && !mode.starts_with("SAME")) return spread_dims(x, window, kernel, extra);
+  const bool same = mode.starts_with("SAME");
+  const std::optional<Dims> stated = call.list("output_shape");
+  if (!stated && !same) return spread_dims(x, window, kernel, extra);
 
   Dims dims;
-  if (const std::optional<Shape> stated = call.integers("output_shape")) {
+  if (stated) {
     // Some exporters give the batch and the channels too.
     const Shape shape = per_axis(call, "output_shape", std::ssize(*stated) == x.rank() ? x.rank() : axes, 0);
     dims.assign(shape.end() - axes, shape.end());
@@ -43,9 +47,10 @@ Dims transposed_dims(const Call& call, const Shape& kernel, Window& window) {
     for (int k = 0; k < axes; ++k) dims.push_back(x.dim(k + 2) * window.strides[k]);
   }
   for (int k = 0; k < axes; ++k) {
-    const int64_t total =
-        std::max<int64_t>(covered(window, kernel, k, x.dim(k + 2), dims[k] - extra[k]).size, 0);
-    window.pads_before[k] = mode == "SAME_UPPER" ? total / 2 : total - (total / 2);
+    // Where the windows cover less than the result, the SAME modes centre them by negative pads.
+    const int64_t excess = covered(window, kernel, k, x.dim(k + 2), dims[k] - extra[k]).size;
+    const int64_t total = same ? excess : std::max<int64_t>(excess, 0);
+    window.pads_before[k] = mode == "SAME_UPPER" ? floor_div(total, 2) : total - floor_div(total, 2);
   }
   return dims;
 }
@@ -177,14 +182,15 @@ Term transposed_convolution(const Call& call) {
     const int64_t length = kernel[k];
     const int64_t dilation = stride == 1 ? window.dilations[k] : 1;
     const int64_t reach = (ceil_div(length, stride) - 1) * dilation;
-    const int64_t skipped = std::min(window.pads_before[k] / stride, reach);
+    const int64_t skipped = std::min(floor_div(window.pads_before[k], stride), reach);
     starts.emplace_back(window.pads_before[k] - (skipped * stride));
     const int64_t places = std::max<int64_t>(ceil_div((starts.back() + dims[k]).size, stride), 1);
     plain.strides.push_back(1);
     plain.dilations.push_back(dilation);
     plain.pads_before.push_back(reach - skipped);
     plain.pads_after.push_back(std::max<int64_t>(checked_add(places, skipped) - x.dim(k + 2).size, 0));
-    phases.first_short.push_back(length % stride);
+    // A phase whose only tap is that zero keeps it, since a convolution needs a tap.
+    phases.first_short.push_back(length < stride ? 0 : length % stride);
   }
   const Term y = phases.convolve(x, call.optional_input(2));
   Dims merged = {x.dim(0)};
@@ -193,25 +199,23 @@ Term transposed_convolution(const Call& call) {
                {.starts = starts, .steps = Shape(x.rank(), 1), .dims = join({x.dim(0), channels}, dims)});
 }
 
-/// The indices count in the shape that the windows cover. A larger output_shape pads that with zeros.
+/// The indices count in the result's shape, which by default is what the windows cover.
 Term max_unpool(const Call& call) {
   const Term x = call.input(0);
   require_least_rank(x, 3, "the input");
   require_shape(call.input(1), x.dims(), "the indices");
   const Shape kernel = per_axis(call, "kernel_shape", x.rank() - 2, 1);
-  Dims dims =
-      join(x.dims(0, 2), spread_dims(x, stated_window(call, kernel.size()), kernel, Shape(kernel.size())));
-  const Dims wanted = call.list("output_shape").value_or(dims);
-  if (wanted.size() != dims.size())
-    refuse("output_shape must have {} sizes, not {}", dims.size(), to_string(sizes(wanted)));
-  for (size_t k = 0; k < dims.size(); ++k) dims[k] = wanted[k].size <= dims[k].size ? wanted[k] : dims[k];
+  const Window window = stated_window(call, kernel.size());
+  const std::optional<Dims> stated = call.list("output_shape");
+  const Dims dims =
+      stated ? *stated : join(x.dims(0, 2), spread_dims(x, window, kernel, Shape(kernel.size())));
+  if (std::ssize(dims) != x.rank() || std::ranges::min(sizes(dims)) < 0)
+    refuse("output_shape must have {} sizes of 0 or more, not {}", x.rank(), to_string(sizes(dims)));
 
   const Dim count = product(x.dims());
   const Term zeros = reshape(filled(call.builder(), x.dtype(), dims, 0), {product(dims), 1});
   const Term positions = reshape(cast(call.input(1), DType::int64), {count});
-  Term y = reshape(emit(Scatter{}, {zeros, positions, reshape(x, {count, 1})}), dims);
-  for (int axis = 0; axis < y.rank(); ++axis) y = fit_axis(y, axis, wanted[axis]);
-  return y;
+  return reshape(emit(Scatter{}, {zeros, positions, reshape(x, {count, 1})}), dims);
 }
 
 Term columns_to_image(const Call& call) {

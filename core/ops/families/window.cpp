@@ -20,15 +20,19 @@ Terms causal_convolution(const Call& call) {
   require_rank(x, 3, "the input");
   const int64_t kernel = kernel_of(call, weights)[0];
   require_shape(weights, {x.dim(1), 1, kernel}, "the weights");
-  const Dims state = {x.dim(0), x.dim(1), kernel - 1};
+  const int64_t dilation = call.integer("dilation", 1);
+  if (dilation < 1) refuse("dilation must be at least 1, not {}", dilation);
+  const Dim history = Dim(kernel - 1) * dilation;
+  const Dims state = {x.dim(0), x.dim(1), history};
   const Term past = call.optional_input(3).value_or(filled(call.builder(), x.dtype(), state, 0));
   require_shape(past, state, "past_state");
+  const bool plain = call.choice("activation", {"none", "silu", "swish"}) == "none";
+  if (x.dim(2).size == 0) return {x, past};
 
   const Term all = concat({past, x}, 2);
-  const Conv how{{.strides = {1}, .dilations = {1}, .pads_before = {0}, .pads_after = {0}}, x.dim(1).size};
-  const Term y = add_bias(emit(how, {all, weights}), call.optional_input(2));
-  const bool plain = call.choice("activation", {"none", "silu", "swish"}) == "none";
-  return {plain ? y : map(Function::silu, {y}), slice_axis(all, 2, x.dim(2), kernel - 1)};
+  const Window window{.strides = {1}, .dilations = {dilation}, .pads_before = {0}, .pads_after = {0}};
+  const Term y = add_bias(emit(Conv{window, x.dim(1).size}, {all, weights}), call.optional_input(2));
+  return {plain ? y : map(Function::silu, {y}), slice_axis(all, 2, x.dim(2), history)};
 }
 
 Pool pool_of(const Call& call, Pool::Kind kind) {
@@ -74,25 +78,30 @@ Terms max_pool(const Call& call) {
   return {maxima, positions_of_maxima(call, pool, maxima)};
 }
 
+/// An average that divides by the size of a whole window, even where ceil_mode lets it overhang the pads.
+Pool whole_window_average(const Call& call) {
+  const Term x = call.input(0);
+  Pool pool = pool_of(call, Pool::Kind::average_with_pads);
+  if (!pool.round_up) return pool;
+  const Shape shape = emit(pool, {x}).shape();
+  for (int k = 0; k < x.rank() - 2; ++k) {
+    const Dim end = Dim(shape[k + 2] - 1) * pool.window.strides[k] + extent_of(pool.window, pool.size, k);
+    const int64_t needed = end.size - pool.window.pads_before[k] - x.dim(k + 2).size;
+    pool.window.pads_after[k] = std::max(pool.window.pads_after[k], needed);
+  }
+  return pool;
+}
+
 Term average_pool(const Call& call) {
-  using enum Pool::Kind;
-  return emit(pool_of(call, call.flag("count_include_pad") ? average_with_pads : average), {call.input(0)});
+  const bool with_pads = call.flag("count_include_pad");
+  return emit(with_pads ? whole_window_average(call) : pool_of(call, Pool::Kind::average), {call.input(0)});
 }
 
 Term lp_pool(const Call& call) {
   const int64_t p = call.integer("p", 2);
   if (p < 1) refuse("p must be at least 1, not {}", p);
   const Term x = call.input(0);
-  Pool pool = pool_of(call, Pool::Kind::average_with_pads);
-  if (pool.round_up) {
-    // With the overhang as padding, every average is of a whole window.
-    const Shape shape = emit(pool, {x}).shape();
-    for (int k = 0; k < x.rank() - 2; ++k) {
-      const Dim end = Dim(shape[k + 2] - 1) * pool.window.strides[k] + extent_of(pool.window, pool.size, k);
-      const int64_t needed = end.size - pool.window.pads_before[k] - x.dim(k + 2).size;
-      pool.window.pads_after[k] = std::max(pool.window.pads_after[k], needed);
-    }
-  }
+  const Pool pool = whole_window_average(call);
   const Term powers = p == 1 ? abs(x) : p == 2 ? x * x : map(Function::pow, {abs(x), p});
   const Term total = emit(pool, {powers}) * element_count(pool.size);
   return p == 1 ? total : p == 2 ? sqrt(total) : map(Function::pow, {total, 1 / static_cast<double>(p)});
@@ -130,8 +139,8 @@ Operators window_operators() {
       {"Conv", 1, float_types, {"X", "W", matching("B").optional()},
        {"kernel_shape", "strides", "pads", "auto_pad", "dilations", "group"}, convolution, Work::product},
       {"CausalConvWithState", 27, float_types,
-       {"input", "weight", matching("bias").optional(), matching("past_state").optional()}, {"activation"},
-       causal_convolution, Work::product},
+       {"input", "weight", matching("bias").optional(), matching("past_state").optional()},
+       {"activation", since(29, "dilation")}, causal_convolution, Work::product},
       {"MaxPool", 1, float_types | DType::int8 | DType::uint8, {"X"},
        {kernel, "strides", "pads", "auto_pad", since(10, "dilations"), ceil_mode, since(8, "storage_order")},
        max_pool, Work::widened},

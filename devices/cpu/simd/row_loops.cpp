@@ -123,7 +123,10 @@ struct Rows {
         T* out = outs + row * length;
         if (how.logarithm) {
           const Vector top = hn::Set(Tag(), largest[row]);
-          const Vector shift = all(std::log(totals[row]));
+          // A total below 2 has one term of 1, beside which the others were rounded.
+          const auto other = [&](auto part)
+                                 HWY_ATTR { return hn::IfThenZeroElse(part.load(x) == top, part.load(out)); };
+          const Vector shift = all(totals[row] < 2 ? std::log1p(sum(length, other)) : std::log(totals[row]));
           for_each_part(0, length, [&](auto part) HWY_ATTR { part.store(part.load(x) - top - shift, out); });
         } else {
           const Vector factor = all(1 / totals[row]);

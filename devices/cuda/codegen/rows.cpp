@@ -107,7 +107,10 @@ std::string write(const Softmax& softmax, Module& module) {
   RowPasses passes(module, false);
   passes.add_largest("largest");
   passes.add_sum("sum", "exp$f(x - largest)");
-  passes.add_statement(softmax.logarithm ? "const T shift = log$f(sum);" : "const T scale = 1 / sum;");
+  // A sum below 2 has one term of 1, beside which the others were rounded.
+  if (softmax.logarithm) passes.add_sum("rest", "(x < largest ? exp$f(x - largest) : T(0))");
+  passes.add_statement(softmax.logarithm ? "const T shift = sum < 2 ? log1p$f(rest) : log$f(sum);"
+                                         : "const T scale = 1 / sum;");
   return passes.finish("softmax", softmax.logarithm ? "x - largest - shift" : "exp$f(x - largest) * scale");
 }
 

@@ -1,0 +1,11 @@
+// BitCast, for the operators that read numbers out of bytes.
+#pragma once
+
+#include "core/ops/term.h"
+
+namespace graphrun::ops {
+
+/// The bits of `x` as another type. Refuses a type of another size.
+Term reinterpret(Term x, DType dtype);
+
+}  // namespace graphrun::ops
