@@ -6,6 +6,7 @@
 #include "cli/console.h"
 #include "cli/plan_report.h"
 #include "cli/steps.h"
+#include "core/base/read_files.h"
 #include "core/base/text.h"
 #include "core/engine/departure.h"
 
@@ -89,6 +90,7 @@ bool NumericsGuard::check_steps(int64_t steps) {
   done_ = check_numerics(workload_, machine_, options_.plan, step_options(options_), forbidden_by(options_),
                          steps, [&](double fraction) { bar.update("checking", fraction); });
   bar.clear();
+  require_unchanged_files();
   if (done_->bad) report_bad_node(options_, workload_, machine_, *done_->bad);
   return !done_->bad;
 }

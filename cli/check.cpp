@@ -5,6 +5,7 @@
 #include "cli/preview.h"
 #include "cli/workload.h"
 #include "core/base/limits.h"
+#include "core/base/read_files.h"
 #include "core/base/text.h"
 
 namespace graphrun::cli {
@@ -26,6 +27,7 @@ std::vector<std::string> load_and_find_problems(const Options& options, Preview&
 int check_command(const Options& options) {
   Preview preview;
   const std::vector<std::string> problems = load_and_find_problems(options, preview);
+  require_unchanged_files();
   if (!problems.empty()) {
     log_warnings(preview.log);
     for (const std::string& problem : problems) log_error(problem);

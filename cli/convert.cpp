@@ -3,6 +3,7 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/destinations.h"
 #include "cli/logs.h"
 #include "core/base/text.h"
 #include "core/engine/workload.h"
@@ -65,21 +66,13 @@ WrittenModel convert(const Options& options, DecisionLog& log) {
     refuse("{}: the name must end in .json or .onnx, to choose the format", printable(options.other));
   if (options.external_data && extension != ".onnx") refuse("--external-data goes only with an .onnx file");
 
-  std::vector<fs::path> sources = {options.graph};
   const OperatorCatalog catalog = operator_catalog();
-  Model model = read_model(
-      options.graph, {.allowed_folders = {options.allowed_folders.begin(), options.allowed_folders.end()},
-                      .catalog = &catalog,
-                      .opened = &sources,
-                      .allow_newer_opset = options.allow_newer_opset});
+  Model model = read_model(options.graph, {{options.allowed_folders.begin(), options.allowed_folders.end()},
+                                           &catalog,
+                                           options.allow_newer_opset});
   warn_of_newer_opset(model, log);
-  for (const fs::path& written :
-       {target, extension == ".json" ? json_weights_path(target) : onnx_weights_path(target)}) {
-    std::error_code ignored;
-    if (std::ranges::any_of(sources,
-                            [&](const fs::path& source) { return fs::equivalent(source, written, ignored); }))
-      refuse("{}: writing it would overwrite a file that it is made from", printable(written.string()));
-  }
+  protect_read_file(target);
+  protect_read_file(extension == ".json" ? json_weights_path(target) : onnx_weights_path(target));
   if (extension == ".json") return write_json_model(model, target);
   complete_output_types(model);
   return write_onnx_model(make_outline(model, catalog), target, options.external_data);

@@ -1,10 +1,9 @@
 #include "cli/destinations.h"
 
-#include <algorithm>
 #include <set>
 
 #include "cli/html_report.h"
-#include "core/base/files.h"
+#include "core/base/read_files.h"
 #include "core/base/text.h"
 
 namespace graphrun::cli {
@@ -12,30 +11,20 @@ namespace {
 
 namespace fs = std::filesystem;
 
-Strings destinations_of(const Options& options) {
-  Strings paths = {options.save_inputs, options.save_outputs, options.save_variables,
-                   options.save_tuning, options.trace,        options.report};
-  std::erase(paths, "");
-  return paths;
-}
+struct Destination {
+  std::string path;
+  std::optional<FileUse> replaceable;
+};
 
-bool is_same_file(const fs::path& a, const fs::path& b) {
-  std::error_code ignored;
-  return fs::equivalent(a, b, ignored);
-}
-
-/// Values may be saved over values, as a checkpoint is. Nothing else may replace a file that the run reads.
-void protect_given_files(const Options& options) {
-  Strings values = {options.load_inputs, options.load_variables, options.expect};
-  for (const std::string& input : options.inputs) values.push_back(input.substr(input.find('=') + 1));
-  const auto protect = [](const Strings& written, const Strings& read) {
-    for (const std::string& path : written) {
-      if (std::ranges::any_of(read, [&](const std::string& given) { return is_same_file(given, path); }))
-        refuse("{}: another flag reads this file, and writing it would overwrite that", printable(path));
-    }
-  };
-  protect({options.trace, options.report, options.save_tuning}, values);
-  protect(destinations_of(options), {options.config});
+std::vector<Destination> destinations_of(const Options& options) {
+  std::vector<Destination> all = {{options.save_inputs},
+                                  {options.save_outputs, FileUse::inputs},
+                                  {options.save_variables, FileUse::checkpoint},
+                                  {options.save_tuning},
+                                  {options.trace},
+                                  {options.report}};
+  std::erase_if(all, [](const Destination& destination) { return destination.path.empty(); });
+  return all;
 }
 
 }  // namespace
@@ -45,24 +34,42 @@ void check_destinations(const Options& options) {
     if (!path.empty()) check_values_path(path);
   }
   if (!options.report.empty()) require_html_report();
-  protect_given_files(options);
   std::set<fs::path> files;
-  for (const std::string& path : destinations_of(options)) {
-    check_writable(path);
-    std::error_code error;
-    const fs::path file = fs::weakly_canonical(fs::absolute(path), error);
-    if (!files.insert(error ? fs::path(path) : file).second)
-      refuse("{}: two flags name this file, and one would overwrite the other", printable(path));
+  for (const Destination& destination : destinations_of(options)) {
+    check_writable(destination.path);
+    if (!files.insert(write_target(destination.path)).second)
+      refuse("{}: two flags name this file, and one would overwrite the other", printable(destination.path));
   }
 }
 
-void protect_sources(const Options& options, std::span<const fs::path> sources) {
-  for (const std::string& path : destinations_of(options)) {
-    for (const fs::path& source : sources) {
-      if (is_same_file(source, path))
-        refuse("{}: writing it would overwrite the graph or its weights", printable(path));
-    }
+void protect_read_file(const fs::path& path, std::optional<FileUse> replaceable) {
+  for (const ReadFile& file : files_read()) {
+    std::error_code ignored;
+    if (file.use == replaceable || !fs::equivalent(file.path, path, ignored)) continue;
+    refuse("{}: writing it would overwrite {}, which this command reads", printable(path.string()),
+           printable(file.path.string()));
   }
+}
+
+void protect_read_files(const Options& options) {
+  for (const auto& [path, replaceable] : destinations_of(options)) protect_read_file(path, replaceable);
+  if (options.plan.dump_folder.empty()) return;
+  std::error_code error;
+  for (fs::directory_iterator entry(options.plan.dump_folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (glob_matches("?\?-*.txt", entry->path().filename().string())) protect_read_file(entry->path());
+  }
+}
+
+void save_outputs(const std::string& path, NamedTensors outputs, DecisionLog& log) {
+  for (auto& [name, tensor] : outputs) {
+    if (format_has(path, tensor.dtype())) continue;
+    tensor = tensor.cast(DType::float32);
+    log.warn("output-widened",
+             fmt::format("{}: numpy has no bfloat16, so {} is saved as float32, with the same values",
+                         printable(path), quote(name)));
+  }
+  write_values(path, outputs);
 }
 
 }  // namespace graphrun::cli

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "cli/commands.h"
+#include "core/base/read_files.h"
 
 namespace graphrun::cli {
 namespace {
@@ -16,7 +17,7 @@ namespace {
 /// Signals belong to the whole process, and so does this. It is never destroyed, as its thread never ends.
 struct Handler {
   std::mutex mutex;
-  std::function<void()> stop;
+  std::function<void(const Error&)> stop;
 };
 
 Handler& handler() {
@@ -24,12 +25,18 @@ Handler& handler() {
   return *only;
 }
 
+void stop_if_a_file_changed() {
+  const std::scoped_lock lock(handler().mutex);
+  if (!handler().stop) return;
+  if (const std::optional<Error> error = find_changed_file()) handler().stop(*error);
+}
+
 void await_signal(sigset_t signals) {
-  int signal = 0;
-  sigwait(&signals, &signal);
+  const timespec period{.tv_sec = 1};
+  while (sigtimedwait(&signals, nullptr, &period) < 0) stop_if_a_file_changed();
   std::unique_lock lock(handler().mutex);
   if (handler().stop) {
-    handler().stop();
+    handler().stop({Fault::interrupted, "interrupted"});
     lock.unlock();
     const timespec grace{.tv_sec = 2};
     sigtimedwait(&signals, nullptr, &grace);
@@ -53,7 +60,7 @@ void catch_interrupts() {
   std::thread(await_signal, signals).detach();
 }
 
-InterruptScope::InterruptScope(std::function<void()> stop) {
+InterruptScope::InterruptScope(std::function<void(const Error&)> stop) {
   const std::scoped_lock lock(handler().mutex);
   handler().stop = std::move(stop);
 }

@@ -3,15 +3,18 @@
 
 #include <functional>
 
+#include "core/base/error.h"
+
 namespace graphrun::cli {
 
 /// Call it before any thread is started.
 void catch_interrupts();
 
 /// While it lives, a signal calls `stop` on another thread, and the process gets a moment to end by itself.
+/// A mapped file that changes calls it too, within a second, so that a long run does not go on in vain.
 class InterruptScope {
  public:
-  explicit InterruptScope(std::function<void()> stop);
+  explicit InterruptScope(std::function<void(const Error&)> stop);
   InterruptScope(const InterruptScope&) = delete;
   InterruptScope& operator=(const InterruptScope&) = delete;
   ~InterruptScope();

@@ -21,12 +21,6 @@ void drop_output() {
   if (std::freopen("/dev/null", "w", stdout) == nullptr) fail("cannot open /dev/null");
 }
 
-/// A module that cannot be loaded is every rank's error, but stdout must hold one document.
-mpi::Library& open_quietly() {
-  if (mpi::launched_rank() > 0) drop_output();
-  return mpi::open_library();
-}
-
 Seat own_seat() {
   const cpu::Topology topology = cpu::discover_topology();
   std::array<char, 256> name{};
@@ -49,14 +43,51 @@ void require_same_steps(Ranks& ranks, const Options& options) {
   Packer flags;
   flags(options.command == bench_command, options.warmup.value_or(-1),
         options.profile || !options.trace.empty() || !options.report.empty(), options.save_variables.empty(),
-        options.seed);
+        options.seed, options.flush_denormals, options.tf32);
   require_same(&ranks, "the command or its running flags", flags.bytes(), "give every rank the same ones");
+}
+
+/// Only rank 0 reads values and writes files. Another rank that names its own would seem to have used them.
+void require_same_files(Ranks& ranks, const Options& options) {
+  Strings flags;
+  Strings own;
+  const auto add = [&](const char* flag, const auto& value) {
+    flags.emplace_back(flag);
+    own.push_back(value.empty() ? "" : Packer()(value).bytes());
+  };
+  add("--input", options.inputs);
+  add("--load-inputs", options.load_inputs);
+  add("--expect", options.expect);
+  add("--save-inputs", options.save_inputs);
+  add("--save-outputs", options.save_outputs);
+  add("--save-variables", options.save_variables);
+  add("--trace", options.trace);
+  add("--report", options.report);
+  const Strings said = confer(ranks, "the files of values", Packer()(own));
+  const auto first = Unpacker(said[0]).take<Strings>();
+  for (size_t rank = 1; rank < said.size(); ++rank) {
+    const auto other = Unpacker(said[rank]).take<Strings>();
+    for (size_t k = 0; k < flags.size(); ++k) {
+      if (other[k].empty() || other[k] == first[k]) continue;
+      refuse(
+          "ranks 0 and {} differ in {}, and only rank 0's would count; give every rank the same, or set "
+          "GRAPHRUN_MPI=off to run each process by itself",
+          rank, flags[k]);
+    }
+  }
 }
 
 }  // namespace
 
-Launch::Launch(mpi::Reporter report) : job_(open_quietly(), std::move(report)) {
+bool runs_on_ranks(std::string_view command) {
+  return command == "run" || command == "bench" || command == "tune";
+}
+
+Launch::Launch(mpi::Reporter report) try : job_(mpi::open_library(), std::move(report)) {
   if (!job_.is_first()) drop_output();
+} catch (const Error&) {
+  // MPI that cannot be started is every rank's error, but stdout must hold one document.
+  if (mpi::launched_rank() > 0) drop_output();
 }
 
 void Launch::take_seat() {
@@ -74,12 +105,12 @@ int Launch::execute(Options options) {
         "cpu:0",
         options.command == tune_command ? "tune" : "--check-numerics");
   }
-  if (options.command != run_command && options.command != bench_command)
-    return job_.is_first() ? options.command(options) : status::success;
   if (job_.size() == 1) return options.command(options);
   require_same_build(job_);
   require_same_steps(job_, options);
+  require_same_files(job_, options);
   take_seat();
+  if (!job_.is_first()) options.plan.dump_folder.clear();
   options.launch = this;
   return options.command(options);
 }

@@ -14,6 +14,9 @@ struct RankUse {
   int64_t peak_rss_bytes = 0;
 };
 
+/// Whether the command of this name joins a launcher's job. Any other does its own work in each process.
+bool runs_on_ranks(std::string_view command);
+
 class Launch {
  public:
   /// Starts MPI. Only rank 0 keeps its standard output.
@@ -21,7 +24,7 @@ class Launch {
 
   mpi::Job& ranks() { return job_; }
 
-  /// Runs the command: `run` and `bench` on all the ranks, and any other on rank 0, as if it were alone.
+  /// Runs `run` or `bench` on all the ranks. Refuses `tune` on more than one.
   int execute(Options options);
 
   const Seat& seat() const { return seats_[job_.rank()]; }

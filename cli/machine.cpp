@@ -6,6 +6,7 @@
 
 #include "cli/commands.h"
 #include "cli/config.h"
+#include "cli/destinations.h"
 #include "cli/launch.h"
 #include "cli/machine_file.h"
 #include "core/base/text.h"
@@ -207,6 +208,7 @@ Machine assumed_machine(const Options& options, Workload& workload, DecisionLog&
     if (measures) measure_for(machine, machine, options, workload, log);
   } else {
     machine = read_machine_file(options.machine_file, gpu_options(options));
+    protect_read_files(options);
     if (measures) measure_for_file(machine, options, workload, log);
   }
   check_config(options, workload, machine, log);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <new>
+#include <optional>
 #include <span>
 
 #include "cli/commands.h"
@@ -10,6 +11,7 @@
 #include "cli/interrupts.h"
 #include "cli/json.h"
 #include "cli/launch.h"
+#include "core/base/read_files.h"
 #include "devices/cpu/instruction_set.h"
 #include "devices/mpi/launcher.h"
 
@@ -27,19 +29,20 @@ int report(const Error& error, bool json) {
 namespace {
 
 int guarded(const std::function<int()>& body, const std::function<int(const Error&)>& on_error) {
+  // A file that changes under its reader can cause any other error.
+  const auto blame = [&](const Error& error) { return on_error(find_changed_file().value_or(error)); };
   try {
     return body();
   } catch (const Error& error) {
-    return on_error(error);
+    return blame(error);
   } catch (const std::bad_alloc&) {
-    return on_error({Fault::run_failed, "out of memory"});
+    return blame({Fault::run_failed, "out of memory"});
   } catch (const std::exception& error) {
-    return on_error({Fault::run_failed, error.what()});
+    return blame({Fault::run_failed, error.what()});
   }
 }
 
-int execute(int argc, const char* const* argv, Launch* launch) {
-  Options options = parse_command_line(argc, argv);
+int execute(Options options, Launch* launch) {
   if (options.command == nullptr) return status::success;
   set_verbosity(options.quiet, options.verbose);
   cpu::cap_instruction_set();
@@ -49,17 +52,33 @@ int execute(int argc, const char* const* argv, Launch* launch) {
   return code;
 }
 
+/// Starts MPI, and runs `body` as one rank of the job. An error in it ends every rank.
+int as_one_rank(const std::function<int(Launch&)>& body, const mpi::Reporter& tell) {
+  Launch launch(tell);
+  const int code = guarded([&] { return body(launch); },
+                           [&](const Error& error) -> int { launch.ranks().abandon(error); });
+  launch.ranks().finish();
+  return code;
+}
+
 int dispatch(int argc, const char* const* argv) {
   const bool json = std::ranges::count(std::span(argv, argc), std::string_view("--json")) > 0;
   const auto tell = [json](const Error& error) { return report(error, json); };
-  const auto as_one_rank = [&] {
-    Launch launch(tell);
-    const int code = guarded([&] { return execute(argc, argv, &launch); },
-                             [&](const Error& error) -> int { launch.ranks().abandon(error); });
-    launch.ranks().finish();
-    return code;
+  const auto is_rank = [&] { return argc > 1 && runs_on_ranks(argv[1]) && mpi::under_launcher(); };
+  const auto parse_and_execute = [&] {
+    Options options;
+    try {
+      options = parse_command_line(argc, argv);
+    } catch (const Error& mistake) {
+      if (!is_rank()) throw;
+      // The other ranks may have good command lines, and would wait for this one for ever.
+      return guarded([&] { return as_one_rank([&](Launch&) -> int { throw mistake; }, tell); },
+                     [&](const Error&) { return tell(mistake); });
+    }
+    if (options.command == nullptr || !is_rank()) return execute(options, nullptr);
+    return as_one_rank([&](Launch& launch) { return execute(options, &launch); }, tell);
   };
-  return guarded([&] { return mpi::under_launcher() ? as_one_rank() : execute(argc, argv, nullptr); }, tell);
+  return guarded(parse_and_execute, tell);
 }
 
 }  // namespace

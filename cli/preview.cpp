@@ -4,6 +4,7 @@
 #include "cli/logs.h"
 #include "cli/machine.h"
 #include "cli/workload.h"
+#include "core/base/read_files.h"
 #include "core/engine/memory_limit.h"
 #include "core/engine/pipeline.h"
 
@@ -26,6 +27,7 @@ void plan_preview(const Options& options, Preview& preview) {
     preview.log.warn("memory-limit", "`run` would refuse this: " + *objection);
   }
   preview.traffic.add(preview.plan, [](RegionId) { return 1; });
+  require_unchanged_files();
   warnings.flush();
   log_decisions(options, preview.log, preview.plan.program);
 }

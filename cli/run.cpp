@@ -14,6 +14,7 @@
 #include "cli/run_report.h"
 #include "cli/steps.h"
 #include "cli/workload.h"
+#include "core/base/read_files.h"
 #include "core/base/text.h"
 #include "core/engine/agreement.h"
 #include "core/engine/merged_recording.h"
@@ -57,16 +58,24 @@ void warn_of_idle_flags(const Options& options, DecisionLog& log) {
   needs("--trace-limit", records(options), "--trace, --profile or --report");
 }
 
-void check_saved_types(const Options& options, const Workload& workload, const Session& session) {
+/// Refuses the names and the types that a file's format cannot hold, as far as they are known before the run.
+void check_saved_values(const Options& options, const Workload& workload, const Session& session) {
   if (!options.save_variables.empty()) {
-    for (const ModelVariable& variable : workload.model.variables)
+    Strings names;
+    for (const ModelVariable& variable : workload.model.variables) {
+      names.push_back(variable.name);
       check_value_type(options.save_variables, variable.name, variable.value.dtype());
+    }
+    check_value_names(options.save_variables, names);
   }
   if (options.save_outputs.empty()) return;
+  Strings names;
   for (const NamedUse& output : workload.selection.fetches) {
+    names.push_back(output.name);
     if (const std::optional<DType> dtype = session.type_of(output.use))
       check_value_type(options.save_outputs, output.name, *dtype);
   }
+  check_value_names(options.save_outputs, names);
 }
 
 void save_inputs(const std::string& path, Workload& workload) {
@@ -138,7 +147,7 @@ int run_or_bench(const Options& options, bool bench) {
     if (recorder) trace_failed_run(options, *recorder, machine);
   };
   Session session(*workload, machine, options.plan, run_options(options, bar, on_failure), log);
-  const InterruptScope interrupts([&] { session.abort({Fault::interrupted, "interrupted"}); });
+  const InterruptScope interrupts([&](const Error& error) { session.abort(error); });
   RunResult result{options,
                    *workload,
                    session.plan(),
@@ -155,7 +164,7 @@ int run_or_bench(const Options& options, bool bench) {
   }
   warnings.flush();
   log_decisions(options, log, session.plan().program);
-  check_saved_types(options, *workload, session);
+  check_saved_values(options, *workload, session);
   if (writes && !options.save_inputs.empty()) save_inputs(options.save_inputs, *workload);
 
   if (records(options)) recorder.emplace(session.workers(), options.trace_limit);
@@ -189,16 +198,19 @@ int run_or_bench(const Options& options, bool bench) {
     return status::run_failed;
   const NamedTensors compared = session.values(workload->also_fetched);
   const NamedTensors variables = options.save_variables.empty() ? NamedTensors() : session.variables();
+  require_unchanged_files();  // Rank 0 saves nothing until every rank is past this.
   if (options.launch != nullptr) result.ranks = options.launch->gather_use(peak_rss_bytes());
   if (!writes) return status::success;
   result.comparisons = compare_all(compared, expected, options.tolerance);
   if (!options.save_variables.empty()) write_values(options.save_variables, variables);
-  if (!options.save_outputs.empty()) write_values(options.save_outputs, result.outputs);
+  if (!options.save_outputs.empty()) save_outputs(options.save_outputs, result.outputs, log);
+  warnings.flush();
   if (!options.trace.empty()) write_chrome_trace(options.trace, recording, machine.devices);
   result.peak_rss_bytes = peak_rss_bytes();
   if (options.profile || !options.report.empty())
     result.analysis.emplace(analyse(recording, machine, result.counts, result.measurement));
   if (!options.report.empty()) write_html_report(options.report, result);
+  require_unchanged_files();  // An output may be a weight, which is read where it lies.
   (options.json ? print_run_json : print_run_summary)(result);
   flush_output();  // Freeing a large model takes a while.
   return report_mismatches(options, *workload, result.comparisons);

@@ -11,6 +11,7 @@
 #include "cli/plan_report.h"
 #include "cli/steps.h"
 #include "cli/workload.h"
+#include "core/base/read_files.h"
 #include "core/base/text.h"
 #include "core/engine/candidates.h"
 #include "core/engine/tuner.h"
@@ -208,6 +209,7 @@ int tune_command(const Options& options) {
   const Search search = tune(*workload, machine, options.plan, step_options(options), candidates, start,
                              options.budget_s, log, [&](double fraction) { bar.update("tuning", fraction); });
   bar.clear();
+  require_unchanged_files();
   for (const Tried& tried : search.tried) {
     if (tried.standing.verdict == Verdict::failed)
       log.warn("candidate-failed", fmt::format("{} failed: {}", flags_of(tried.settings), tried.problem));

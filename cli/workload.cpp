@@ -20,19 +20,19 @@ std::pair<std::string, std::string> split(const std::string& text, size_t equals
   return {text.substr(0, equals), text.substr(equals + 1)};
 }
 
-GivenInput parse_input(const std::string& text) {
+GivenInput parse_input(const std::string& text, const ValueFolders& folders) {
   const auto [name, value] = split(text, text.find('='), "--input", "NAME=FILE or NAME=[1,2]");
   std::error_code ignored;
-  if (std::filesystem::exists(value, ignored)) return {name, read_value(value), value};
+  if (std::filesystem::exists(value, ignored)) return {name, read_value(value, folders), value};
   const bool looks_literal = std::string_view("[{-\"").find(value[0]) != std::string_view::npos ||
                              value == "true" || value == "false" ||
                              value.find_first_not_of("0123456789.eE+-") == std::string::npos;
   if (looks_literal)
-    return {name, within("--input " + quote(name), [&] { return parse_value(value); }), "literal"};
+    return {name, within("--input " + quote(name), [&] { return parse_value(value, folders); }), "literal"};
   if (value.starts_with("~/")) refuse("--input {}: the shell did not expand the ~; write $HOME", quote(text));
   if (value.find_first_not_of("0123456789.+-, ()[]") == std::string::npos)
     refuse("--input {}: write it as NAME=FILE or NAME=[1,2]", quote(text));
-  return {name, read_value(value), value};  // Which says why it cannot be read.
+  return {name, read_value(value, folders), value};  // Which says why it cannot be read.
 }
 
 std::pair<std::string, int64_t> parse_dim(const std::string& text) {
@@ -66,32 +66,31 @@ std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log
   std::ranges::transform(options.pins, std::back_inserter(wanted.pins), parse_pin);
 
   const OperatorCatalog catalog = operator_catalog();
-  std::vector<std::filesystem::path> sources = {options.graph};
-  Model model = read_model(options.graph,
-                           {{options.allowed_folders.begin(), options.allowed_folders.end()},
-                            &catalog,
-                            &sources,
-                            options.allow_newer_opset},
-                           problems);
-  protect_sources(options, sources);
+  const ValueFolders folders{{options.allowed_folders.begin(), options.allowed_folders.end()}, options.graph};
+  Model model = read_model(options.graph, {folders.allowed, &catalog, options.allow_newer_opset}, problems);
   if (!options.load_variables.empty()) {
-    const std::vector<NamedValue> values = read_values(options.load_variables);
+    Strings names;
+    for (const ModelVariable& variable : model.variables) names.push_back(variable.name);
+    const std::vector<NamedValue> values = read_checkpoint(options.load_variables, names, folders);
     within(printable(options.load_variables), [&] { set_variables(model, values); });
   }
   wanted.ranks = ranks_of(options);
+  require_same_model(wanted.ranks);
   const bool reads = is_first(wanted.ranks);
   if (reads && !options.load_inputs.empty()) {
     TestDataRole role;
     for (const ModelInput& input : model.inputs) role.names.push_back(input.name);
-    for (NamedValue& value : read_values(options.load_inputs, role))
+    for (NamedValue& value : read_values(options.load_inputs, role, folders))
       wanted.inputs.push_back({value.name, std::move(value.value), options.load_inputs});
   }
-  if (reads) std::ranges::transform(options.inputs, std::back_inserter(wanted.inputs), parse_input);
+  for (const std::string& text : reads ? options.inputs : Strings())
+    wanted.inputs.push_back(parse_input(text, folders));
   if (reads && expected != nullptr && !options.expect.empty()) {
-    *expected = read_values(options.expect, {"output", model.graph.outputs});
+    *expected = read_values(options.expect, {"output", model.graph.outputs}, folders);
     if (expected->empty()) refuse("{}: it holds no values to compare with", printable(options.expect));
     for (const NamedValue& value : *expected) wanted.also_fetch.push_back(value.name);
   }
+  if (reads) protect_read_files(options);
   announce_inputs(wanted.ranks, model, wanted.inputs);
   wanted.also_fetch = from_first(wanted.ranks, wanted.also_fetch);
 

@@ -13,7 +13,11 @@ set_source_files_properties(cli/flags.cpp PROPERTIES
 add_custom_target(installable)
 add_dependencies(installable graphrun)
 
-install(TARGETS graphrun DESTINATION bin)
+# For install(TARGETS), CMake would pad a built file's RUNPATH with empty entries, which mean the current folder.
+# So the files are copied, and the room for the installed path is held by a folder that cannot exist.
+set(rpath_room /dev/null/room-for-the-installed-path)
+set_property(TARGET graphrun APPEND PROPERTY BUILD_RPATH ${rpath_room})
+install(PROGRAMS $<TARGET_FILE:graphrun> DESTINATION bin)
 install(DIRECTORY docs examples graphs DESTINATION share/graphrun USE_SOURCE_PERMISSIONS)
 install(FILES LICENSE README.md DESTINATION share/graphrun)
 if(GRAPHRUN_DAGRE)
@@ -25,13 +29,11 @@ install(FILES devices/mpi/library.h DESTINATION share/graphrun/devices/mpi)
 install(FILES devices/mpi/module/module.cpp DESTINATION share/graphrun/devices/mpi/module)
 if(TARGET graphrun-mpi)
   add_dependencies(installable graphrun-mpi)
-  install(TARGETS graphrun-mpi DESTINATION lib/graphrun)
+  install(PROGRAMS $<TARGET_FILE:graphrun-mpi> DESTINATION lib/graphrun)
   if(IS_DIRECTORY "${GRAPHRUN_MPI_ROOT}/conda-meta")
     # MPI has to be the launcher's, so conda's is neither copied nor pointed to. The compiler adds a path too.
     install(CODE [[file(RPATH_SET FILE "$ENV{DESTDIR}${CMAKE_INSTALL_PREFIX}/lib/graphrun/libgraphrun-mpi.so"
       NEW_RPATH "$ORIGIN")]])
-  else()
-    set_target_properties(graphrun-mpi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
   endif()
 endif()
 
@@ -56,5 +58,6 @@ if(IS_DIRECTORY ${environment}/conda-meta)
     set(built_program [[$<TARGET_FILE:graphrun>]])")
   install(SCRIPT cmake/bundle.cmake)
 else()
-  set_target_properties(graphrun PROPERTIES INSTALL_RPATH "$ORIGIN/../lib/graphrun" INSTALL_RPATH_USE_LINK_PATH ON)
+  install(CODE "file(RPATH_CHANGE FILE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/bin/graphrun\"
+    OLD_RPATH ${rpath_room} NEW_RPATH [[$ORIGIN/../lib/graphrun]])")
 endif()

@@ -1,19 +1,17 @@
+// The part of files.h that writes.
 #include "core/base/files.h"
 
 #include <fcntl.h>
 #include <fmt/format.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <cerrno>
-#include <cstdint>
 #include <system_error>
 #include <utility>
 
 #include "core/base/error.h"
+#include "core/base/read_files.h"
 #include "core/base/text.h"
 
 namespace graphrun {
@@ -23,33 +21,8 @@ namespace fs = std::filesystem;
 
 std::string errno_text() { return std::generic_category().message(errno); }
 
-[[noreturn]] void refuse_read(const fs::path& path) {
-  refuse("{}: cannot read it: {}", printable(path.string()), errno_text());
-}
-
 [[noreturn]] void refuse_write(const fs::path& path) {
   refuse("{}: cannot write it: {}", printable(path.string()), errno_text());
-}
-
-struct Descriptor {
-  int number;
-  ~Descriptor() {
-    if (number >= 0) ::close(number);
-  }
-};
-
-std::string read_to_end(int descriptor, const fs::path& path) {
-  std::string contents;
-  std::array<char, 65536> block{};
-  for (;;) {
-    const ssize_t count = ::read(descriptor, block.data(), block.size());
-    if (count == 0) return contents;
-    if (count > 0) {
-      contents.append(block.data(), static_cast<size_t>(count));
-    } else if (errno != EINTR) {
-      refuse_read(path);
-    }
-  }
 }
 
 bool is_stream(const fs::path& path) {
@@ -109,41 +82,8 @@ void refuse_unless_replaceable(const fs::path& path) {
 
 }  // namespace
 
-std::shared_ptr<const MappedFile> MappedFile::open(const fs::path& path) {
-  const Descriptor file{::open(path.c_str(), O_RDONLY | O_CLOEXEC)};
-  struct stat status{};
-  if (file.number < 0 || ::fstat(file.number, &status) != 0) refuse_read(path);
-  if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) {
-    refuse("{}: cannot read it: it is a device, not a file", printable(path.string()));
-  }
-  if (!S_ISREG(status.st_mode) || status.st_size == 0) {
-    return std::make_shared<MappedFile>(read_to_end(file.number, path));
-  }
-  const auto size = static_cast<size_t>(status.st_size);
-  void* address = ::mmap(nullptr, size, PROT_READ, MAP_PRIVATE, file.number, 0);
-  if (address == MAP_FAILED) return std::make_shared<MappedFile>(read_to_end(file.number, path));
-  auto result = std::make_shared<MappedFile>(std::string());
-  result->text_ = {static_cast<const char*>(address), size};
-  result->mapped_ = true;
-  return result;
-}
-
-MappedFile::~MappedFile() {
-  if (mapped_) ::munmap(const_cast<char*>(text_.data()), text_.size());
-}
-
-void MappedFile::release(std::span<const std::byte> range) const {
-  if (!mapped_ || range.empty()) return;
-  // A fault maps its neighbours too, up to a huge page of them, so reading the range has brought back some of
-  // what was released before.
-  constexpr size_t huge_page = size_t{2} << 20U;
-  const auto offset = static_cast<size_t>(range.data() - bytes().data());
-  const size_t begin = offset / huge_page * huge_page;
-  const size_t end = std::min(text_.size(), (offset + range.size()) / huge_page * huge_page + huge_page);
-  ::madvise(const_cast<char*>(text_.data() + begin), end - begin, MADV_DONTNEED);
-}
-
 AtomicFile::AtomicFile(const fs::path& path) : path_(path) {
+  require_unchanged_files();
   std::error_code error;
   if (fs::is_directory(path, error)) refuse("{}: cannot write it: it is a folder", printable(path.string()));
   refuse_unless_replaceable(path);
@@ -183,6 +123,7 @@ void AtomicFile::write(std::span<const std::byte> bytes) {
 }
 
 void AtomicFile::commit() {
+  require_unchanged_files();
   if (target_.empty()) return;
   if (::fsync(descriptor_) != 0) fail_with_errno();
   if (temporary_.empty()) {
@@ -203,6 +144,12 @@ void write_file(const fs::path& path, std::string_view text) {
   AtomicFile file(path);
   file.write(text);
   file.commit();
+}
+
+fs::path write_target(const fs::path& path) {
+  std::error_code error;
+  const fs::path target = fs::weakly_canonical(fs::absolute(follow_links(path)), error);
+  return error ? path : target;
 }
 
 void check_writable(const fs::path& path) {

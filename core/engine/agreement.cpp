@@ -6,6 +6,7 @@
 #include <bit>
 
 #include "core/base/hash.h"
+#include "core/base/read_files.h"
 #include "core/ir/printer.h"
 
 namespace graphrun {
@@ -66,6 +67,23 @@ void require_same(Ranks* ranks, std::string_view what, std::string_view text, st
   if (other == said.end()) return;
   refuse("ranks 0 and {} differ in {} (hash {:016x} against {:016x}); {}", other - said.begin(), what,
          Unpacker(said[0]).take<uint64_t>(), Unpacker(*other).take<uint64_t>(), advice);
+}
+
+void require_same_model(Ranks* ranks) {
+  if (ranks == nullptr) return;
+  std::vector<ReadFile> files = files_read();
+  std::erase_if(files, [](const ReadFile& file) {
+    return file.use != FileUse::model && file.use != FileUse::checkpoint;
+  });
+  Packer stamps;
+  for (const ReadFile& file : files) stamps(file.stamp, file.hash.value_or(0));
+  const std::vector<std::string> said =
+      confer(*ranks, "the model's files", Packer()(hash_text(stamps.bytes())));
+  if (std::ranges::count(said, said[0]) == std::ssize(said)) return;
+  Packer contents;
+  for (const ReadFile& file : files) contents(hash_contents(file));
+  require_same(ranks, "the graph, its weights or its checkpoint", contents.bytes(),
+               "give every rank the same files, or set GRAPHRUN_MPI=off to run each process by itself");
 }
 
 void require_same_plan(Ranks* ranks, const Plan& plan) {

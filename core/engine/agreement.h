@@ -20,6 +20,10 @@ std::vector<std::string> confer(Ranks& ranks, std::string_view topic, const Pack
 /// Refuses, with `advice`, ranks whose `text` is not rank 0's.
 void require_same(Ranks* ranks, std::string_view what, std::string_view text, std::string_view advice);
 
+/// Refuses ranks that have read different graphs, weights or checkpoints. Files are hashed only if the ranks
+/// do not all see the very same ones.
+void require_same_model(Ranks* ranks);
+
 /// Compares the hashes of the program, the tasks and the arenas.
 void require_same_plan(Ranks* ranks, const Plan& plan);
 

@@ -1,19 +1,18 @@
 #include "core/formats/bytes.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstring>
 #include <unordered_set>
 #include <utility>
 
+#include "core/base/cgroup.h"
 #include "core/base/checked.h"
 #include "core/base/text.h"
 
 namespace graphrun {
 
-FileBytes FileBytes::open(const std::filesystem::path& path) {
-  const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
+FileBytes FileBytes::open(const std::filesystem::path& path, FileUse use) {
+  const std::shared_ptr<const MappedFile> file = MappedFile::open(path, use);
   return {file, file->text()};
 }
 
@@ -75,10 +74,9 @@ void check_unique_names(const NamedTensors& values) {
 }
 
 void check_expansion(int64_t bytes) {
-  static const int64_t limit = int64_t{::sysconf(_SC_PHYS_PAGES)} * ::sysconf(_SC_PAGESIZE) / 2;
-  if (bytes > limit) {
-    refuse("it would expand to {}; the limit is {}, half of this machine's memory", format_bytes(bytes),
-           format_bytes(limit));
+  if (bytes > half_of_memory()) {
+    refuse("it would expand to {}; the limit is {}, half of this machine's memory or of its cgroup's",
+           format_bytes(bytes), format_bytes(half_of_memory()));
   }
 }
 

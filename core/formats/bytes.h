@@ -19,7 +19,7 @@ struct FileBytes {
   std::shared_ptr<const MappedFile> file;
   std::string_view text;
 
-  static FileBytes open(const std::filesystem::path& path);
+  static FileBytes open(const std::filesystem::path& path, FileUse use = FileUse::other);
   static FileBytes holding(std::string contents);
 
   uint64_t size() const { return text.size(); }
@@ -43,8 +43,8 @@ Tensor stored_tensor(DType dtype, Shape shape, const FileBytes& bytes);
 
 void check_unique_names(const NamedTensors& values);
 
-/// Refuses a size above half of this machine's memory. It guards whatever a few bytes of a file can
-/// ask for: compressed, sparse and generated tensors.
+/// Refuses a size above half of the memory that the process may use. It guards whatever a few bytes of a
+/// file can ask for: compressed, sparse and generated tensors.
 void check_expansion(int64_t bytes);
 
 }  // namespace graphrun

@@ -49,18 +49,37 @@ struct TestDataRole {
   Strings names;
 };
 
+/// Where a file or a folder of values may lead, by a name or by a link, besides its own folder.
+struct ValueFolders {
+  std::vector<std::filesystem::path> allowed;
+  std::filesystem::path model;  ///< Links in a test-data folder may lead into this model's folder.
+};
+
 /// Reads .npz, .safetensors, a .json file of values, or an ONNX test-data folder. A file of one
 /// tensor (.npy, .pb) is taken if it names its tensor or `role` has exactly one name.
-std::vector<NamedValue> read_values(const std::filesystem::path& path, const TestDataRole& role = {});
+/// The values are copies. A member of a type that graphrun lacks is refused if `role` names it, and is
+/// otherwise left out. Among outputs only text is left out, since any value of the graph can be expected.
+std::vector<NamedValue> read_values(const std::filesystem::path& path, const TestDataRole& role = {},
+                                    const ValueFolders& folders = {});
+
+/// Reads the values of these variables, which stay in the file as weights do.
+std::vector<NamedValue> read_checkpoint(const std::filesystem::path& path, const Strings& variables,
+                                        const ValueFolders& folders = {});
 
 /// Reads one tensor, from .npy, an ONNX TensorProto, or any file of values that holds exactly one.
-LoadedValue read_value(const std::filesystem::path& path);
+LoadedValue read_value(const std::filesystem::path& path, const ValueFolders& folders = {});
 
 /// Reads a literal or a tensor from JSON text, such as "[1,2]".
-LoadedValue parse_value(std::string_view text);
+LoadedValue parse_value(std::string_view text, const ValueFolders& folders = {});
 
 /// Refuses a path that write_values() would not take, and writes nothing.
 void check_values_path(const std::filesystem::path& path);
+
+/// Whether the format that `path` chooses can hold this type.
+bool format_has(const std::filesystem::path& path, DType dtype);
+
+/// Refuses, as write_values() would, names that the path's format cannot hold.
+void check_value_names(const std::filesystem::path& path, const Strings& names);
 
 /// Refuses, as write_values() would, a value of a type that the path's format lacks.
 void check_value_type(const std::filesystem::path& path, std::string_view name, DType dtype);

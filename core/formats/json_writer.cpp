@@ -206,6 +206,7 @@ WrittenModel write_json_model(const Model& model, const std::filesystem::path& p
   file.write(within(model.file, [&] { return writer.text(model); }));
   WrittenModel written{{path}};
   if (!writer.weights().empty()) {
+    protect_unrelated_weights(path, weights_path);
     AtomicFile weights(weights_path);
     write_safetensors(weights, writer.weights());
     weights.commit();

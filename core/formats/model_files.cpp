@@ -76,7 +76,7 @@ void refuse_several(const Model& model, const Problems& problems, const Operator
 }  // namespace
 
 Model read_model(const fs::path& path, const ReadOptions& options, Strings* problems) {
-  return parse_model(FileBytes::open(path), path, options, problems);
+  return parse_model(FileBytes::open(path, FileUse::model), path, options, problems);
 }
 
 Model parse_model(const FileBytes& bytes, const fs::path& path, const ReadOptions& options,

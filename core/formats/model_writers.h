@@ -19,6 +19,10 @@ inline std::filesystem::path json_weights_path(std::filesystem::path path) {
 }
 inline std::filesystem::path onnx_weights_path(std::filesystem::path path) { return path += ".data"; }
 
+/// The user names only the graph's file. So this refuses to replace `weights`, unless the graph that is now
+/// at `graph` names that file.
+void protect_unrelated_weights(const std::filesystem::path& graph, const std::filesystem::path& weights);
+
 /// One node per line. All but the smallest tensors go to STEM.weights.safetensors, beside it.
 WrittenModel write_json_model(const Model& model, const std::filesystem::path& path);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstring>
+#include <set>
 
 #include "core/base/checked.h"
 #include "core/base/text.h"
@@ -29,9 +30,13 @@ DType dtype_from_code(std::string_view code) {
   for (const DTypeInfo& entry : dtype_table) {
     if (entry.dtype != DType::bfloat16 && type_code(entry.dtype) == code) return entry.dtype;
   }
-  if (code.starts_with('O')) refuse("it holds pickled Python objects; save an array of numbers");
-  if (code == "V2") refuse("it holds 2-byte elements of no stated type; save bfloat16 as .safetensors");
-  refuse("the numpy type {} is not supported; only booleans, integers and floats are", quote(code));
+  if (code.starts_with('O'))
+    throw UnsupportedType("it holds pickled Python objects; save an array of numbers");
+  if (code == "V2")
+    throw UnsupportedType("it holds 2-byte elements of no stated type; save bfloat16 as .safetensors");
+  throw UnsupportedType(
+      fmt::format("the numpy type {} is not supported; only booleans, integers and floats are", quote(code)),
+      code.starts_with('U') || code.starts_with('S'));
 }
 
 std::string_view skip(std::string_view text, std::string_view characters) {
@@ -73,7 +78,8 @@ struct Header {
 
 Header parse_header(std::string_view header) {
   const std::string_view value = header_value(header, "descr");
-  if (value.starts_with('[')) refuse("it holds a structured array; save each field as an array of its own");
+  if (value.starts_with('['))
+    throw UnsupportedType("it holds a structured array; save each field as an array of its own");
   const char mark = value.starts_with('"') ? '"' : '\'';
   const std::string_view descr = enclosed(value, mark, mark);
   const std::string_view order = header_value(header, "fortran_order");
@@ -143,18 +149,27 @@ Tensor read_npy(const FileBytes& bytes) {
   return header.big_endian ? byte_swapped(tensor) : tensor;
 }
 
-NamedTensors read_npz(const FileBytes& bytes) {
-  NamedTensors values;
-  for (const ZipMember& member : read_zip(bytes)) {
-    std::string_view name = member.name;
+Members read_npz(const FileBytes& bytes) {
+  Members members;
+  std::set<std::string> names;
+  for (const ZipMember& stored : read_zip(bytes)) {
+    std::string_view name = stored.name;
     if (name.ends_with('/') || name.starts_with("__MACOSX/")) continue;
     if (name.ends_with("/data.pkl")) refuse("it is a PyTorch checkpoint; save its tensors as .safetensors");
+    const bool is_array = name.ends_with(extension) || stored.contents.text.starts_with(magic);
     if (name.ends_with(extension)) name.remove_suffix(extension.size());
-    inside({"member", member.name},
-           [&] { values.push_back({std::string(name), read_npy(member.contents)}); });
+    if (!names.emplace(name).second) refuse("two tensors are named {}", quote(name));
+    Member& member = members.emplace_back(Member{std::string(name)});
+    inside({"member", stored.name}, [&] {
+      try {
+        if (!is_array) throw UnsupportedType("it is not a .npy array");
+        member.tensor = read_npy(stored.contents);
+      } catch (const UnsupportedType& problem) {
+        member.problem = problem;
+      }
+    });
   }
-  check_unique_names(values);
-  return values;
+  return members;
 }
 
 void write_npz(AtomicFile& file, const NamedTensors& values) {

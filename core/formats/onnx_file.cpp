@@ -86,6 +86,7 @@ std::vector<std::filesystem::path> OnnxFile::commit(const onnx::ModelProto& mode
 
   std::vector files = {path_};
   if (data_ && !stored_.empty()) {
+    protect_unrelated_weights(path_, data_path_);
     data_->commit();
     files.push_back(data_path_);
   }

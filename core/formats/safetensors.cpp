@@ -23,35 +23,31 @@ std::string type_code(DType dtype) {
   return fmt::format("{}{}", is_float(dtype) ? 'F' : integer_kind, 8 * size_of(dtype));
 }
 
-DType as_type_code(const Json& json) {
-  const std::string code = as_string(json);
-  for (const DTypeInfo& entry : dtype_table) {
-    if (type_code(entry.dtype) == code) return entry.dtype;
-  }
-  refuse("the type {} is not supported", quote(code));
-}
-
-Tensor read_entry(const Json& entry, const FileBytes& data) {
+Member read_entry(const std::string& name, const Json& entry, const FileBytes& data) {
   const std::vector<int64_t> range = required_field(entry, "data_offsets", list_of(as_integer));
   if (range.size() != 2 || range[0] < 0 || range[1] < range[0])
     refuse("its \"data_offsets\" are not a range");
-  const DType dtype = required_field(entry, "dtype", as_type_code);
-  return stored_tensor(dtype, required_field(entry, "shape", as_shape),
-                       data.part(range[0], range[1] - range[0]));
+  const FileBytes bytes = data.part(range[0], range[1] - range[0]);
+  const std::string code = required_field(entry, "dtype", as_string);
+  for (const DTypeInfo& type : dtype_table) {
+    if (type_code(type.dtype) == code)
+      return {name, stored_tensor(type.dtype, required_field(entry, "shape", as_shape), bytes)};
+  }
+  return {name, {}, UnsupportedType(fmt::format("the type {} is not supported", quote(code)))};
 }
 
 }  // namespace
 
-NamedTensors read_safetensors(const FileBytes& bytes) {
+Members read_safetensors(const FileBytes& bytes) {
   const FileBytes text = bytes.part(length_size, bytes.number(0, length_size));
   const FileBytes data = bytes.from(length_size + text.size());
   // within() drops the lines, which mean nothing in a binary file.
   return within("header", [&] {
     const Json header = parse_json(text.text);
-    NamedTensors values;
+    Members values;
     for (const Json::Member& member : as_object(header)) {
       if (member.key == safetensors_metadata_key) continue;
-      inside({"tensor", member.key}, [&] { values.push_back({member.key, read_entry(member.value, data)}); });
+      inside({"tensor", member.key}, [&] { values.push_back(read_entry(member.key, member.value, data)); });
     }
     return values;
   });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/formats/bytes.h"
+#include "core/formats/members.h"
 
 namespace graphrun {
 
@@ -9,7 +10,7 @@ namespace graphrun {
 inline constexpr std::string_view safetensors_metadata_key = "__metadata__";
 
 /// In the header's order. The elements stay in the file.
-NamedTensors read_safetensors(const FileBytes& bytes);
+Members read_safetensors(const FileBytes& bytes);
 
 void write_safetensors(AtomicFile& file, const NamedTensors& values);
 

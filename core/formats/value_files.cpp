@@ -7,6 +7,7 @@
 
 #include "core/base/text.h"
 #include "core/formats/detect.h"
+#include "core/formats/folders.h"
 #include "core/formats/json_values.h"
 #include "core/formats/numpy.h"
 #include "core/formats/onnx_tensor.h"
@@ -20,17 +21,46 @@ namespace fs = std::filesystem;
 
 using NamedValues = std::vector<NamedValue>;
 
-NamedValues to_values(NamedTensors tensors) {
+/// How one file of values is read.
+struct Reading {
+  FileUse use = FileUse::other;
+  ValueFolders folders;
+  Strings wanted;
+  bool wants_any_numbers = true;  ///< A member that `wanted` does not name is wanted too, unless it is text.
+};
+
+NamedValues to_values(const Members& members, const Reading& reading) {
   NamedValues values;
-  for (NamedTensor& entry : tensors) values.push_back({std::move(entry.name), std::move(entry.tensor)});
+  for (const Member& member : members) {
+    if (!member.problem || std::ranges::count(reading.wanted, member.name) > 0 ||
+        (reading.wants_any_numbers && !member.problem->is_text)) {
+      values.push_back({member.name, member.value()});
+    }
+  }
+  if (values.empty() && !members.empty()) members[0].value();  // It says why nothing could be read.
   return values;
 }
 
+NamedValues parse_file(const FileBytes& bytes, const fs::path& path, const Reading& reading) {
+  WeightFiles weights(path, {reading.folders.allowed},
+                      reading.use == FileUse::checkpoint ? FileUse::model : FileUse::other);
+  return in_file(path, [&]() -> NamedValues {
+    switch (detect_format(bytes.text)) {
+      case Format::json: return as_values(parse_json(bytes.text), weights);
+      case Format::npy: return {{"", read_npy(bytes)}};
+      case Format::zip: return to_values(read_npz(bytes), reading);
+      case Format::safetensors: return to_values(read_safetensors(bytes), reading);
+      case Format::protobuf: return {{onnx_tensor_name(bytes), read_onnx_tensor(bytes, weights)}};
+    }
+    GRAPHRUN_UNREACHABLE();
+  });
+}
+
 /// JSON and protobuf have no signature, so a file of raw or comma-separated numbers is taken for one of them.
-NamedValues read_file(const fs::path& path) {
-  const FileBytes bytes = FileBytes::open(path);
+NamedValues read_file(const fs::path& path, const Reading& reading) {
+  const FileBytes bytes = FileBytes::open(path, reading.use);
   try {
-    return parse_values(bytes, path);
+    return parse_file(bytes, path, reading);
   } catch (const Error& error) {
     const Strings bare = {".bin", ".raw", ".dat", ".csv", ".tsv", ".txt"};
     if (std::ranges::count(bare, lower_case(path.extension().string())) == 0) throw;
@@ -38,8 +68,8 @@ NamedValues read_file(const fs::path& path) {
   }
 }
 
-NamedValue read_only_value(const fs::path& path) {
-  NamedValues values = read_file(path);
+NamedValue read_only_value(const fs::path& path, const Reading& reading) {
+  NamedValues values = read_file(path, reading);
   if (values.size() == 1) return std::move(values[0]);
   refuse("{}: it holds {}, where one is wanted", printable(path.string()),
          count_of(std::ssize(values), "value"));
@@ -61,19 +91,22 @@ std::map<size_t, fs::path> numbered_files(const fs::path& folder, const std::str
   return files;
 }
 
-NamedValues read_test_data(const fs::path& folder, const TestDataRole& role) {
+/// The user names only the folder, so its files must lie under one of `permitted`, wherever links lead.
+NamedValues read_test_data(const fs::path& folder, const TestDataRole& role, const Reading& reading,
+                           const Folders& permitted) {
   const std::map<size_t, fs::path> files = numbered_files(folder, role.prefix);
   if (files.empty()) {
     std::error_code ignored;
     const fs::path first_set = folder / "test_data_set_0";
-    if (fs::is_directory(first_set, ignored)) return read_test_data(first_set, role);
+    if (fs::is_directory(first_set, ignored)) return read_test_data(first_set, role, reading, permitted);
     // The folder of a model without inputs holds only its outputs.
     if (role.names.empty() && !numbered_files(folder, "output").empty()) return {};
     refuse("{}: the folder holds no {}_0.pb", printable(folder.string()), role.prefix);
   }
   NamedValues values;
   for (const auto& [number, path] : files) {
-    NamedValue& value = values.emplace_back(read_only_value(path));
+    require_under(path, permitted);
+    NamedValue& value = values.emplace_back(read_only_value(path, reading));
     if (!value.name.empty()) continue;
     if (number >= role.names.size()) {
       refuse("{}: its tensor has no name, and the graph has only {}", printable(path.string()),
@@ -95,26 +128,27 @@ Writer writer_for(const fs::path& path) {
          printable(path.string()));
 }
 
-}  // namespace
-
-NamedValues parse_values(const FileBytes& bytes, const fs::path& path) {
-  WeightFiles weights(path);
-  return in_file(path, [&] {
-    switch (detect_format(bytes.text)) {
-      case Format::json: return as_values(parse_json(bytes.text), weights);
-      case Format::npy: return to_values({{"", read_npy(bytes)}});
-      case Format::zip: return to_values(read_npz(bytes));
-      case Format::safetensors: return to_values(read_safetensors(bytes));
-      case Format::protobuf: return to_values({{onnx_tensor_name(bytes), read_onnx_tensor(bytes, weights)}});
-    }
-    GRAPHRUN_UNREACHABLE();
-  });
+void write_in_format(AtomicFile& file, const fs::path& path, const NamedTensors& values) {
+  const Writer write = writer_for(path);
+  try {
+    check_unique_names(values);
+    write(file, values);
+  } catch (const Error& error) {
+    if (error.fault() != Fault::bad_input) throw;  // A failed write has named the file already.
+    throw located(error, path);
+  }
 }
 
-NamedValues read_values(const fs::path& path, const TestDataRole& role) {
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored)) return read_test_data(path, role);
-  NamedValues values = read_file(path);
+NamedValues read_file_or_folder(const fs::path& path, const TestDataRole& role, FileUse use,
+                                const ValueFolders& folders) {
+  if (std::error_code ignored; fs::is_directory(path, ignored)) {
+    Folders permitted = folders.model.empty() ? Folders() : folders_of(folders.model);
+    permitted.insert(permitted.end(), folders.allowed.begin(), folders.allowed.end());
+    permitted.push_back(path);
+    return read_test_data(path, role, {use == FileUse::checkpoint ? FileUse::model : FileUse::other, folders},
+                          permitted);
+  }
+  NamedValues values = read_file(path, {use, folders, role.names, use == FileUse::other});
   // numpy.savez() gives this name to an array that it was given none for.
   if (values.size() == 1 && role.names.size() == 1 && values[0].name == "arr_0") values[0].name.clear();
   if (values.size() == 1 && values[0].name.empty()) {
@@ -127,13 +161,27 @@ NamedValues read_values(const fs::path& path, const TestDataRole& role) {
   return values;
 }
 
-LoadedValue read_value(const fs::path& path) { return read_only_value(path).value; }
+}  // namespace
 
-LoadedValue parse_value(std::string_view text) {
+NamedValues parse_values(const FileBytes& bytes, const fs::path& path) { return parse_file(bytes, path, {}); }
+
+NamedValues read_values(const fs::path& path, const TestDataRole& role, const ValueFolders& folders) {
+  return read_file_or_folder(path, role, role.prefix == "input" ? FileUse::inputs : FileUse::other, folders);
+}
+
+NamedValues read_checkpoint(const fs::path& path, const Strings& variables, const ValueFolders& folders) {
+  return read_file_or_folder(path, {.names = variables}, FileUse::checkpoint, folders);
+}
+
+LoadedValue read_value(const fs::path& path, const ValueFolders& folders) {
+  return read_only_value(path, {FileUse::other, folders}).value;
+}
+
+LoadedValue parse_value(std::string_view text, const ValueFolders& folders) {
   // A shell takes the quotes off "nan" and "inf".
   const std::string word = lower_case(text);
   if (word == "nan" || word == "inf" || word == "-inf") return as_literal({word});
-  WeightFiles weights({});
+  WeightFiles weights({}, {folders.allowed}, FileUse::other);
   return as_value(parse_json(text), {weights});
 }
 
@@ -142,24 +190,28 @@ void check_values_path(const fs::path& path) {
   check_writable(path);
 }
 
+bool format_has(const fs::path& path, DType dtype) {
+  return dtype != DType::bfloat16 || writer_for(path) != write_npz;
+}
+
+void check_value_names(const fs::path& path, const Strings& names) {
+  NamedTensors empty;
+  for (const std::string& name : names) empty.push_back({name, Tensor(DType::float32, {0})});
+  AtomicFile nowhere("/dev/null");
+  write_in_format(nowhere, path, empty);
+}
+
 void check_value_type(const fs::path& path, std::string_view name, DType dtype) {
-  if (dtype == DType::bfloat16 && writer_for(path) == write_npz) {
+  if (!format_has(path, dtype)) {
     refuse("{}: {}: numpy has no bfloat16; save it as .safetensors or .json", printable(path.string()),
            quote(name));
   }
 }
 
 void write_values(const fs::path& path, const NamedTensors& values) {
-  const Writer write = writer_for(path);
   for (const NamedTensor& value : values) check_value_type(path, value.name, value.tensor.dtype());
   AtomicFile file(path);
-  try {
-    check_unique_names(values);
-    write(file, values);
-  } catch (const Error& error) {
-    if (error.fault() != Fault::bad_input) throw;  // A failed write has named the file already.
-    throw located(error, path);
-  }
+  write_in_format(file, path, values);
   file.commit();
 }
 

@@ -6,6 +6,7 @@
 
 #include "core/base/text.h"
 #include "core/formats/detect.h"
+#include "core/formats/folders.h"
 #include "core/formats/numpy.h"
 #include "core/formats/problems.h"
 #include "core/formats/safetensors.h"
@@ -15,18 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Absolute, with links followed. Empty if that cannot be done.
-fs::path real_path(const fs::path& path) {
-  std::error_code ignored;
-  return fs::weakly_canonical(fs::absolute(path.empty() ? "." : path, ignored), ignored);
-}
-
-bool is_under(const fs::path& path, const fs::path& folder) {
-  const fs::path relative = path.lexically_relative(folder);
-  return !relative.empty() && *relative.begin() != "..";
-}
-
-NamedTensors read_archive(const FileBytes& bytes) {
+Members read_archive(const FileBytes& bytes) {
   switch (detect_format(bytes.text)) {
     case Format::safetensors: return read_safetensors(bytes);
     case Format::zip: return read_npz(bytes);
@@ -35,10 +25,10 @@ NamedTensors read_archive(const FileBytes& bytes) {
   }
 }
 
-Tensor pick(const std::map<std::string, Tensor>& archive, const std::optional<std::string>& key) {
-  if (archive.size() == 1 && (!key || archive.contains(""))) return archive.begin()->second;
+Tensor pick(const std::map<std::string, Member>& archive, const std::optional<std::string>& key) {
+  if (archive.size() == 1 && (!key || archive.contains(""))) return archive.begin()->second.value();
   if (!key) refuse("it holds {}; choose one with \"key\"", count_of(std::ssize(archive), "tensor"));
-  if (const auto found = archive.find(*key); found != archive.end()) return found->second;
+  if (const auto found = archive.find(*key); found != archive.end()) return found->second.value();
   std::vector<std::string_view> names;
   for (const auto& entry : archive) names.emplace_back(entry.first);
   refuse("it holds no tensor {}{}", quote(*key), suggestion(*key, names));
@@ -46,8 +36,6 @@ Tensor pick(const std::map<std::string, Tensor>& archive, const std::optional<st
 
 }  // namespace
 
-// The rule is on the name as written, not on where links lead: a model's author chooses the name, while
-// links are the user's own, and download caches are made of them.
 fs::path WeightFiles::resolve(std::string location) const {
   if (location.empty() || location.find('\0') != std::string::npos) {
     refuse("{} is not the name of a file", quote(location));
@@ -55,28 +43,28 @@ fs::path WeightFiles::resolve(std::string location) const {
   std::ranges::replace(location, '\\', '/');
   const fs::path name = fs::path(location).lexically_normal();
   fs::path path = model_.parent_path() / name;
-  if (name.is_absolute() || *name.begin() == "..") {
-    const fs::path folder = real_path(path.parent_path());
-    const auto allows = [&](const fs::path& allowed) { return is_under(folder, real_path(allowed)); };
-    if (std::ranges::any_of(options_.allowed_folders, allows)) return path;
-    refuse("{} is named by a path that leaves the folder; if you trust it, pass --allow-folder {}",
-           quote(location), printable(folder.string()));
+  Folders permitted = options_.allowed_folders;
+  if (!name.is_absolute() && *name.begin() != "..") {
+    const Folders own = folders_of(model_);
+    permitted.insert(permitted.end(), own.begin(), own.end());
+    // If the model's own name is a link, its weights may lie beside the file that it leads to.
+    std::error_code ignored;
+    if (!fs::exists(path, ignored) && fs::exists(own.back() / name, ignored)) path = own.back() / name;
   }
-  // If the model's own name is a link, its weights may lie beside the file that it leads to.
-  std::error_code ignored;
-  if (fs::exists(path, ignored) || !fs::is_symlink(model_, ignored)) return path;
-  const fs::path beside_target = real_path(model_).parent_path() / name;
-  return fs::exists(beside_target, ignored) ? beside_target : path;
+  require_under(path, permitted);
+  return path;
 }
 
 WeightFiles::File& WeightFiles::open(std::string_view location) {
-  const fs::path path = resolve(std::string(location));
+  auto resolved = paths_.find(location);
+  if (resolved == paths_.end()) resolved = paths_.emplace(location, resolve(std::string(location))).first;
+  const fs::path& path = resolved->second;
   // An archive is expanded once, however its name is spelled.
   if (const auto known = files_.find(path.native()); known != files_.end()) return known->second;
   std::error_code ignored;
   // Opening a pipe could wait for ever.
   if (fs::is_other(path, ignored)) refuse("{}: it is not a regular file", printable(path.string()));
-  const FileBytes contents = FileBytes::open(path);
+  const FileBytes contents = FileBytes::open(path, use_);
   in_file(path, [&] { reject_lfs_pointer(contents.text); });
   if (options_.opened != nullptr) options_.opened->push_back(path);
   return files_.emplace(path.native(), File{path, contents}).first->second;
@@ -92,8 +80,7 @@ Tensor WeightFiles::tensor(std::string_view location, const std::optional<std::s
   return in_file(file.path, [&] {
     if (!file.archive) {
       Archive archive;
-      for (NamedTensor& entry : read_archive(file.bytes))
-        archive.emplace(entry.name, std::move(entry.tensor));
+      for (const Member& member : read_archive(file.bytes)) archive.emplace(member.name, member);
       file.archive = std::move(archive);
     }
     return pick(*file.archive, key);

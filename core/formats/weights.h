@@ -9,14 +9,15 @@
 
 #include "core/formats/bytes.h"
 #include "core/formats/files.h"
+#include "core/formats/members.h"
 
 namespace graphrun {
 
 /// Each file is opened once, however many tensors are in it. Errors start with that file's name.
 class WeightFiles {
  public:
-  explicit WeightFiles(std::filesystem::path model, ReadOptions options = {})
-      : model_(std::move(model)), options_(std::move(options)) {}
+  explicit WeightFiles(std::filesystem::path model, ReadOptions options = {}, FileUse use = FileUse::model)
+      : model_(std::move(model)), options_(std::move(options)), use_(use) {}
 
   FileBytes bytes(std::string_view location, uint64_t offset, uint64_t length);
 
@@ -24,7 +25,7 @@ class WeightFiles {
   Tensor tensor(std::string_view location, const std::optional<std::string>& key);
 
  private:
-  using Archive = std::map<std::string, Tensor>;
+  using Archive = std::map<std::string, Member>;
 
   struct File {
     std::filesystem::path path;
@@ -37,7 +38,9 @@ class WeightFiles {
 
   std::filesystem::path model_;
   ReadOptions options_;
-  std::map<std::string, File, std::less<>> files_;
+  FileUse use_;
+  std::map<std::string, File, std::less<>> files_;                   ///< By their paths.
+  std::map<std::string, std::filesystem::path, std::less<>> paths_;  ///< By the names that the model gives.
 };
 
 }  // namespace graphrun

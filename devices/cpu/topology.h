@@ -28,9 +28,18 @@ struct Topology {
   std::string memory_reason;
 };
 
+struct AffinityMask {
+  std::vector<int> processors;
+  bool narrowed = false;  ///< It leaves out some of the machine's processors.
+};
+
+/// The calling thread's.
+AffinityMask affinity_mask();
+
 /// `root` is where proc/ and sys/ are, for the control groups. hwloc's own variables, such as
-/// HWLOC_SYNTHETIC, describe another machine.
-Topology discover_topology(const std::filesystem::path& root = "/");
+/// HWLOC_SYNTHETIC, describe another machine, to which a narrowed mask applies too. No thread is moved.
+Topology discover_topology(const std::filesystem::path& root = "/",
+                           const AffinityMask& mask = affinity_mask());
 
 /// Keeps the calling thread on these processors, if the system allows.
 void bind_thread(const std::vector<int>& processors);

@@ -2,9 +2,12 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <charconv>
+#include <climits>
 #include <cstdlib>
 #include <filesystem>
+#include <initializer_list>
 #include <string_view>
 
 #include "core/base/error.h"
@@ -19,9 +22,29 @@ std::string_view variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-/// Empty if the launcher does not give it.
-std::string_view launched_size() {
-  return variable("PMI_SIZE").empty() ? variable("OMPI_COMM_WORLD_SIZE") : variable("PMI_SIZE");
+/// The largest of the variables' numbers, or 0. A shell may hold another launcher's variables, left from an
+/// earlier job, so no one of them can overrule the rest.
+int largest_of(std::initializer_list<const char*> names) {
+  int largest = 0;
+  for (const char* name : names) {
+    int number = 0;
+    std::from_chars(variable(name).begin(), variable(name).end(), number);
+    largest = std::max(largest, number);
+  }
+  return largest;
+}
+
+/// The least number of processes that the launchers' variables imply.
+int launched_size() {
+  const int last_rank = std::min(launched_rank(), INT_MAX - 1);
+  return std::max(largest_of({"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"}), last_rank + 1);
+}
+
+/// Slurm's count of tasks, or 0 if another launcher has started this process inside a step of Slurm's.
+int slurm_tasks() {
+  const std::string_view job = variable("PMIX_NAMESPACE");
+  const bool own = (job.empty() || job.starts_with("slurm")) && variable("PMI_ID").empty();
+  return own ? largest_of({"SLURM_STEP_NUM_TASKS"}) : 0;
 }
 
 std::string module_path() {
@@ -37,27 +60,24 @@ std::string module_path() {
 
 bool under_launcher() {
   if (variable("GRAPHRUN_MPI") == "off") return false;
-  if (!launched_size().empty()) return launched_size() != "1";
+  if (launched_size() > 1) return true;
   // PMIx, Cray's PALS and Hydra with a port give the count only through MPI.
-  const bool launched =
-      !variable("PMIX_RANK").empty() || !variable("PMI_RANK").empty() || !variable("PMI_PORT").empty();
-  return launched && variable("SLURM_STEP_NUM_TASKS") != "1";
+  const auto has = [](const char* name) { return !variable(name).empty(); };
+  const bool uncounted = (has("PMIX_RANK") && !has("OMPI_COMM_WORLD_SIZE")) ||
+                         (has("PMI_RANK") && !has("PMI_SIZE")) || has("PMI_PORT");
+  return uncounted && slurm_tasks() != 1;
 }
 
-int launched_rank() {
-  int rank = 0;
-  for (const char* name : {"PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"})
-    std::from_chars(variable(name).begin(), variable(name).end(), rank);
-  return rank;
-}
+int launched_rank() { return largest_of({"PMI_RANK", "PMI_ID", "PMIX_RANK", "OMPI_COMM_WORLD_RANK"}); }
 
 void require_launched_size(int size) {
-  if (size > 1 || launched_size().empty() || launched_size() == "1") return;
+  const int launched = std::max(launched_size(), slurm_tasks());
+  if (size > 1 || launched == 1) return;
   refuse(
-      "the launcher started {} processes, but MPI sees only this one: the module uses another MPI than the "
-      "launcher's\n"
+      "the launcher started at least {} processes, but MPI sees only this one: the module uses another MPI "
+      "than the launcher's\n"
       "  docs/mpi.md says how to build it for yours; GRAPHRUN_MPI=off runs each process by itself",
-      printable(launched_size()));
+      launched);
 }
 
 Library& open_library() {

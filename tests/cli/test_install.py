@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import struct
 import subprocess
 from pathlib import Path
 
@@ -58,6 +59,31 @@ def test_it_needs_only_glibc_from_outside_and_has_the_licences_of_the_rest(prefi
     named = re.findall(r"^(\S+) [\d.]+: ", (licences / "INDEX").read_text(), re.MULTILINE)
     assert {"onednn", "libstdcxx", "libhwloc", "libprotobuf", "cli11", "nlohmann_json"} <= set(named)
     assert all(any((licences / name).iterdir()) for name in named)
+
+
+def library_folders(path):
+    """The entries of an ELF file's RPATH and RUNPATH."""
+    data = path.read_bytes()
+    (table,), (count,) = struct.unpack_from("<Q", data, 0x28), struct.unpack_from("<H", data, 0x3C)
+    sections = [struct.unpack_from("<4xI16xQQI", data, table + 64 * k) for k in range(count)]
+    dynamic, rpath, runpath = 6, 15, 29
+    folders = []
+    for _, offset, size, strings in (section for section in sections if section[0] == dynamic):
+        for tag, value in struct.iter_unpack("<qQ", data[offset : offset + size]):
+            if tag in (rpath, runpath):
+                start = sections[strings][1] + value
+                folders += data[start : data.index(0, start)].decode().split(":")
+    return folders
+
+
+def test_no_program_or_library_looks_for_libraries_in_the_current_folder(graphrun_binary, prefix):
+    assert "$ORIGIN/../lib/graphrun" in library_folders(prefix / "bin" / "graphrun")
+    build = graphrun_binary.parent
+    for path in [*build.iterdir(), *build.glob("tests/test_*"), *build.rglob("*.so*"), *prefix.rglob("*")]:
+        if path.is_file() and not path.is_symlink():
+            with path.open("rb") as file:
+                folders = library_folders(path) if file.read(4) == b"\x7fELF" else []
+            assert all(folder.startswith(("/", "$ORIGIN")) for folder in folders), (path, folders)
 
 
 def test_an_installed_mpi_module_takes_the_library_of_the_users_launcher(command_line, prefix, tmp_path):

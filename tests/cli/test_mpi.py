@@ -428,23 +428,3 @@ def test_a_plain_run_opens_no_mpi(running):
     process = running(GRAPHS / "counter.json", "--duration=600")
     process.wait_until_busy()
     assert not re.search("libmpi|graphrun-mpi", Path(f"/proc/{process.pid}/maps").read_text())
-
-
-def test_a_launched_run_without_the_module_says_how_to_get_it(graphrun):
-    launched = os.environ | {"PMI_RANK": "0", "PMI_SIZE": "2"}
-    path = GRAPHS / "counter.json"
-    assert (
-        "./dev build-mpi"
-        in graphrun("run", path, status=2, env=launched | {"GRAPHRUN_MPI": "/absent"}).stderr
-    )
-    graphrun("run", path, env=launched | {"GRAPHRUN_MPI": "off"})
-
-
-@pytest.mark.usefixtures("mpiexec")
-def test_the_launcher_of_another_mpi_is_refused(refusal):
-    open_mpi = {"OMPI_COMM_WORLD_RANK": "0", "OMPI_COMM_WORLD_SIZE": "2", "UCX_TLS": "self"}
-    assert "another MPI than the launcher's" in refusal(GRAPHS / "counter.json", env=os.environ | open_mpi)
-
-
-def test_other_commands_speak_once(mpiexec):
-    assert mpiexec(2, "partition", spread("fusion", 2), "--json").json["partitions"]

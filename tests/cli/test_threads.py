@@ -112,6 +112,8 @@ def test_the_expensive_key_overrides_the_estimated_cost(graphrun):
 
 
 def test_cpu_devices_follow_the_numa_nodes_and_still_compute(graphrun):
+    if len(os.sched_getaffinity(0)) < os.sysconf("SC_NPROCESSORS_ONLN"):
+        pytest.skip("the affinity mask would leave out some of the synthetic machine")
     machine = os.environ | {"HWLOC_SYNTHETIC": "package:2 [numa] core:4 pu:1"}
     listed = graphrun("devices", "--cpu-devices=3", "--json", env=machine).json["devices"]
     assert [(entry["processors"], entry["numa_nodes"]) for entry in listed] == [
@@ -128,3 +130,35 @@ def test_cpu_devices_follow_the_numa_nodes_and_still_compute(graphrun):
     assert graphrun("run", work, "--cpu-devices=3", "--json", env=machine).json["outputs"][0]["data"] == [
         1200
     ]
+
+
+def hwloc_xml(processors):
+    def element(kind, index, bits, inner=""):
+        sets = f'cpuset="{bits:#x}" complete_cpuset="{bits:#x}" nodeset="0x1" complete_nodeset="0x1"'
+        return f'<object type="{kind}" os_index="{index}" {sets}>{inner}</object>'
+
+    every = (1 << processors) - 1
+    inner = element("NUMANode", 0, every) + "".join(element("PU", k, 1 << k) for k in range(processors))
+    return f'<?xml version="1.0"?>\n<topology version="2.0">{element("Machine", 0, every, inner)}</topology>'
+
+
+@pytest.mark.parametrize("variable", ["HWLOC_SYNTHETIC", "HWLOC_XMLFILE"])
+@pytest.mark.parametrize("described", [1, 8])
+def test_threads_stay_in_the_affinity_mask_whatever_hwloc_is_told(
+    graphrun, running, monkeypatch, tmp_path, variable, described
+):
+    usable = os.sched_getaffinity(0)
+    if len(usable) < 2:
+        pytest.skip("it needs two processors")
+    (tmp_path / "machine.xml").write_text(hwloc_xml(described))
+    description = f"core:{described} pu:1" if variable == "HWLOC_SYNTHETIC" else tmp_path / "machine.xml"
+    monkeypatch.setenv(variable, str(description))
+    work = graph(node("a", "Neg", "x", device="cpu:0"), node("b", "Neg", "a", device="cpu:1"), x=[2.0])
+    os.sched_setaffinity(0, mask := {max(usable)})
+    try:
+        assert graphrun("run", work, "--json").json["threads"] == 1
+        process = running(work, "--cpu-devices=2", "--threads=2", "--duration=600")
+    finally:
+        os.sched_setaffinity(0, usable)
+    process.wait_until_busy()
+    assert all(os.sched_getaffinity(int(thread.name)) == mask for thread in process.threads())

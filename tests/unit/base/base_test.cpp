@@ -129,8 +129,8 @@ TEST_CASE("a path that cannot be read or written is refused by name") {
 
 TEST_CASE("released pages of a file come back when they are read") {
   const TempDir dir;
-  const std::string text(100'000, 'x');
-  const auto file = MappedFile::open(dir.write("big", text));
+  const std::string text(1'000'000, 'x');
+  const auto file = MappedFile::open(dir.write("big", text), FileUse::model);
   file->release(file->bytes().subspan(5000, 50'000));
   CHECK((file->text() == text));
 }

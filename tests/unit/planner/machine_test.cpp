@@ -2,8 +2,8 @@
 #include <catch2/catch_test_macros.hpp>
 #include <cstdlib>
 
+#include "core/base/cgroup.h"
 #include "core/engine/options.h"
-#include "devices/cpu/cgroup.h"
 #include "devices/cpu/cpu_device.h"
 #include "devices/cpu/topology.h"
 #include "tests/support/temp_dir.h"
@@ -18,9 +18,9 @@ void mount_version_2(const TempDir& root) {
              "30 1 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw\n");
 }
 
-cpu::Topology topology_of_64_cores(const TempDir& root) {
+cpu::Topology topology_of_64_cores(const TempDir& root, const cpu::AffinityMask& mask = {}) {
   ::setenv("HWLOC_SYNTHETIC", "package:2 core:32 pu:1", 1);
-  cpu::Topology topology = cpu::discover_topology(root.path());
+  cpu::Topology topology = cpu::discover_topology(root.path(), mask);
   ::unsetenv("HWLOC_SYNTHETIC");
   return topology;
 }
@@ -30,17 +30,17 @@ TEST_CASE("in version 2 the tightest limit counts, on the group or on a parent")
   mount_version_2(root);
   root.write("sys/fs/cgroup/pod/job/cpu.max", "max 100000\n");
   root.write("sys/fs/cgroup/pod/job/memory.max", "max\n");
-  CHECK_FALSE(cpu::read_cgroup_limits(root.path()).cpus);
-  CHECK_FALSE(cpu::read_cgroup_limits(root.path()).memory_bytes);
+  CHECK_FALSE(read_cgroup_limits(root.path()).cpus);
+  CHECK_FALSE(read_cgroup_limits(root.path()).memory_bytes);
 
   root.write("sys/fs/cgroup/pod/job/cpu.max", "400000 100000\n");
   root.write("sys/fs/cgroup/pod/job/memory.max", "1000\n");
-  CHECK(cpu::read_cgroup_limits(root.path()).cpus == 4);
+  CHECK(read_cgroup_limits(root.path()).cpus == 4);
 
   root.write("sys/fs/cgroup/pod/cpu.max", "125000 50000\n");
   root.write("sys/fs/cgroup/pod/memory.max", "2000\n");
-  CHECK(cpu::read_cgroup_limits(root.path()).cpus == 2.5);
-  CHECK(cpu::read_cgroup_limits(root.path()).memory_bytes == 1000);
+  CHECK(read_cgroup_limits(root.path()).cpus == 2.5);
+  CHECK(read_cgroup_limits(root.path()).memory_bytes == 1000);
 }
 
 TEST_CASE("in version 1 each controller has its mount, which may start at the container's group") {
@@ -53,19 +53,26 @@ TEST_CASE("in version 1 each controller has its mount, which may start at the co
   root.write("sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_quota_us", "-1\n");
   root.write("sys/fs/cgroup/cpu,cpuacct/job/cpu.cfs_period_us", "100000\n");
   root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "9223372036854771712\n");
-  CHECK_FALSE(cpu::read_cgroup_limits(root.path()).cpus);
-  CHECK_FALSE(cpu::read_cgroup_limits(root.path()).memory_bytes);
+  CHECK_FALSE(read_cgroup_limits(root.path()).cpus);
+  CHECK_FALSE(read_cgroup_limits(root.path()).memory_bytes);
 
   root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us", "50000\n");
   root.write("sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us", "100000\n");
   root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", "4096\n");
-  CHECK(cpu::read_cgroup_limits(root.path()).cpus == 0.5);
-  CHECK(cpu::read_cgroup_limits(root.path()).memory_bytes == 4096);
+  CHECK(read_cgroup_limits(root.path()).cpus == 0.5);
+  CHECK(read_cgroup_limits(root.path()).memory_bytes == 4096);
 }
 
 TEST_CASE("with no control groups, all of the affinity mask is usable") {
   const cpu::Topology topology = topology_of_64_cores(TempDir());
   CHECK(topology.usable_cores == 64);
+}
+
+TEST_CASE("only the processors of a narrowed affinity mask count on a machine that hwloc is told about") {
+  const cpu::Topology topology = topology_of_64_cores(TempDir(), {{3, 40}, true});
+  CHECK(topology.processors == std::vector{3, 40});
+  CHECK(topology.usable_cores == 2);
+  CHECK(topology_of_64_cores(TempDir(), {{70, 71}, true}).processors == std::vector{70, 71});
 }
 
 TEST_CASE("a quota of 1.5 CPUs on a 64-core host gives 2 threads, and says why") {

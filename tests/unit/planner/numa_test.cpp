@@ -23,7 +23,7 @@ using Lists = std::vector<std::vector<int>>;
 
 cpu::Topology synthetic(const char* description) {
   ::setenv("HWLOC_SYNTHETIC", description, 1);
-  cpu::Topology topology = cpu::discover_topology();
+  cpu::Topology topology = cpu::discover_topology("/", {});
   ::unsetenv("HWLOC_SYNTHETIC");
   return topology;
 }

@@ -1,4 +1,6 @@
-#include "devices/cpu/cgroup.h"
+#include "core/base/cgroup.h"
+
+#include <unistd.h>
 
 #include <algorithm>
 #include <fstream>
@@ -6,7 +8,7 @@
 #include <string>
 #include <vector>
 
-namespace graphrun::cpu {
+namespace graphrun {
 namespace {
 
 namespace fs = std::filesystem;
@@ -86,4 +88,12 @@ CgroupLimits read_cgroup_limits(const fs::path& root) {
   return limits;
 }
 
-}  // namespace graphrun::cpu
+int64_t physical_memory() { return int64_t{::sysconf(_SC_PHYS_PAGES)} * ::sysconf(_SC_PAGESIZE); }
+
+int64_t half_of_memory() {
+  static const int64_t usable =
+      std::min(physical_memory(), read_cgroup_limits("/").memory_bytes.value_or(INT64_MAX));
+  return usable / 2;
+}
+
+}  // namespace graphrun

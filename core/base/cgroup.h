@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <optional>
 
-namespace graphrun::cpu {
+namespace graphrun {
 
 /// The tightest, on the process's group or any above it, in version 1 or 2.
 struct CgroupLimits {
@@ -16,4 +16,10 @@ struct CgroupLimits {
 /// `root` is where proc/ and sys/ are. What cannot be read sets no limit.
 CgroupLimits read_cgroup_limits(const std::filesystem::path& root);
 
-}  // namespace graphrun::cpu
+/// The machine's memory, whatever the limits are.
+int64_t physical_memory();
+
+/// Half of the machine's memory, or of the cgroup's limit if that is lower. One file may ask for this much.
+int64_t half_of_memory();
+
+}  // namespace graphrun
