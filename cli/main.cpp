@@ -61,6 +61,17 @@ int as_one_rank(const std::function<int(Launch&)>& body, const mpi::Reporter& te
   return code;
 }
 
+/// Ends a job in which this rank has a bad command line. The others may have good ones, and would wait for it
+/// for ever. Rank 0 speaks first, as an MPI that cannot start may end the process without returning.
+int end_job(const Error& mistake, const mpi::Reporter& tell) {
+  const bool told = mpi::launched_rank() == 0;
+  if (told) tell(mistake);
+  flush_output();
+  const auto tell_once = [&](const Error& error) { return told ? status::bad_input : tell(error); };
+  return guarded([&] { return as_one_rank([&](Launch&) -> int { throw Error(mistake); }, tell_once); },
+                 [&](const Error&) { return tell_once(mistake); });
+}
+
 int dispatch(int argc, const char* const* argv) {
   const bool json = std::ranges::count(std::span(argv, argc), std::string_view("--json")) > 0;
   const auto tell = [json](const Error& error) { return report(error, json); };
@@ -71,9 +82,7 @@ int dispatch(int argc, const char* const* argv) {
       options = parse_command_line(argc, argv);
     } catch (const Error& mistake) {
       if (!is_rank()) throw;
-      // The other ranks may have good command lines, and would wait for this one for ever.
-      return guarded([&] { return as_one_rank([&](Launch&) -> int { throw mistake; }, tell); },
-                     [&](const Error&) { return tell(mistake); });
+      return end_job(mistake, tell);
     }
     if (options.command == nullptr || !is_rank()) return execute(options, nullptr);
     return as_one_rank([&](Launch& launch) { return execute(options, &launch); }, tell);

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import subprocess
 
 import numpy as np
 import pytest
@@ -50,8 +51,17 @@ def test_what_runs_no_graph_starts_no_mpi(graphrun, words):
     assert graphrun(*words, env=IN_A_JOB).stdout
 
 
-def test_a_bad_command_line_is_reported_though_mpi_cannot_start(graphrun):
-    assert "unknown flag" in graphrun("run", COUNTER, "--bogus", status=2, env=IN_A_JOB).stderr
+def test_a_bad_command_line_is_reported_though_mpi_cannot_start(refusal, command_line):
+    assert "unknown flag" in refusal(COUNTER, "--bogus", env=IN_A_JOB)
+    command, environment = command_line("run", "--bogus", COUNTER), os.environ | {"PMIX_RANK": "0"}
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    assert "unknown flag" in done.stderr
+
+
+def test_a_bad_command_line_on_every_rank_is_told_once(mpiexec):
+    said = mpiexec(2, "run", COUNTER, "--bogus", "--json", status=2)
+    assert said.stderr.count("unknown flag") == 1
+    assert said.json["status"] == 2
 
 
 def test_a_bad_command_line_on_one_rank_ends_the_job(mpiexec, command_line):
@@ -78,6 +88,7 @@ SEVERAL = [
     "PMIX_RANK=3",
     "PMIX_RANK=3 SLURM_STEP_NUM_TASKS=1",
     "PMI_RANK=1",
+    "PMI_RANK=0 SLURM_STEP_NUM_TASKS=4",
 ]
 
 
@@ -90,10 +101,15 @@ def test_variables_left_from_another_job_do_not_hide_a_launcher(refusal, launche
 
 @pytest.mark.usefixtures("mpiexec")
 @pytest.mark.parametrize("launched", SEVERAL)
-def test_an_mpi_that_sees_one_of_several_processes_is_refused(refusal, tmp_path, launched):
+def test_an_mpi_that_sees_one_of_several_processes_is_refused(command_line, tmp_path, launched):
+    command = command_line("run", COUNTER, "--save-outputs", tmp_path / "y.npz")
     environment = os.environ | variables(launched) | {"UCX_TLS": "self"}
-    said = refusal(COUNTER, "--save-outputs", tmp_path / "y.npz", env=environment)
-    assert "MPI sees only this one" in said
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    if "PMIX" in launched:  # An MPICH without PMIx refuses such a launcher itself.
+        assert done.returncode != 0
+    else:
+        assert done.returncode == 2
+        assert "MPI sees only this one" in done.stderr
     assert not (tmp_path / "y.npz").exists()
 
 
@@ -111,7 +127,12 @@ def test_a_job_of_one_process_needs_no_mpi(graphrun, launched):
 
 
 def test_rank_0_speaks_whatever_rank_the_shell_once_had(mpiexec):
-    assert len(mpiexec(2, "run", COUNTER, "--json", env=os.environ | {"OMPI_COMM_WORLD_RANK": "3"}).json["ranks"]) == 2
+    assert (
+        len(
+            mpiexec(2, "run", COUNTER, "--json", env=os.environ | {"OMPI_COMM_WORLD_RANK": "3"}).json["ranks"]
+        )
+        == 2
+    )
 
 
 @pytest.mark.parametrize("count", [100, 1 << 18], ids=["small", "mapped"])
@@ -145,7 +166,7 @@ def test_ranks_must_read_the_same_graph_weights_and_checkpoint(mpiexec, command_
     assert "ranks 0 and 1 differ in the graph" in mpiexec.each(*commands, status=2).stderr
 
 
-@pytest.mark.parametrize("flag", ["--load-inputs", "--expect", "--save-outputs", "--trace"])
+@pytest.mark.parametrize("flag", ["--load-inputs", "--expect", "--save-outputs", "--save-inputs"])
 def test_a_rank_that_names_a_file_of_its_own_is_refused(mpiexec, command_line, write_graph, flag):
     command = command_line("run", graph(node("y", "Neg", "x"), x=[1.0]))
     first, second = ([*command, flag, str(write_graph({"x": [1.0]}))] for _ in range(2))

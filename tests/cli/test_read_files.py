@@ -13,7 +13,7 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 from safetensors.numpy import load_file, save_file
 
-from tests.cli.support import declare, graph, node, warning_codes
+from tests.cli.support import FIXTURES, declare, graph, node, warning_codes
 
 COUNT = 1 << 18  # A file of so many floats is mapped.
 WEIGHTS = (np.arange(COUNT) % 1000).astype(np.float32)
@@ -129,7 +129,7 @@ def test_the_dumps_of_the_passes_replace_no_file_that_was_read(graphrun, write_g
     shutil.copy(work, dump)
     assert "overwrite" in graphrun(command, dump, "--dump-passes", folder, status=2).stderr
     if command not in ("run", "tune"):
-        dump.write_text(json.dumps({"graphrun_machine": 1, "devices": [{"name": "cpu:0"}]}))
+        shutil.copy(FIXTURES / "machine_v1.json", dump)
         said = graphrun(command, work, "--machine", dump, "--dump-passes", folder, status=2).stderr
         assert "overwrite" in said
 
@@ -295,6 +295,18 @@ def test_a_long_run_ends_soon_after_its_weights_change(running, mapped, change):
     change(path)
     assert f"{path}: it was rewritten or truncated" in process.communicate(timeout=60)[1]
     assert process.returncode == 1
+
+
+@pytest.mark.parametrize("op", ["Gather", "GatherElements", "ScatterElements"])
+def test_constant_indices_that_turn_wild_end_the_run_without_a_crash(disturbed, tmp_path, op):
+    path = tmp_path / "indices.npy"
+    np.save(path, np.arange(COUNT))
+    operands = ["x", "indices", *(["x"] if op == "ScatterElements" else [])]
+    indices = node("indices", "Constant", value={"file": path.name})
+    work = graph(indices, node("y", op, *operands), inputs=[declare("x", [COUNT])])
+    status, result = disturbed(lambda: rewrite(path), work)
+    assert status == 1
+    assert f"{path}: it was rewritten or truncated" in result["error"]
 
 
 def test_a_bus_error_from_elsewhere_still_ends_the_process(running, tmp_path):
