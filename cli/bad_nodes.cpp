@@ -8,18 +8,12 @@
 #include "cli/steps.h"
 #include "core/base/read_files.h"
 #include "core/base/text.h"
-#include "core/engine/departure.h"
 
 namespace graphrun::cli {
 namespace {
 
 Forbidden forbidden_by(const Options& options) {
   return options.check_numerics == "nan" ? Forbidden::nans : Forbidden::nans_and_infinities;
-}
-
-std::string describe_item(const Origin& origin) {
-  const std::string text = origin.is_node ? describe(origin) : "the value " + quote(origin.name);
-  return origin.replica < 0 ? text : fmt::format("{} of replica {}", text, origin.replica);
 }
 
 std::string line_of(std::string_view role, const ValueRange& range) {
@@ -71,17 +65,12 @@ void report_bad_node(const Options& options, const Workload& workload, const Mac
                                         origin.replica)}});
 }
 
-std::string describe_departure(const Workload& workload, const Departure& departure) {
-  const std::string first = describe_item(workload.origins[departure.item]) + " is the first to depart";
-  if (departure.unchecked.empty()) return first + ", and no node that leads to it is in doubt";
-  Strings names;
-  for (const OriginId id : departure.unchecked)
-    names.push_back(display_name(workload.origins[id].name, workload.origins[id].replica));
-  return fmt::format("{}; the fault is there, or in {} before it that the file has no value for: {}", first,
-                     count_of(std::ssize(names), "node"), list_of(names, 4));
-}
-
 }  // namespace
+
+std::string describe_item(const Origin& origin) {
+  const std::string text = origin.is_node ? describe(origin) : "the value " + quote(origin.name);
+  return origin.replica < 0 ? text : fmt::format("{} of replica {}", text, origin.replica);
+}
 
 bool NumericsGuard::check_steps(int64_t steps) {
   if (options_.check_numerics.empty() || (done_ && (done_->steps_alike || done_->steps >= steps)))
@@ -108,22 +97,6 @@ bool NumericsGuard::check_outputs(const NamedTensors& outputs) const {
     return false;
   }
   return true;
-}
-
-int report_mismatches(const Options& options, const Workload& workload,
-                      const std::vector<Comparison>& comparisons) {
-  constexpr int most_reported = 10;
-  const std::optional<Departure> departure = first_departure(workload, comparisons);
-  if (!departure) return status::success;
-  int failed = 0;
-  for (const Comparison& entry : comparisons) {
-    if (entry.passed() || ++failed > most_reported) continue;
-    log_error(fmt::format("{} is not as in {}: {}{}", quote(entry.name), printable(options.expect),
-                          entry.problem,
-                          failed == 1 ? "\n  " + describe_departure(workload, *departure) : ""));
-  }
-  if (failed > most_reported) log_error(fmt::format("and {} more", failed - most_reported));
-  return status::check_failed;
 }
 
 }  // namespace graphrun::cli

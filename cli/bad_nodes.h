@@ -1,4 +1,4 @@
-// What `run` and `bench` say about the first bad node: for --check-numerics, and for --expect.
+// What `run` and `bench` say about the first bad node, for --check-numerics.
 #pragma once
 
 #include "cli/options.h"
@@ -26,8 +26,7 @@ class NumericsGuard {
   std::optional<NumericsCheck> done_;
 };
 
-/// Logs the values that are not as --expect has them, and where the fault lies. Returns the exit status.
-int report_mismatches(const Options& options, const Workload& workload,
-                      const std::vector<Comparison>& comparisons);
+/// `node "h" (MatMul) of replica 1`, or `the value "x"` for what is not a node.
+std::string describe_item(const Origin& origin);
 
 }  // namespace graphrun::cli

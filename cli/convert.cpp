@@ -9,6 +9,7 @@
 #include "core/engine/workload.h"
 #include "core/formats/model_readers.h"
 #include "core/formats/model_writers.h"
+#include "core/model/optional_inputs.h"
 #include "core/ops/operators.h"
 
 namespace graphrun::cli {
@@ -38,9 +39,9 @@ void complete_output_types(Model& model) {
   const auto is_declared = [&](const std::string& name) {
     return std::ranges::count(model.output_types, name, &ModelInput::name) > 0;
   };
+  if (std::ranges::all_of(model.graph.outputs, is_declared)) return;
   const auto has_rank = [](const ModelInput& input) { return input.shape || input.default_value; };
-  if (std::ranges::all_of(model.graph.outputs, is_declared) || !std::ranges::all_of(model.inputs, has_rank))
-    return;
+  if (!std::ranges::all_of(with_optional_inputs_settled(model, {}).inputs, has_rank)) return;
   DecisionLog log;
   Workload workload(model, {}, log);
   LoweredStage lowered;

@@ -134,10 +134,23 @@ constexpr std::array sections = {Section{"inputs", inputs_of},
                                  Section{"placement", placement_of, why_placed},
                                  Section{"transfers", transfers_of}, Section{"memory", memory_of}};
 
+/// Spells each bare NaN and Infinity as a string, as graphrun's own results do, so that none is read as a
+/// time or a size.
+std::string with_non_finite_quoted(const StrictJson& json) {
+  std::string text;
+  size_t copied = 0;
+  for (const auto& [offset, value] : json.non_finite) {
+    text.append(json.text, copied, json.text.find_last_not_of('-', offset - 1) + 1 - copied);
+    text += fmt::format("\"{}\"", value);
+    copied = std::min(json.text.find_first_not_of("0.", offset), json.text.size());
+  }
+  return text.append(json.text, copied);
+}
+
 Json read_result(const std::string& path) {
   const auto file = MappedFile::open(path);
   in_file(path, [&] { check_json(file->text()); });
-  Json result = Json::parse(make_strict(file->text()).text, nullptr, false);
+  Json result = Json::parse(with_non_finite_quoted(make_strict(file->text())), nullptr, false);
   if (result.contains("error")) refuse("{}: it is the result of a command that failed", printable(path));
   if (!result.contains("latency_us") && !result.contains("decisions"))
     refuse("{}: it is not a result of `graphrun bench --json` or `graphrun explain --json`", printable(path));

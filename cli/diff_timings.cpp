@@ -91,7 +91,10 @@ Result read_result(const std::string& path, const Json& json) {
   try {
     return within(printable(path), [&] { return parse_result(json); });
   } catch (const Json::exception&) {
-    refuse("{}: it is not a whole result of `graphrun bench --json`", printable(path));
+    refuse(
+        "{}: it is not a whole result of `graphrun bench --json`: a key is missing, or holds a NaN or a "
+        "value of another kind",
+        printable(path));
   }
 }
 

@@ -210,7 +210,7 @@ void add_planning_flags(CLI::App& command, Options& o) {
   Group inputs(command, "Inputs");
   inputs.option("--input", "NAME=VALUE", o.inputs, "One input: a .npy or .pb file, or a JSON literal");
   inputs.option("--load-inputs", "PATH", o.load_inputs,
-                "Inputs from .npz, .safetensors, .json or an ONNX test-data folder");
+                "Inputs from .npz, .safetensors, .json or an ONNX test-data folder; it repeats");
   inputs.option("--dim", "NAME=N", o.dims, "Bind a symbolic dimension");
   inputs.option("--seed", "N", o.seed, "The seed of generated inputs and random nodes")
       ->transform(whole_from_to(0, largest_seed));
@@ -249,7 +249,8 @@ void add_running_flags(CLI::App& command, Options& o) {
       ->transform(whole_from_to(0, most_steps));
 
   Group results(command, "Results");
-  results.option("--expect", "PATH", o.expect, "Compare with these values; exit 3 if any differs");
+  results.option("--expect", "PATH", o.expect,
+                 "Compare with these values; exit 3 if any differs; it repeats");
   results.option("--rtol", "X", o.tolerance.relative, "The relative tolerance of --expect")
       ->check(from_to(0, 1e308));
   results.option("--atol", "X", o.tolerance.absolute, "The absolute tolerance of --expect")
@@ -316,6 +317,27 @@ Reference reference_of(CLI::App& app) {
     }
   }
   return commands;
+}
+
+/// A setting of how or how long to run may be given again, so that a script's caller can override it. A
+/// second file, tolerance, limit or seed would make the command do less than it says, and is refused.
+void check_repeats(const CLI::App& command, Options& o) {
+  const Strings single = {"--rtol", "--atol",    "--threshold",   "--check-numerics",
+                          "--seed", "--timeout", "--memory-limit"};
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->get_multi_option_policy() != CLI::MultiOptionPolicy::TakeLast) continue;
+    const Strings& values = option->results();
+    const auto other =
+        std::ranges::find_if(values, [&](const std::string& value) { return value != values.back(); });
+    if (other == values.end()) continue;
+    const std::string name = option->get_name();
+    const std::string both =
+        fmt::format("{} is given as {} and as {}", name, quote(*other), quote(values.back()));
+    const std::string kind = option->get_type_name();
+    if (kind.starts_with("FILE") || kind.starts_with("DIR") || std::ranges::count(single, name) > 0)
+      refuse("{}; give only one", both);
+    o.overridden.push_back(both + "; the last counts");
+  }
 }
 
 /// CLI11 names an argument that it does not know, but not what was probably meant.
@@ -418,6 +440,7 @@ Options parse_command_line(int argc, const char* const* argv) {
   if (o.command == nullptr) refuse("no command was given; `graphrun --help` lists them");
   for (const CLI::Option* option : app.get_subcommands()[0]->parse_order())
     o.given.insert(option->get_name());
+  check_repeats(*app.get_subcommands()[0], o);
   return o;
 }
 

@@ -20,6 +20,7 @@ struct Options {
   std::string other;  ///< diff's second file, or the one that convert writes.
   bool external_data = false;
   bool json = false;
+  Strings overridden;  ///< A sentence for each setting that the command line gives two values.
 
   // Logging
   bool quiet = false;
@@ -46,7 +47,7 @@ struct Options {
 
   // Inputs and state
   Strings inputs;
-  std::string load_inputs;
+  Strings load_inputs;
   std::string load_variables;
   uint64_t seed = 0;
 
@@ -58,7 +59,7 @@ struct Options {
   bool flush_denormals = false;
 
   // Results
-  std::string expect;
+  Strings expect;
   Tolerance tolerance;
   std::string check_numerics;  ///< "all", "nan", or empty for no check.
   std::string save_inputs;

@@ -7,6 +7,7 @@
 #include "cli/commands.h"
 #include "cli/console.h"
 #include "cli/destinations.h"
+#include "cli/expect.h"
 #include "cli/html_report.h"
 #include "cli/interrupts.h"
 #include "cli/logs.h"
@@ -85,14 +86,32 @@ void save_inputs(const std::string& path, Workload& workload) {
   write_values(path, tensors);
 }
 
-std::vector<Comparison> compare_all(const NamedTensors& values, const std::vector<NamedValue>& expected,
-                                    const Tolerance& tolerance) {
-  std::vector<Comparison> comparisons;
-  for (const NamedTensor& got : values) {
-    comparisons.push_back(
-        compare(got, std::ranges::find(expected, got.name, &NamedValue::name)->value, tolerance));
+/// A step over no elements takes a few nanoseconds, which says nothing about the model. An empty input beside
+/// others, such as a decoder's first past, is ordinary.
+void warn_of_little_work(const Workload& workload, const NamedTensors& outputs, DecisionLog& log) {
+  const std::vector<BoundInput>& inputs = workload.inputs.all();
+  const auto is_empty = [](const BoundInput& input) { return input.type.count() == 0; };
+  const auto has_no_batch = [](const BoundInput& input) {
+    return input.type.rank() > 0 && input.type.dims[0].size == 0;
+  };
+  const auto is_generated = [](const BoundInput& input) { return input.source == "generated"; };
+  const auto has_no_elements = [](const NamedTensor& output) { return output.tensor.count() == 0; };
+  const auto warn = [&](const std::string& why) {
+    log.warn("little-to-time", "there was little to time: " + why);
+  };
+
+  const auto input = std::ranges::find_if(inputs, is_empty);
+  const auto output = std::ranges::find_if(outputs, has_no_elements);
+  if (input != inputs.end() &&
+      (output != outputs.end() || has_no_batch(inputs[0]) || std::ranges::all_of(inputs, is_empty))) {
+    warn(
+        fmt::format("the input {} is {}, which has no elements", quote(input->name), to_string(input->type)));
+  } else if (output != outputs.end() && std::ranges::any_of(inputs, is_generated)) {
+    warn(fmt::format("the output {} is empty on generated inputs; give real ones with --load-inputs",
+                     quote(output->name)));
+  } else if (output != outputs.end() && std::ranges::all_of(outputs, has_no_elements)) {
+    warn(fmt::format("the output {} is empty on these inputs", quote(output->name)));
   }
-  return comparisons;
 }
 
 /// The run's own error is the one to report, so a trace that cannot be written is only a warning.
@@ -123,13 +142,45 @@ RunOptions run_options(const Options& options, ProgressBar& bar, const std::func
   return run;
 }
 
-int run_or_bench(const Options& options, bool bench) {
-  const Clock::time_point start = process_start();
+/// Runs a set only to compare its values. Returns nothing if --check-numerics has found a bad node.
+std::optional<Verdict> check_set(const DataSet& set, DecisionLog& warnings) {
+  const Options& options = set.options;
+  const StepCounts counts{.steps = options.steps.value_or(1)};
+  DecisionLog log(false);
+  ExpectedValues expected;
+  const std::unique_ptr<Workload> workload = load_workload(options, log, &expected);
+  const Machine machine = machine_for(options, *workload, log);
+  NumericsGuard numerics(options, *workload, machine);
+  if (!numerics.check_steps(counts.steps)) return std::nullopt;
+  Session session(*workload, machine, options.plan, step_options(options), log);
+  const InterruptScope interrupts([&](const Error& error) { session.abort(error); });
+  session.measure(counts, nullptr, nullptr);
+  for (const Warning& warning : log.warnings()) warnings.warn(warning.code, warning.detail);
+  if (!numerics.check_outputs(session.values(workload->selection.fetches))) return std::nullopt;
+  const NamedTensors compared = session.values(workload->also_fetched);
+  return is_first(machine.ranks) ? judge(set, *workload, compared, expected) : Verdict();
+}
+
+int run_or_bench(const Options& given, bool bench) {
+  Clock::time_point start = process_start();
   const auto elapsed = [&] { return microseconds_between(start, Clock::now()); };
-  const bool writes = is_first(ranks_of(options));
-  if (writes) check_destinations(options);
-  DecisionLog log(!options.logged_passes.empty() || !options.report.empty());
-  std::vector<NamedValue> expected;
+  const bool writes = is_first(ranks_of(given));
+  if (writes) check_destinations(given);
+  DecisionLog log(!given.logged_passes.empty() || !given.report.empty());
+
+  // The first set is the one that is timed, reported and saved. It runs last, so that only one is in memory.
+  const std::vector<DataSet> sets = data_sets(given);
+  const Options& options = sets[0].options;
+  std::vector<Verdict> verdicts(1);
+  for (const DataSet& set : std::span(sets).subspan(1)) {
+    const Clock::time_point before = Clock::now();
+    std::optional<Verdict> verdict = within(set.name, [&] { return check_set(set, log); });
+    if (!verdict) return status::run_failed;
+    verdicts.push_back(std::move(*verdict));
+    start += Clock::now() - before;
+  }
+
+  ExpectedValues expected;
   const std::unique_ptr<Workload> workload = load_workload(options, log, &expected);
   log_verbose(
       fmt::format("read {} by {}", count_of(workload->node_count(), "node"), format_duration(elapsed())));
@@ -194,14 +245,17 @@ int run_or_bench(const Options& options, bool bench) {
 
   result.traffic = session.traffic();
   result.outputs = session.values(workload->selection.fetches);
+  if (bench && writes) warn_of_little_work(*workload, result.outputs, log);
+  warnings.flush();
   if (!numerics.check_steps(result.measurement.latencies.count()) || !numerics.check_outputs(result.outputs))
     return status::run_failed;
   const NamedTensors compared = session.values(workload->also_fetched);
-  const NamedTensors variables = options.save_variables.empty() ? NamedTensors() : session.variables();
+  const NamedTensors variables = options.save_variables.empty() ? NamedTensors() : session.checkpoint();
   require_unchanged_files();  // Rank 0 saves nothing until every rank is past this.
   if (options.launch != nullptr) result.ranks = options.launch->gather_use(peak_rss_bytes());
   if (!writes) return status::success;
-  result.comparisons = compare_all(compared, expected, options.tolerance);
+  verdicts[0] = judge(sets[0], *workload, compared, expected);
+  result.verdicts = std::move(verdicts);
   if (!options.save_variables.empty()) write_values(options.save_variables, variables);
   if (!options.save_outputs.empty()) save_outputs(options.save_outputs, result.outputs, log);
   warnings.flush();
@@ -213,7 +267,7 @@ int run_or_bench(const Options& options, bool bench) {
   require_unchanged_files();  // An output may be a weight, which is read where it lies.
   (options.json ? print_run_json : print_run_summary)(result);
   flush_output();  // Freeing a large model takes a while.
-  return report_mismatches(options, *workload, result.comparisons);
+  return report_mismatches(result.verdicts);
 }
 
 }  // namespace

@@ -7,7 +7,6 @@
 #include "cli/diff_timings.h"
 #include "cli/plan_report.h"
 #include "core/base/text.h"
-#include "core/engine/departure.h"
 #include "core/plan/totals.h"
 
 namespace graphrun::cli {
@@ -105,15 +104,6 @@ void print_idle_counts(const RunResult& result) {
   }
 }
 
-/// A NaN, an infinity or a shape that differs has no size.
-std::string expected_line(const std::vector<Comparison>& comparisons) {
-  const double worst = std::ranges::max(comparisons, {}, &Comparison::max_abs_error).max_abs_error;
-  const auto passed = std::ranges::count_if(comparisons, &Comparison::passed);
-  const std::string text = fmt::format("{} of {} passed", passed, comparisons.size());
-  if (passed == std::ssize(comparisons)) return fmt::format("{}; the largest error is {:.3g}", text, worst);
-  return worst > 0 ? fmt::format("{}; the largest finite error is {:.3g}", text, worst) : text;
-}
-
 std::string time_line(const RunResult& result) {
   const Latencies& times = result.measurement.latencies;
   const int64_t warmup = result.measurement.warmup;
@@ -181,19 +171,7 @@ Json run_json(const RunResult& result) {
   if (const double peak = gpu_peak_gflops_per_s(result); peak > 0)
     json["share_of_gpu_peak"] = gflops_per_s(result.traffic.flops, times.min()) / peak;
   for (const NamedTensor& output : result.outputs) json["outputs"].push_back(output_json(output));
-  for (const Comparison& entry : result.comparisons) {
-    json["expect"].push_back({{"name", entry.name},
-                              {"passed", entry.passed()},
-                              {"max_abs_error", entry.max_abs_error},
-                              {"mismatches", entry.mismatches}});
-  }
-  if (const std::optional<Departure> departure = first_departure(result.workload, result.comparisons)) {
-    const Origin& origin = result.workload.origins[departure->item];
-    Strings unchecked;
-    for (const OriginId id : departure->unchecked) unchecked.push_back(result.workload.origins[id].name);
-    json["departure"] =
-        with_replica({{"node", origin.name}, {"op", origin.op}, {"unchecked", unchecked}}, origin.replica);
-  }
+  add_verdicts(json, result.verdicts);
   if (result.analysis) add_profile(json, *result.analysis);
   return json;
 }
@@ -240,7 +218,7 @@ void print_run_summary(const RunResult& result) {
   for (const auto& [name, tensor] : result.outputs)
     lines.push_back(fmt::format("{} {} = {}", printable(name), describe(tensor), preview_of(tensor)));
   print_list("outputs", lines);
-  if (!result.comparisons.empty()) print_field("expected", expected_line(result.comparisons));
+  print_list("expected", verdict_lines(result.verdicts));
   if (const std::string& checked = result.options.check_numerics; !checked.empty())
     print_field("numerics", checked == "nan" ? "no node made a NaN" : "no node made a NaN or an infinity");
   if (result.options.profile) print_profile(result.analysis.value());

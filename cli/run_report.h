@@ -1,6 +1,7 @@
 // What `run` and `bench` print.
 #pragma once
 
+#include "cli/expect.h"
 #include "cli/launch.h"
 #include "cli/options.h"
 #include "cli/profile_report.h"
@@ -19,7 +20,7 @@ struct RunResult {
   Measurement measurement;
   Traffic traffic;
   NamedTensors outputs;
-  std::vector<Comparison> comparisons;
+  std::vector<Verdict> verdicts;
   std::optional<Analysis> analysis;  ///< With --profile or --report.
   int64_t peak_rss_bytes = 0;
   std::vector<RankUse> ranks;  ///< None for a process that runs alone.

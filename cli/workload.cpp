@@ -1,13 +1,17 @@
 #include "cli/workload.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <charconv>
+#include <cmath>
 
 #include "cli/console.h"
 #include "cli/destinations.h"
 #include "cli/launch.h"
 #include "core/base/text.h"
 #include "core/engine/agreement.h"
+#include "core/model/optional_inputs.h"
 
 namespace graphrun::cli {
 namespace {
@@ -53,16 +57,111 @@ PinRule parse_pin(const std::string& text) {
   return {glob, within("--pin " + quote(glob), [&] { return parse_device_name(device); })};
 }
 
+DimSizes parse_dims(const Strings& texts) {
+  DimSizes dims;
+  for (const std::string& text : texts) {
+    const auto [name, size] = parse_dim(text);
+    if (const int64_t first = dims.try_emplace(name, size).first->second; first != size)
+      refuse("--dim {} is given as {} and as {}; give only one", quote(name), first, size);
+  }
+  return dims;
+}
+
+bool same_number(const Number& a, const Number& b) {
+  const auto exact = [](auto x) { return static_cast<long double>(x); };
+  const long double x = std::visit(exact, a);
+  const long double y = std::visit(exact, b);
+  return x == y || (std::isnan(x) && std::isnan(y));
+}
+
+/// Values are the same if they have the same elements, whatever their files' formats and types.
+bool same_value(const LoadedValue& a, const LoadedValue& b) {
+  if (const auto* tensor = std::get_if<Tensor>(&a)) return compare({"", *tensor}, b, {0, 0}).passed();
+  if (const auto* tensor = std::get_if<Tensor>(&b)) return compare({"", *tensor}, a, {0, 0}).passed();
+  const auto& first = std::get<Literal>(a);
+  const auto& second = std::get<Literal>(b);
+  return first.shape == second.shape && std::ranges::equal(first.numbers, second.numbers, same_number);
+}
+
+/// Keeps one of the values of each name. Refuses two that differ, since only one of them could count.
+std::vector<GivenInput> without_repeats(std::vector<GivenInput> values, std::string_view flag) {
+  std::vector<GivenInput> kept;
+  std::map<std::string, size_t> positions;
+  for (GivenInput& value : values) {
+    const auto [entry, fresh] = positions.try_emplace(value.name, kept.size());
+    if (fresh) {
+      kept.push_back(std::move(value));
+    } else if (const GivenInput& first = kept[entry->second]; !same_value(first.value, value.value)) {
+      refuse("{} gives {} two different values ({} and {}); give only one", flag, quote(value.name),
+             printable(first.source), printable(value.source));
+    }
+  }
+  return kept;
+}
+
+/// A value of --input comes after those of --load-inputs, and so overrides them.
+std::vector<GivenInput> read_inputs(const Options& options, const Model& model, const ValueFolders& folders,
+                                    DecisionLog& log) {
+  TestDataRole role;
+  const std::vector<bool> optional = optional_inputs(model);
+  for (size_t k = 0; k < model.inputs.size(); ++k) {
+    role.with_optional.push_back(model.inputs[k].name);
+    if (!optional[k]) role.names.push_back(model.inputs[k].name);
+  }
+  std::vector<GivenInput> loaded;
+  for (const std::string& path : options.load_inputs) {
+    for (NamedValue& value : read_values(path, role, folders))
+      loaded.push_back({value.name, std::move(value.value), path});
+    if (const Strings sets = test_data_sets(path, role.prefix); sets.size() > 1) {
+      log.warn("sets-unread",
+               fmt::format("{} holds {}, and only test_data_set_0 is read; name another's folder, "
+                           "or check them all with --expect",
+                           printable(path), count_of(std::ssize(sets), "set")));
+    }
+  }
+  std::vector<GivenInput> single;
+  for (const std::string& text : options.inputs) single.push_back(parse_input(text, folders));
+  std::vector<GivenInput> inputs = without_repeats(std::move(loaded), "--load-inputs");
+  std::ranges::move(without_repeats(std::move(single), "--input"), std::back_inserter(inputs));
+  return inputs;
+}
+
+/// Inputs and constants match themselves whatever the graph computes, so they are no check of it.
+bool is_computed(const Model& model, const std::string& name) {
+  return std::ranges::count(model.graph.outputs, name) > 0 ||
+         (std::ranges::count(model.inputs, name, &ModelInput::name) == 0 &&
+          std::ranges::count(model.graph.constants, name, &NamedTensor::name) == 0);
+}
+
+ExpectedValues read_expected(const Options& options, const Model& model, const ValueFolders& folders) {
+  ExpectedValues expected;
+  for (const std::string& path : options.expect) {
+    std::vector<NamedValue> values = read_values(path, {"output", model.graph.outputs}, folders);
+    if (values.empty()) refuse("{}: it holds no values to compare with", printable(path));
+    for (NamedValue& value : values) expected.push_back({value.name, std::move(value.value), path});
+  }
+  if (std::ranges::none_of(expected, [&](const GivenInput& value) { return is_computed(model, value.name); }))
+    refuse("{}: it holds only inputs and constants, and nothing that the graph computes",
+           list_of(options.expect));
+  return without_repeats(std::move(expected), "--expect");
+}
+
+void warn_of_generated_inputs(const Options& options, const Inputs& inputs, DecisionLog& log) {
+  Strings names;
+  for (const BoundInput& input : inputs.all()) {
+    if (input.source == "generated") names.push_back(quote(input.name));
+  }
+  if (options.load_inputs.empty() || names.empty()) return;
+  log.warn("input-generated", fmt::format("--load-inputs has no value for {}, so {} generated",
+                                          fmt::join(names, ", "), names.size() == 1 ? "it is" : "they are"));
+}
+
 }  // namespace
 
-std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log,
-                                        std::vector<NamedValue>* expected,
+std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log, ExpectedValues* expected,
                                         std::vector<std::string>* problems) {
   WorkloadOptions wanted{.fetches = options.fetches, .targets = options.targets, .seed = options.seed};
-  for (const std::string& text : options.dims) {
-    const auto [name, size] = parse_dim(text);
-    wanted.dims[name] = size;
-  }
+  wanted.dims = parse_dims(options.dims);
   std::ranges::transform(options.pins, std::back_inserter(wanted.pins), parse_pin);
 
   const OperatorCatalog catalog = operator_catalog();
@@ -72,23 +171,16 @@ std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log
     Strings names;
     for (const ModelVariable& variable : model.variables) names.push_back(variable.name);
     const std::vector<NamedValue> values = read_checkpoint(options.load_variables, names, folders);
-    within(printable(options.load_variables), [&] { set_variables(model, values); });
+    wanted.first_draws =
+        within(printable(options.load_variables), [&] { return load_checkpoint(model, values); });
   }
   wanted.ranks = ranks_of(options);
   require_same_model(wanted.ranks);
   const bool reads = is_first(wanted.ranks);
-  if (reads && !options.load_inputs.empty()) {
-    TestDataRole role;
-    for (const ModelInput& input : model.inputs) role.names.push_back(input.name);
-    for (NamedValue& value : read_values(options.load_inputs, role, folders))
-      wanted.inputs.push_back({value.name, std::move(value.value), options.load_inputs});
-  }
-  for (const std::string& text : reads ? options.inputs : Strings())
-    wanted.inputs.push_back(parse_input(text, folders));
+  if (reads) wanted.inputs = read_inputs(options, model, folders, log);
   if (reads && expected != nullptr && !options.expect.empty()) {
-    *expected = read_values(options.expect, {"output", model.graph.outputs}, folders);
-    if (expected->empty()) refuse("{}: it holds no values to compare with", printable(options.expect));
-    for (const NamedValue& value : *expected) wanted.also_fetch.push_back(value.name);
+    *expected = read_expected(options, model, folders);
+    for (const GivenInput& value : *expected) wanted.also_fetch.push_back(value.name);
   }
   if (reads) protect_read_files(options);
   announce_inputs(wanted.ranks, model, wanted.inputs);
@@ -99,6 +191,8 @@ std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log
     log_note(fmt::format("--pin {} matches {}, now {}", quote(rule.glob), count_of(rule.matches, "node"),
                          rule.device ? "pinned to " + to_string(*rule.device) : "unpinned"));
   }
+  for (const std::string& sentence : options.overridden) log.warn("flag-ignored", sentence);
+  warn_of_generated_inputs(options, workload->inputs, log);
   for (const AssumedDim& dim : workload->inputs.assumed()) {
     log.warn("dim-assumed", fmt::format("the dimension {} is taken as {}; set it with --dim {}=N",
                                         quote(dim.name), dim.size, printable(dim.name)));

@@ -8,10 +8,13 @@
 
 namespace graphrun::cli {
 
+/// The values of --expect, each with the file that it is from.
+using ExpectedValues = std::vector<GivenInput>;
+
 /// `expected`, if not null, gets the values of --expect. With `problems`, the graph's faults are listed
 /// there.
 std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log,
-                                        std::vector<NamedValue>* expected = nullptr,
+                                        ExpectedValues* expected = nullptr,
                                         std::vector<std::string>* problems = nullptr);
 
 }  // namespace graphrun::cli

@@ -7,16 +7,18 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
+from numpy.typing import NDArray
 
 from bench import machine
 from bench.checkout import built
 from bench.engines import Command
 from bench.measure import run_for_outputs
-from bench.outputs import TOLERANCE, cosine_similarity, mismatch, relative_error
+from bench.outputs import TOLERANCE, cosine_similarity, mismatch
 from bench.peers.program import Arrays
 from bench.tables import milliseconds, table
 from bench.workloads import dim_flags
@@ -71,8 +73,15 @@ def parse_options() -> argparse.Namespace:
     return options
 
 
+def share_of_largest(got: NDArray[Any], want: NDArray[Any]) -> float:
+    """The largest difference over the largest wanted value. The table shows it, and no check rests on it."""
+    error = float(np.abs(got - want).max(initial=0))
+    return error and error / float(np.abs(want).max())
+
+
 def least_cosine(got: Arrays, want: Arrays) -> float:
-    return min(cosine_similarity(got[name], want[name]) for name in want)
+    """It is NaN, and so fails, if any output is all zeros. Python's min() would drop that NaN."""
+    return float(np.min([cosine_similarity(got[name], want[name]) for name in want]))
 
 
 def judge(
@@ -82,7 +91,7 @@ def judge(
     if fault := mismatch(got, want, TOLERANCE if model.float32 else np.inf):
         return "wrong", fault
     if model.float32:
-        return f"{max(relative_error(got[name], want[name]) for name in want):.1e}", None
+        return f"{max(share_of_largest(got[name], want[name]) for name in want):.1e}", None
     if (cosine := least_cosine(got, want)) >= LEAST_COSINE:
         return f"cosine {cosine:.4f}", None
     # One rounding that goes the other way spreads through every later quantisation, in any engine.

@@ -115,6 +115,15 @@ std::map<NodeKey, double> pool_times(Ranks* ranks, std::map<NodeKey, double> mea
   return measured_us;
 }
 
+std::map<OriginId, uint64_t> largest_of_ranks(Ranks* ranks, std::map<OriginId, uint64_t> counts) {
+  if (ranks == nullptr) return counts;
+  for (const std::string& said : confer(*ranks, "the counts of draws", Packer()(counts))) {
+    for (const auto& [id, count] : Unpacker(said).take<std::map<OriginId, uint64_t>>())
+      counts[id] = std::max(counts[id], count);
+  }
+  return counts;
+}
+
 Tensor from_first(Ranks* ranks, Tensor tensor) {
   if (ranks == nullptr) return tensor;
   const std::string header = confer(*ranks, "a value that all need", header_of(tensor))[0];

@@ -38,6 +38,9 @@ std::optional<double> agree_on_handoff(Ranks* ranks, std::optional<double> measu
 /// Each rank has timed its own nodes. These are the times of all.
 std::map<NodeKey, double> pool_times(Ranks* ranks, std::map<NodeKey, double> measured_us);
 
+/// For each node, the largest count that any rank has.
+std::map<OriginId, uint64_t> largest_of_ranks(Ranks* ranks, std::map<OriginId, uint64_t> counts);
+
 /// Rank 0's tensor, on every rank.
 Tensor from_first(Ranks* ranks, Tensor tensor);
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/engine/scales.h"
 #include "core/engine/value_range.h"
 
 namespace graphrun {
@@ -23,46 +24,76 @@ double default_tolerance(DType dtype) {
 Tensor as_tensor(const LoadedValue& wanted, DType dtype) {
   const auto* literal = std::get_if<Literal>(&wanted);
   if (literal == nullptr) return std::get<Tensor>(wanted);
-  Tensor wide = to_tensor(*literal, DType::float64);
-  if (!std::ranges::all_of(literal->numbers, [&](const Number& n) { return holds(dtype, n); })) return wide;
-  Tensor narrow = to_tensor(*literal, dtype);
-  const bool overflows = range_of("", narrow).infinities > range_of("", wide).infinities;
-  return overflows ? wide : narrow;
+  const bool fits = std::ranges::all_of(literal->numbers, [&](const Number& n) { return holds(dtype, n); });
+  return to_tensor(*literal, fits ? dtype : DType::float64);
 }
+
+/// The sums behind the relative L2 error and the cosine. A long double holds the square of any double.
+class Likeness {
+ public:
+  void add(long double got, long double wanted) {
+    errors_ += (got - wanted) * (got - wanted);
+    got_ += got * got;
+    wanted_ += wanted * wanted;
+    products_ += got * wanted;
+  }
+
+  void store(Comparison& result) const {
+    if (wanted_ > 0) result.relative_l2_error = static_cast<double>(std::sqrt(errors_ / wanted_));
+    if (wanted_ > 0 && got_ > 0)
+      result.cosine =
+          std::clamp(static_cast<double>(products_ / std::sqrt(got_) / std::sqrt(wanted_)), -1.0, 1.0);
+  }
+
+ private:
+  long double errors_ = 0;
+  long double got_ = 0;
+  long double wanted_ = 0;
+  long double products_ = 0;
+};
 
 }  // namespace
 
 Comparison compare(const NamedTensor& got, const LoadedValue& wanted, const Tolerance& tolerance) {
   const Tensor& actual = got.tensor;
   const Tensor expected = as_tensor(wanted, actual.dtype());
+  const bool rounds = is_float(actual.dtype());
   Comparison result{got.name};
+  if (rounds) {
+    result.rtol = tolerance.relative.value_or(default_tolerance(actual.dtype()));
+    result.atol = result.least_atol = tolerance.absolute.value_or(0);
+  }
   if (actual.shape() != expected.shape()) {
     result.mismatches = std::max(actual.count(), expected.count());
     result.problem =
         fmt::format("its shape is {}, not {}", to_string(actual.shape()), to_string(expected.shape()));
     return result;
   }
-  double largest = 0;
-  for (int64_t i = 0; i < expected.count(); ++i) {
-    if (const double value = expected.double_at(i); std::isfinite(value))
-      largest = std::max(largest, std::abs(value));
-  }
-  const double relative = tolerance.relative.value_or(default_tolerance(actual.dtype()));
-  const double absolute = tolerance.absolute.value_or(default_tolerance(actual.dtype()) * largest);
+  const Scales scales(rounds ? expected : Tensor(DType::float32, {0}));
+  Likeness likeness;
+  std::optional<double> least_atol;
   int64_t first = 0;
   for (int64_t i = 0; i < actual.count(); ++i) {
-    const double a = actual.double_at(i);
-    const double b = expected.double_at(i);
-    const bool finite = std::isfinite(a) && std::isfinite(b);
-    if (finite) result.max_abs_error = std::max(result.max_abs_error, std::abs(a - b));
+    const long double a = exact_element(actual, i);
+    const long double b = exact_element(expected, i);
     bool matches = a == b || (std::isnan(a) && std::isnan(b));
-    if (is_float(actual.dtype())) {
-      matches |= finite && std::abs(a - b) <= absolute + relative * std::abs(b);
-    } else if (!is_float(expected.dtype())) {
-      matches &= actual.integer_at(i) == expected.integer_at(i);  // A double holds only 53 of their bits.
+    if (std::isfinite(a) && std::isfinite(b)) {
+      const auto size = static_cast<double>(std::abs(b));
+      const auto error = static_cast<double>(std::abs(a - b));
+      result.max_abs_error = std::max(result.max_abs_error, error);
+      if (rounds) {
+        const double atol =
+            tolerance.absolute.value_or(default_tolerance(actual.dtype()) * scales.at(i, size));
+        result.atol = std::max(result.atol, atol);
+        least_atol = std::min(least_atol.value_or(atol), atol);
+        matches = error <= atol + result.rtol * size;
+      }
+      likeness.add(a, b);
     }
     if (!matches && result.mismatches++ == 0) first = i;
   }
+  result.least_atol = least_atol.value_or(result.atol);
+  likeness.store(result);
   if (result.mismatches == 0) return result;
   const std::string subject =
       actual.count() == 1 ? "it"

@@ -20,12 +20,22 @@ struct Comparison {
   double max_abs_error = 0;  ///< Over the elements where both are finite.
   std::string problem;       ///< Empty if it passed.
 
+  // The tolerance in force. The absolute one may differ from element to element.
+  double rtol = 0;
+  double atol = 0;  ///< The largest.
+  double least_atol = 0;
+
+  // Both are taken over the elements where both sides are finite. They are absent where a norm of zero would
+  // divide them.
+  std::optional<double> relative_l2_error;
+  std::optional<double> cosine;
+
   bool passed() const { return problem.empty(); }
 };
 
 /// Each element must be within absolute + relative·|wanted|. By default relative is 1e-4 for float32, 1e-6
-/// for float64, 1e-2 for float16 and 5e-2 for bfloat16, and absolute is that fraction of the largest finite
-/// wanted value. Integers and booleans are exact. NaN matches only NaN, and an infinity only itself.
+/// for float64, 1e-2 for float16 and 5e-2 for bfloat16, and absolute is that fraction of the element's scale
+/// (see scales.h). Integers and booleans are exact. NaN matches only NaN, and an infinity only itself.
 Comparison compare(const NamedTensor& got, const LoadedValue& wanted, const Tolerance& tolerance);
 
 }  // namespace graphrun

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
-#include <limits>
 #include <ranges>
 #include <unordered_map>
 
 #include "core/base/checked.h"
 #include "core/base/text.h"
+#include "core/engine/value_range.h"
 
 namespace graphrun {
 namespace {
@@ -49,14 +49,26 @@ std::vector<ModelDim> terms_of(const std::string& symbol, std::span<const std::s
   return terms.size() > 1 ? terms : std::vector<ModelDim>();
 }
 
+/// The size that a symbol such as "128" suggests. Exporters write those for dimensions that are free.
+std::optional<int64_t> size_in_name(const std::string& symbol) {
+  int64_t size = 0;
+  const auto [end, problem] = std::from_chars(symbol.data(), symbol.data() + symbol.size(), size);
+  const bool numeric = problem == std::errc() && end == symbol.data() + symbol.size();
+  return numeric && size > 0 ? std::optional(size) : std::nullopt;
+}
+
 /// The size of each symbol, and who said so.
 class Symbols {
  public:
-  Symbols(const Model& model, const DimSizes& guesses) : known_(symbols_of(model)), guesses_(guesses) {}
+  Symbols(const Model& model, const DimSizes& dims, const DimSizes& guesses)
+      : known_(symbols_of(model)), strict_(model.strict_symbols), dims_(dims), guesses_(guesses) {
+    for (const auto& [name, size] : dims) bind(name, size, "--dim");
+  }
 
+  /// The first size of a symbol is the one that generated inputs take.
   void bind(const std::string& name, int64_t size, const std::string& by) {
     const auto [entry, fresh] = sizes_.try_emplace(name, size, by);
-    if (entry->second.first != size)
+    if (entry->second.first != size && (strict_ || dims_.contains(name)))
       refuse("it makes {} {}, but {} makes it {}", quote(name), size, entry->second.second,
              entry->second.first);
   }
@@ -85,7 +97,13 @@ class Symbols {
     for (const ModelDim& dim : *input.shape) {
       const auto* symbol = std::get_if<std::string>(&dim);
       const int64_t size = size_of(dim, dims.empty(), assumed);
-      dims.push_back(symbol != nullptr ? Dim::symbol(*symbol, size) : Dim(size));
+      const int64_t actual = value ? value.shape()[dims.size()] : size;
+      if (symbol == nullptr || size_in_name(*symbol) == actual) {
+        dims.emplace_back(actual);
+      } else {
+        // Equal symbols are taken for equal sizes, so each further size of a name is a symbol of its own.
+        dims.push_back(Dim::symbol(actual == size ? *symbol : fmt::format("{}={}", *symbol, actual), actual));
+      }
     }
     element_count(sizes(dims));
     return dims;
@@ -96,6 +114,7 @@ class Symbols {
     if (const auto* size = std::get_if<int64_t>(&dim)) return *size;
     const auto& symbol = std::get<std::string>(dim);
     if (const auto found = sizes_.find(symbol); found != sizes_.end()) return found->second.first;
+    if (const std::optional<int64_t> size = size_in_name(symbol)) return *size;
     if (const std::vector<ModelDim> terms = terms_of(symbol, known_); !terms.empty()) {
       int64_t sum = 0;
       for (const ModelDim& term : terms) sum = checked_add(sum, size_of(term, leading, assumed));
@@ -109,6 +128,8 @@ class Symbols {
   }
 
   std::vector<std::string_view> known_;
+  bool strict_;
+  const DimSizes& dims_;
   const DimSizes& guesses_;
   std::map<std::string, std::pair<int64_t, std::string>> sizes_;
 };
@@ -128,13 +149,6 @@ void check_names(const Model& model, const std::vector<GivenInput>& given, const
     check(input.name, inputs, "input",
           input.source == "literal" ? "from --input" : "from " + printable(input.source));
   for (const auto& entry : dims) check(entry.first, symbols, "symbolic dimension", "from --dim");
-}
-
-long double exact_element(const Tensor& tensor, int64_t index) {
-  static_assert(std::numeric_limits<long double>::digits >= 64);
-  if (is_float(tensor.dtype())) return tensor.double_at(index);
-  const int64_t bits = tensor.integer_at(index);
-  return tensor.dtype() == DType::uint64 ? static_cast<long double>(static_cast<uint64_t>(bits)) : bits;
 }
 
 /// A default gives way to a --dim that asks for another size.
@@ -173,8 +187,7 @@ Inputs::Inputs(const Model& model, const std::vector<GivenInput>& given, const D
                DecisionLog& log, const DimSizes& guesses)
     : seed_(seed) {
   check_names(model, given, dims);
-  Symbols symbols(model, guesses);
-  for (const auto& [name, size] : dims) symbols.bind(name, size, "--dim");
+  Symbols symbols(model, dims, guesses);
   std::unordered_map<std::string_view, const GivenInput*> last_given;
   for (const GivenInput& input : given) last_given[input.name] = &input;
   for (const ModelInput& input : model.inputs) {

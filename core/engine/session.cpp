@@ -178,7 +178,7 @@ NamedTensors Session::values(const std::vector<NamedUse>& wanted) {
   return tensors;
 }
 
-NamedTensors Session::variables() {
+NamedTensors Session::checkpoint() {
   NamedTensors tensors;
   for (const NamedUse& variable : workload_.outline.variables) {
     const OriginId first_copy = workload_.outline.items[variable.use.item].variables[0];
@@ -187,6 +187,9 @@ NamedTensors Session::variables() {
         {variable.name,
          value ? value : workload_.model.variables[workload_.outline.items[first_copy].index].value});
   }
+  const std::map<OriginId, uint64_t> drawn = largest_of_ranks(runtime_.ranks(), runtime_.draw_counts());
+  std::ranges::move(draw_entries(workload_.origins, workload_.first_draws, drawn),
+                    std::back_inserter(tensors));
   return tensors;
 }
 

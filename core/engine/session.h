@@ -57,7 +57,7 @@ class Session {
 
   // As the last step left them. Every rank asks, and only rank 0 is sure to get the elements.
   NamedTensors values(const std::vector<NamedUse>& wanted);
-  NamedTensors variables();
+  NamedTensors checkpoint();  ///< The variables, and the random nodes' counts of draws.
   Traffic traffic() const { return stages_.traffic(); }
 
   /// Unknown, before a step, for a value of a later stage.

@@ -51,6 +51,7 @@ Stages::Stages(Workload& workload, const Machine& machine, const PlanOptions& op
 
 void Stages::prepare(ReadyStage& ready, LoweredStage lowered, DecisionLog& log,
                      const LoadedPlan::Progress& progress) {
+  resume_draws(lowered.program, workload_.first_draws);
   ready.stage = std::move(lowered.stage);
   ready.progress_hash = hash_of(ready.stage.progress);
   const bool is_first = &ready == &first_;

@@ -78,6 +78,13 @@ std::string to_string(const ValueRange& range) {
   return text;
 }
 
+long double exact_element(const Tensor& tensor, int64_t index) {
+  static_assert(std::numeric_limits<long double>::digits >= 64);
+  if (is_float(tensor.dtype())) return tensor.double_at(index);
+  const int64_t bits = tensor.integer_at(index);
+  return tensor.dtype() == DType::uint64 ? static_cast<long double>(static_cast<uint64_t>(bits)) : bits;
+}
+
 Shape position_of(int64_t index, const Shape& shape) {
   Shape position(shape.size());
   for (size_t axis = shape.size(); axis-- > 0; index /= shape[axis]) position[axis] = index % shape[axis];

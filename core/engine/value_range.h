@@ -26,6 +26,9 @@ ValueRange range_of(std::string name, const Tensor& tensor);
 /// "from -1.5 to 2; 3 NaNs, the first at [0,7]"
 std::string to_string(const ValueRange& range);
 
+/// One element in row-major order. Unlike a double, the result holds every 64-bit integer.
+long double exact_element(const Tensor& tensor, int64_t index);
+
 /// The index along each axis of the element number `index` in row-major order.
 Shape position_of(int64_t index, const Shape& shape);
 

@@ -9,9 +9,16 @@
 #include "core/engine/agreement.h"
 #include "core/engine/guess_dims.h"
 #include "core/model/batched_scan.h"
+#include "core/model/optional_inputs.h"
 
 namespace graphrun {
 namespace {
+
+std::set<std::string> names_of(const std::vector<GivenInput>& inputs) {
+  std::set<std::string> names;
+  for (const GivenInput& input : inputs) names.insert(input.name);
+  return names;
+}
 
 void apply(PinRule& rule, const Outline& outline, IdVector<OriginId, Origin>& origins) {
   std::vector<std::string_view> names;
@@ -83,12 +90,13 @@ void settle_dims(Workload& workload, const WorkloadOptions& options) {
 
 Workload::Workload(Model source, WorkloadOptions options, DecisionLog& log,
                    std::vector<std::string>* problems)
-    : model(without_batched_scans(std::move(source))),
+    : model(without_batched_scans(with_optional_inputs_settled(std::move(source), names_of(options.inputs)))),
       outline(make_outline(model, operator_catalog(), problems)),
       origins(origins_of(outline)),
       inputs(model, options.inputs, options.dims, options.seed, log),
       pins(std::move(options.pins)),
       seed(options.seed),
+      first_draws(std::move(options.first_draws)),
       ranks(options.ranks) {
   warn_of_newer_opset(model, log);
   if (problems != nullptr && !problems->empty()) return;
@@ -143,28 +151,6 @@ int64_t Workload::node_count() const { return std::ranges::count(origins, true, 
 void warn_of_newer_opset(const Model& model, DecisionLog& log) {
   if (model.newer_opset.empty()) return;
   log.warn("opset-unknown", fmt::format("{}: {}, so it is read as that one", model.file, model.newer_opset));
-}
-
-void set_variables(Model& model, const std::vector<NamedValue>& values) {
-  std::vector<std::string_view> names;
-  for (const ModelVariable& variable : model.variables) names.emplace_back(variable.name);
-  for (const NamedValue& value : values) {
-    if (std::ranges::count(names, value.name) == 0)
-      refuse("{} has no variable named {}{}", model.file, quote(value.name), suggestion(value.name, names));
-  }
-  for (ModelVariable& variable : model.variables) {
-    const auto found = std::ranges::find(values, variable.name, &NamedValue::name);
-    if (found == values.end()) refuse("it has no value for the variable {}", quote(variable.name));
-    within("variable " + quote(variable.name), [&] {
-      const auto* literal = std::get_if<Literal>(&found->value);
-      const Tensor value =
-          literal != nullptr ? to_tensor(*literal, variable.value.dtype()) : std::get<Tensor>(found->value);
-      if (value.dtype() != variable.value.dtype() || value.shape() != variable.value.shape()) {
-        refuse("it is {} here, but {} in {}", describe(value), describe(variable.value), model.file);
-      }
-      variable.value = value;
-    });
-  }
 }
 
 }  // namespace graphrun

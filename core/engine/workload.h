@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "core/engine/checkpoint.h"
 #include "core/engine/inputs.h"
 #include "core/model/selection.h"
 #include "core/ops/lower.h"
@@ -27,6 +28,7 @@ struct WorkloadOptions {
   Strings also_fetch;  ///< Exact names, to be compared. They are not among the outputs.
   std::vector<PinRule> pins;
   uint64_t seed = 0;
+  DrawCounts first_draws;
   Ranks* ranks = nullptr;  ///< With several, only rank 0 has the elements of `inputs`.
 };
 
@@ -59,13 +61,11 @@ class Workload {
   std::vector<NamedUse> also_fetched;  ///< In the order in which they are made.
   std::vector<PinRule> pins;
   uint64_t seed;
+  DrawCounts first_draws;  ///< Where a checkpoint left the random nodes.
   Ranks* ranks;
 };
 
 /// Warns if the model was read as an earlier opset than it asks for.
 void warn_of_newer_opset(const Model& model, DecisionLog& log);
-
-/// Gives the model's variables these values. Refuses, by name, one that is missing, unknown or does not fit.
-void set_variables(Model& model, const std::vector<NamedValue>& values);
 
 }  // namespace graphrun

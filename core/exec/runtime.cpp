@@ -1,5 +1,6 @@
 #include "core/exec/runtime.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace graphrun {
@@ -62,6 +63,17 @@ Tensor Runtime::value_of(OriginId variable) {
   if (origin != variable || internal) return {};
   const auto& [memory, initial] = found->second;
   return download(device, memory, {initial.dtype(), static_dims(initial.shape())});
+}
+
+std::map<OriginId, uint64_t> Runtime::draw_counts() {
+  std::map<OriginId, uint64_t> counts;
+  for (const auto& [key, stored] : variables_) {
+    const auto [origin, internal, id] = key;
+    if (!internal || stored.initial.dtype() != DType::uint64) continue;
+    const Tensor count = download(id, stored.memory, {DType::uint64, {}});
+    counts[origin] = std::max(counts[origin], count.values<uint64_t>()[0]);
+  }
+  return counts;
 }
 
 void Runtime::reset_variables() {

@@ -48,6 +48,9 @@ class Runtime {
   /// The value of the variable with this origin; no tensor if no plan has used it.
   Tensor value_of(OriginId variable);
 
+  /// How often each random node that has been loaded on this rank has drawn.
+  std::map<OriginId, uint64_t> draw_counts();
+
   /// Sets every variable to its initial value again.
   void reset_variables();
 

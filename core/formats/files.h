@@ -19,10 +19,10 @@ struct ReadOptions {
   std::vector<std::filesystem::path> allowed_folders;
   /// With it, the refusal of an ONNX model also counts the operators that are not supported.
   const OperatorCatalog* catalog = nullptr;
-  /// If not null, it gets the path of each weight file that is opened.
-  std::vector<std::filesystem::path>* opened = nullptr;
   /// Reads a model of a later opset than graphrun knows as the newest, in place of refusing it.
   bool allow_newer_opset = false;
+  /// If not null, it gets the path of each weight file that is opened.
+  std::vector<std::filesystem::path>* opened = nullptr;
 };
 
 /// Reads a JSON graph or an ONNX model. With `problems`, whatever the reader can step over is listed
@@ -47,6 +47,8 @@ struct NamedValue {
 struct TestDataRole {
   std::string prefix = "input";
   Strings names;
+  /// `names` with the optional inputs, for a folder that has more files than `names`.
+  Strings with_optional;
 };
 
 /// Where a file or a folder of values may lead, by a name or by a link, besides its own folder.
@@ -65,6 +67,10 @@ std::vector<NamedValue> read_values(const std::filesystem::path& path, const Tes
 /// Reads the values of these variables, which stay in the file as weights do.
 std::vector<NamedValue> read_checkpoint(const std::filesystem::path& path, const Strings& variables,
                                         const ValueFolders& folders = {});
+
+/// The names of a folder's test_data_set_K folders, in the order of K. There are none for any other path, or
+/// if the folder has files of that `prefix` itself.
+Strings test_data_sets(const std::filesystem::path& path, const std::string& prefix);
 
 /// Reads one tensor, from .npy, an ONNX TensorProto, or any file of values that holds exactly one.
 LoadedValue read_value(const std::filesystem::path& path, const ValueFolders& folders = {});

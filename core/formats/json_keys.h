@@ -19,6 +19,7 @@ inline constexpr auto graph_keys = std::to_array<JsonKey>({
     {"name", "string", "The graph's name in reports."},
     {"opset", "integer", "The ONNX opset whose definitions the operators follow."},
     {"inputs", "[]input", "Values that the caller gives."},
+    {"strict_symbols", "boolean", "false lets given data settle each symbolic dimension, as in ONNX."},
     {"variables", "[]variable", "Values that last from one step to the next."},
     {"constants", "[]constant", "Values that never change, such as weights."},
     {"nodes", "[]node", "The operations.", true},

@@ -38,12 +38,13 @@ ModelOperand as_operand(const Json& json) {
   return as_literal(json);
 }
 
-std::vector<ModelDim> as_dims(const Json& json, std::string_view input) {
+std::vector<ModelDim> as_dims(const Json& json, std::string_view input, bool strict_symbols) {
   std::vector<ModelDim> dims;
   for_each_item(json, [&](const Json& item) {
     const bool number = item.get_if<Number>() != nullptr;
     const std::string text = number ? fmt::to_string(as_integer(item)) : as_string_or_null(item);
-    dims.push_back(input_dim(text, input, dims.size()));
+    dims.push_back(number || strict_symbols ? input_dim(text, input, dims.size())
+                                            : input_symbol(text, input, dims.size()));
   });
   return dims;
 }
@@ -106,6 +107,9 @@ class JsonReader {
     attempt(problems_, {}, [&] { model.name = field_or_empty(root, "name", as_string); });
     attempt(problems_, {},
             [&] { model.opset = optional_field(root, "opset", as_opset).value_or(model.opset); });
+    attempt(problems_, {},
+            [&] { strict_symbols_ = optional_field(root, "strict_symbols", as_bool).value_or(true); });
+    model.strict_symbols = strict_symbols_;
   }
 
   /// Reads the inputs, the variables or the constants. One that is faulty leaves a stand-in in `graph`.
@@ -126,8 +130,8 @@ class JsonReader {
     check_keys(json, input_keys);
     ModelInput result{required_field(json, "name", as_name)};
     const TensorContext context{weights_, result.name, optional_field(json, "dtype", as_dtype)};
-    result.shape =
-        optional_field(json, "shape", [&](const Json& dims) { return as_dims(dims, result.name); });
+    result.shape = optional_field(
+        json, "shape", [&](const Json& dims) { return as_dims(dims, result.name, strict_symbols_); });
     result.default_value =
         field_or_empty(json, "default", [&](const Json& value) { return as_tensor(value, context); });
     result.dtype = context.dtype.value_or(result.default_value ? result.default_value.dtype() : result.dtype);
@@ -217,6 +221,7 @@ class JsonReader {
 
   WeightFiles& weights_;
   Problems& problems_;
+  bool strict_symbols_ = true;
 };
 
 }  // namespace

@@ -116,6 +116,11 @@ Tensor drawn_tensor(const Json& json, const Declared& declared, std::string_view
   const Distribution distribution = required_field(json, "random", as_distribution);
   const uint64_t key = seed ? static_cast<uint64_t>(*seed) : hash_text(name);
   const double scale = optional_field(json, "scale", as_scale).value_or(1);
+  constexpr double farthest_normal = 5.77;  // It comes from the least uniform number, 2^-24.
+  if (is_float(dtype) && !holds(dtype == DType::float64 ? DType::float32 : dtype,
+                                scale * (distribution == Distribution::normal ? farthest_normal : 1))) {
+    refuse("at the scale {}, random {} elements can overflow", scale, name_of(dtype));
+  }
   return Tensor::deferred(dtype, shape,
                           [=] { return random_tensor(distribution, dtype, shape, key, scale); });
 }

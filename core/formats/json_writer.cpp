@@ -86,6 +86,7 @@ class JsonWriter {
     Object root;
     root.add("graphrun", fmt::to_string(graph_format_version)).add("name", json_string(model.name));
     root.add("opset", fmt::to_string(model.opset));
+    if (!model.strict_symbols) root.add("strict_symbols", "false");
     const auto declared = [&](const ModelInput& value) { return declaration(value); };
     root.add("inputs", lines("[]", each(model.inputs, declared), 1));
     if (!model.variables.empty())

@@ -10,9 +10,14 @@
 
 namespace graphrun {
 
-ModelDim input_dim(std::string_view text, std::string_view input, size_t axis) {
+std::string input_symbol(std::string_view text, std::string_view input, size_t axis) {
   if (axis >= max_rank) refuse("its shape has more dimensions than the limit, {}", max_rank);
-  if (text.empty() || text == "-1" || text == "?" || text == "None") return fmt::format("{}:{}", input, axis);
+  const bool nameless = text.empty() || text == "-1" || text == "?" || text == "None";
+  return nameless ? fmt::format("{}:{}", input, axis) : std::string(text);
+}
+
+ModelDim input_dim(std::string_view text, std::string_view input, size_t axis) {
+  if (const std::string symbol = input_symbol(text, input, axis); symbol != text) return symbol;
   int64_t size = 0;
   const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), size);
   if (end != text.data() + text.size()) return std::string(text);

@@ -17,8 +17,11 @@ inline constexpr int graph_format_version = 1;
 Model read_json_model(std::string_view text, WeightFiles& weights, Problems& problems);
 Model read_onnx_model(const FileBytes& bytes, WeightFiles& weights, Problems& problems);
 
-/// A dimension of an input, from its text: a size, a symbol, or one of the ways to say "any size",
-/// such as "-1" or nothing, which give it a symbol of its own.
+/// The symbol that `text` names, even if it is made of digits. The ways to say "any size", such as "-1" or
+/// nothing, give the dimension a symbol of its own.
+std::string input_symbol(std::string_view text, std::string_view input, size_t axis);
+
+/// A dimension of an input, from its text: a size if it is a number, and otherwise input_symbol().
 ModelDim input_dim(std::string_view text, std::string_view input, size_t axis);
 
 int checked_opset(int64_t version);

@@ -79,8 +79,8 @@ ModelInput read_input(const onnx::ValueInfoProto& proto) {
   if (!type.has_shape()) return input;
   std::vector<ModelDim>& dims = input.shape.emplace();
   for (const auto& dim : type.shape().dim()) {
-    const std::string text = dim.has_dim_value() ? fmt::to_string(dim.dim_value()) : dim.dim_param();
-    dims.push_back(input_dim(text, input.name, dims.size()));
+    dims.push_back(dim.has_dim_value() ? input_dim(fmt::to_string(dim.dim_value()), input.name, dims.size())
+                                       : input_symbol(dim.dim_param(), input.name, dims.size()));
   }
   return input;
 }
@@ -101,16 +101,29 @@ bool has_default(const onnx::ValueInfoProto& input) {
   return std::ranges::any_of(input.metadata_props(), is_mark);
 }
 
-/// Moves to each input the initializer of its name, which has_default() kept from hiding it.
-void take_defaults(Model& model) {
-  std::unordered_map<std::string_view, ModelInput*> inputs;
-  for (ModelInput& input : model.inputs) inputs.emplace(input.name, &input);
-  NamedTensors& constants = model.graph.constants;
-  for (NamedTensor& constant : std::exchange(constants, {})) {
-    if (const auto input = inputs.extract(constant.name)) {
-      input.mapped()->default_value = std::move(constant.tensor);
+/// Gives the model its inputs. One that has an initializer is optional from IR version 4 on, unless convert
+/// marked that initializer as its default. Older files had to list every weight as an input.
+void read_inputs(const GraphProto& graph, int64_t ir_version,
+                 const std::unordered_set<std::string>& initialised, Problems& problems, Model& model) {
+  std::unordered_map<std::string_view, size_t> with_default;
+  std::unordered_set<std::string_view> constants;
+  for (const NamedTensor& constant : model.graph.constants) constants.insert(constant.name);
+  for (const onnx::ValueInfoProto& input : graph.input()) {
+    const auto read = [&] { model.inputs.push_back(read_input(input)); };
+    if (initialised.contains(input.name()) && !has_default(input)) {
+      Problems ignored;  // The initializer serves, whatever is wrong with the input's declaration.
+      if (ir_version >= 4 && constants.erase(input.name()) > 0) attempt(ignored, {}, read);
+    } else if (!attempt(problems, {"input", input.name()}, read)) {
+      model.graph.nodes.push_back(faulty_node(input.name(), {input.name()}));
     } else {
-      constants.push_back(std::move(constant));
+      with_default.emplace(input.name(), model.inputs.size() - 1);
+    }
+  }
+  for (NamedTensor& constant : std::exchange(model.graph.constants, {})) {
+    if (const auto input = with_default.extract(constant.name)) {
+      model.inputs[input.mapped()].default_value = std::move(constant.tensor);
+    } else {
+      model.graph.constants.push_back(std::move(constant));
     }
   }
 }
@@ -229,15 +242,12 @@ class OnnxReader {
     if (!graph_bytes) refuse("it is not an ONNX model: it holds no graph");
     Model model{.opset = opset_of(proto)};
     note_imports(proto, model);
+    model.strict_symbols = false;
     GraphProto outline;
-    model.graph = graph(*graph_bytes, {}, outline);
+    std::unordered_set<std::string> initialised;
+    model.graph = graph(*graph_bytes, {}, outline, initialised);
     model.name = outline.name();
-    for (const onnx::ValueInfoProto& input : outline.input()) {
-      if (attempt(problems_, {"input", input.name()}, [&] { model.inputs.push_back(read_input(input)); }))
-        continue;
-      model.graph.nodes.push_back(faulty_node(input.name(), {input.name()}));
-    }
-    take_defaults(model);
+    read_inputs(outline, proto.ir_version(), initialised, problems_, model);
     model.output_types = output_types(outline);
     return model;
   }
@@ -290,20 +300,15 @@ class OnnxReader {
     return result;
   }
 
-  /// Leaves in `outline` the graph's name and its true inputs: those that no initializer gives a value.
-  ModelGraph graph(const FileBytes& bytes, const Scope& scope, GraphProto& outline) {
+  /// Leaves the graph's name and inputs in `outline`, and its initializers' names in `initialised`.
+  ModelGraph graph(const FileBytes& bytes, const Scope& scope, GraphProto& outline,
+                   std::unordered_set<std::string>& initialised) {
     const HeldFields held(outline, bytes,
                           {GraphProto::kNodeFieldNumber, GraphProto::kInitializerFieldNumber,
                            GraphProto::kSparseInitializerFieldNumber, GraphProto::kValueInfoFieldNumber});
     ModelGraph result;
     UnsupportedConstants unsupported;
-    const std::unordered_set<std::string> initialised = read_initializers(held, scope, unsupported, result);
-    auto& inputs = *outline.mutable_input();
-    const auto is_constant = [&](const onnx::ValueInfoProto& input) {
-      return initialised.contains(input.name()) && !has_default(input);
-    };
-    inputs.erase(std::remove_if(inputs.begin(), inputs.end(), is_constant), inputs.end());
-
+    initialised = read_initializers(held, scope, unsupported, result);
     for (const onnx::ValueInfoProto& output : outline.output()) result.outputs.push_back(output.name());
     read_nodes(held.all(GraphProto::kNodeFieldNumber), scope, std::move(unsupported), result);
     return result;
@@ -437,9 +442,11 @@ class OnnxReader {
     std::vector<ModelGraph> graphs;
     for (const FileBytes& bytes : messages) {
       GraphProto outline;
-      graphs.push_back(graph(bytes, scope, outline));
-      for (const onnx::ValueInfoProto& input : outline.input())
-        graphs.back().parameters.push_back(input.name());
+      std::unordered_set<std::string> initialised;
+      graphs.push_back(graph(bytes, scope, outline, initialised));
+      for (const onnx::ValueInfoProto& input : outline.input()) {
+        if (!initialised.contains(input.name())) graphs.back().parameters.push_back(input.name());
+      }
     }
     return graphs;
   }

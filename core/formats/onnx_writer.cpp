@@ -8,6 +8,7 @@
 #include "core/formats/model_writers.h"
 #include "core/formats/onnx_graph_writer.h"
 #include "core/formats/onnx_metadata.h"
+#include "core/model/optional_inputs.h"
 
 namespace graphrun {
 namespace {
@@ -76,7 +77,14 @@ bool is_complete(const onnx::ValueInfoProto& value) {
 }
 
 void declare_inputs(const Model& model, onnx::GraphProto& graph) {
-  for (const ModelInput& input : model.inputs) {
+  const std::vector<bool> optional = optional_inputs(model);
+  for (size_t k = 0; k < model.inputs.size(); ++k) {
+    ModelInput input = model.inputs[k];
+    if (optional[k] && !input.shape) {
+      const Shape& shape =
+          std::ranges::find(model.graph.constants, input.name, &NamedTensor::name)->tensor.shape();
+      input.shape.emplace(shape.begin(), shape.end());
+    }
     onnx::ValueInfoProto& proto = *graph.add_input();
     declare(input, proto);
     if (!is_complete(proto))

@@ -75,8 +75,9 @@ NamedValue read_only_value(const fs::path& path, const Reading& reading) {
          count_of(std::ssize(values), "value"));
 }
 
-/// The files PREFIX_K.pb of a folder, by K.
-std::map<size_t, fs::path> numbered_files(const fs::path& folder, const std::string& prefix) {
+/// The entries PREFIX_K of a folder whose names end in `suffix`, by K.
+std::map<size_t, fs::path> numbered_files(const fs::path& folder, const std::string& prefix,
+                                          std::string_view suffix = ".pb") {
   std::map<size_t, fs::path> files;
   std::error_code error;
   for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
@@ -85,7 +86,9 @@ std::map<size_t, fs::path> numbered_files(const fs::path& folder, const std::str
     size_t number = 0;
     const auto [rest, status] =
         std::from_chars(name.data() + prefix.size() + 1, name.data() + name.size(), number);
-    if (status == std::errc() && std::string_view(rest) == ".pb") files.emplace(number, entry->path());
+    if (status != std::errc() || rest != suffix) continue;
+    if (!files.emplace(number, entry->path()).second)
+      refuse("{}: it holds {}_{} under two names", printable(folder.string()), prefix, number);
   }
   if (error) refuse("{}: cannot read it: {}", printable(folder.string()), error.message());
   return files;
@@ -103,16 +106,18 @@ NamedValues read_test_data(const fs::path& folder, const TestDataRole& role, con
     if (role.names.empty() && !numbered_files(folder, "output").empty()) return {};
     refuse("{}: the folder holds no {}_0.pb", printable(folder.string()), role.prefix);
   }
+  const bool gives_optional = files.rbegin()->first >= role.names.size() && !role.with_optional.empty();
+  const Strings& names = gives_optional ? role.with_optional : role.names;
   NamedValues values;
   for (const auto& [number, path] : files) {
     require_under(path, permitted);
     NamedValue& value = values.emplace_back(read_only_value(path, reading));
     if (!value.name.empty()) continue;
-    if (number >= role.names.size()) {
+    if (number >= names.size()) {
       refuse("{}: its tensor has no name, and the graph has only {}", printable(path.string()),
-             count_of(std::ssize(role.names), role.prefix));
+             count_of(std::ssize(names), role.prefix));
     }
-    value.name = role.names[number];
+    value.name = names[number];
   }
   return values;
 }
@@ -148,7 +153,9 @@ NamedValues read_file_or_folder(const fs::path& path, const TestDataRole& role, 
     return read_test_data(path, role, {use == FileUse::checkpoint ? FileUse::model : FileUse::other, folders},
                           permitted);
   }
-  NamedValues values = read_file(path, {use, folders, role.names, use == FileUse::other});
+  NamedValues values = read_file(
+      path,
+      {use, folders, role.with_optional.empty() ? role.names : role.with_optional, use == FileUse::other});
   // numpy.savez() gives this name to an array that it was given none for.
   if (values.size() == 1 && role.names.size() == 1 && values[0].name == "arr_0") values[0].name.clear();
   if (values.size() == 1 && values[0].name.empty()) {
@@ -162,6 +169,15 @@ NamedValues read_file_or_folder(const fs::path& path, const TestDataRole& role, 
 }
 
 }  // namespace
+
+Strings test_data_sets(const fs::path& path, const std::string& prefix) {
+  std::error_code ignored;
+  if (!fs::is_directory(path, ignored) || !numbered_files(path, prefix).empty()) return {};
+  Strings names;
+  for (const auto& entry : numbered_files(path, "test_data_set", ""))
+    names.push_back(entry.second.filename());
+  return names;
+}
 
 NamedValues parse_values(const FileBytes& bytes, const fs::path& path) { return parse_file(bytes, path, {}); }
 

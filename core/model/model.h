@@ -87,7 +87,9 @@ struct Model {
   std::string file;  ///< As the user named it, made printable: messages start with it.
   std::string name;
   int opset = default_opset;
-  std::vector<ModelInput> inputs;
+  /// Whether all dimensions that share a symbol must have one size. In ONNX, given data settles each.
+  bool strict_symbols = true;
+  std::vector<ModelInput> inputs;  ///< See optional_inputs.h for one that has a constant's name.
   std::vector<ModelVariable> variables;
   ModelGraph graph;
   std::vector<ModelInput> output_types;  ///< What the file says of its outputs. Only conversion uses it.

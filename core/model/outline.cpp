@@ -10,6 +10,7 @@
 #include "core/base/sorted.h"
 #include "core/base/text.h"
 #include "core/model/census.h"
+#include "core/model/optional_inputs.h"
 #include "core/model/outline_builder.h"
 #include "core/model/problem_list.h"
 #include "core/model/structural.h"
@@ -44,9 +45,12 @@ Outline OutlineBuilder::build() {
   OpenRegion main{.ordering = Ordering(outline_), .first_item = OriginId(0)};
   Scope scope;
   const Context context{.scope = &scope, .region = &main};
-  for (const ModelInput& input : model_.inputs) {
+  const std::vector<bool> optional = optional_inputs(model_);
+  for (int index = 0; index < std::ssize(model_.inputs); ++index) {
+    if (optional[index]) continue;
+    const ModelInput& input = model_.inputs[index];
     const OriginId id = add_item(Role::input, input.name, "Input", context);
-    item(id).index = static_cast<int>(outline_.inputs.size());
+    item(id).index = index;
     outline_.inputs.push_back(id);
     guarded(id, [&] { scope.define_value(input.name, Use{id}); });
   }

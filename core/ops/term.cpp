@@ -26,7 +26,12 @@ bool needs_broadcast(const Dims& from, const Dims& to) {
 Term as_term(const Operand& operand, Term like) {
   return match(
       operand, [](Term term) { return term; },
-      [&](double number) { return constant(like.builder(), to_tensor({{}, {number}}, like.dtype())); },
+      [&](double number) {
+        // An operator's own bound, such as the largest float32, is an infinity in a narrower float.
+        const DType dtype = like.dtype();
+        return constant(like.builder(), is_float(dtype) ? Tensor::filled(dtype, {}, number)
+                                                        : to_tensor({{}, {number}}, dtype));
+      },
       [&](Dim number) { return constant(like.builder(), {number}, {}, like.dtype()); });
 }
 

@@ -34,7 +34,8 @@ bool holds(DType dtype, const Number& number) {
           },
           [&](auto x) { return std::cmp_greater_equal(x, least) && std::cmp_less_equal(x, most); });
     } else {
-      return true;
+      const double given = std::visit([](auto x) { return static_cast<double>(x); }, number);
+      return !std::isfinite(given) || std::isfinite(convert<double>(convert<T>(given)));
     }
   });
 }

@@ -21,7 +21,8 @@ struct Literal {
 /// The type that its spelling implies: bool, int64 (uint64 if it must be) or float32.
 DType natural_dtype(const Literal& literal);
 
-/// Whether `dtype` holds the number: floats hold all; integers, the whole numbers in range, 4.0 too.
+/// Whether `dtype` holds the number. An integer type holds the whole numbers in its range, 4.0 too. A float
+/// type holds every number but a finite one that it would round to an infinity.
 bool holds(DType dtype, const Number& number);
 
 /// Refuses a number that `dtype` does not hold.

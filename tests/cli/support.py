@@ -7,6 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from bench.outputs import relative_error
+
 ROOT = Path(__file__).resolve().parents[2]
 GRAPHS = ROOT / "graphs"
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -106,14 +108,15 @@ def adam_on(devices):
 
 
 def assert_close(got, want, tolerance=1e-4):
-    """Every wanted value, by the rule of --expect: integers exactly, floats relative to the largest."""
+    """Every wanted value, by the rule of --expect: integers exactly, floats relative to their scales."""
+    assert want, "there is nothing to compare"
     for name, value in want.items():
         value = np.asarray(value)
         assert got[name].shape == value.shape, name
-        slack = tolerance if got[name].dtype.kind == "f" else 0
-        np.testing.assert_allclose(
-            got[name], value, slack, slack * np.abs(value).max(initial=0), err_msg=name
-        )
+        if got[name].dtype.kind != "f":
+            assert got[name].tolist() == value.tolist(), name
+        elif (error := relative_error(got[name], value)) > tolerance:
+            raise AssertionError(f"{name} is off by {error:.3g} of its scale:\n{got[name]}\nis not\n{value}")
 
 
 def having(entries, **fields):

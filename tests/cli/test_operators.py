@@ -142,6 +142,8 @@ def test_other_floats_give_what_float32_gives(saved, outputs, dtype, tolerance):
         dice = Dice(opset, opset)
         uses = [make(dice) for make, own, _ in KINDS if own == opset for _ in range(3)]
         uses = [one for one in uses if one.op not in ("BitCast", "QuantizeLinear", "GridSample", "Resize")]
+        if not uses:
+            continue
         for one in uses:
             one.inputs = [
                 v.value if isinstance(v, Fixed) and v.value.dtype == np.float32 else v for v in one.inputs

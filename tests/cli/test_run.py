@@ -194,8 +194,9 @@ def test_an_input_of_another_type_is_converted_only_if_no_value_changes(
 @pytest.mark.parametrize(
     ("got", "want", "flags", "status"),
     [
-        ([100.0, 0.009], [100, 0], [], 0),
-        ([100.0, 0.011], [100, 0], [], 3),
+        ([10.0, 0.0009], [10, 0], [], 0),
+        ([10.0, 0.0011], [10, 0], [], 3),
+        ([100.0, 0.009], [100, 0], [], 3),
         ([100.0, 0.011], [100, 0], ["--atol=0.02"], 0),
         ([101.0], [100], ["--rtol=0.02"], 0),
         ([100.001], [100], ["--rtol=0", "--atol=0"], 3),
@@ -253,9 +254,10 @@ def test_expect_checks_intermediate_values_and_reports_the_earliest_first(graphr
     done = graphrun(
         "run", work, "--expect", {"c": [0, 0], "b": tensor([1.0, 2.5]), "a": [-1, -2]}, "--json", status=3
     )
-    assert done.json["expect"][:2] == [
-        {"name": "a", "passed": True, "max_abs_error": 0, "mismatches": 0},
-        {"name": "b", "passed": False, "max_abs_error": 0.5, "mismatches": 1},
+    keys = ("name", "passed", "max_abs_error", "mismatches")
+    assert [[entry[key] for key in keys] for entry in done.json["expect"][:2]] == [
+        ["a", True, 0, 0],
+        ["b", False, 0.5, 1],
     ]
     assert done.stderr.index('"b"') < done.stderr.index('"c"')
     assert '"d"' in refusal(work, "--expect", {"d": [0]})

@@ -93,6 +93,18 @@ def test_a_checkpoint(graphrun, tmp_path):
     assert_close(load_file(saved), want)
 
 
+def test_a_checkpoint_with_counts_of_draws(outputs):
+    """From three steps of this graph."""
+    noise = node("noise", "RandomUniform", shape=[4], seed=1)
+    work = graph(noise, node("n", "AssignAdd", "steps", 1), outputs=["noise", "n"], variables={"steps": 0})
+    path = FIXTURES / "checkpoint_v2.safetensors"
+    assert {name: value.tolist() for name, value in load_file(path).items()} == {
+        "steps": 3,
+        "graphrun.draws:noise": [3],
+    }
+    assert_close(outputs(work, "--load-variables", path), outputs(work, "--steps=4"), 0)
+
+
 def test_settings(graphrun):
     """From `tune` of SPLIT, with flags that held each setting still. Its 0 streams are the default, 4."""
     run = graphrun("run", *SPLIT, "--config", FIXTURES / "tuned_v1.json", "--json").json

@@ -99,12 +99,12 @@ def test_a_file_from_another_graph_or_other_inputs_gets_a_warning_and_is_used(gr
     tune(TINY, "--inter-op=3", "--save", saved)
     other = TINY | {"nodes": [node("y", "Abs", "x")]}
     for work, flags, wanted in [
-        (TINY, [], []),
-        (other, [], ["config-other-graph"]),
+        (TINY, ["--dim=batch=1"], []),
+        (other, ["--dim=batch=1"], ["config-other-graph"]),
         (TINY, ["--dim=batch=2"], ["config-other-inputs"]),
-        (TINY, ["--cpu-devices=2"], []),
+        (TINY, ["--dim=batch=1", "--cpu-devices=2"], []),
     ]:
-        result = graphrun("run", work, "--dim=batch=1", *flags, "--config", saved, "--json").json
+        result = graphrun("run", work, *flags, "--config", saved, "--json").json
         assert (warning_codes(result), result["inter_op"]) == (wanted, 3)
     assert "config-other-graph" in warning_codes(graphrun("explain", other, "--config", saved, "--json").json)
 

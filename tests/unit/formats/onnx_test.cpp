@@ -1,3 +1,4 @@
+#include "core/model/optional_inputs.h"
 #include "tests/unit/formats/common.h"
 
 namespace graphrun {
@@ -40,7 +41,8 @@ TEST_CASE("an ONNX model gives its inputs, nodes, attributes and subgraphs") {
   CHECK(model.name == "sample");
   CHECK(model.opset == 17);
   CHECK(model.inputs.at(0).shape == std::vector<ModelDim>{"batch", "x:1", "x:2", 4});
-  CHECK_FALSE(model.inputs.at(1).shape.has_value());
+  CHECK(optional_inputs(model) == std::vector{false, true, false});
+  CHECK_FALSE(model.inputs.at(2).shape.has_value());
   CHECK(model.graph.outputs == Strings{"e"});
   CHECK(std::holds_alternative<std::monostate>(model.graph.nodes.at(1).inputs.at(1)));
 

@@ -1,0 +1,42 @@
+// --expect: which sets of values to check, and what `run` and `bench` say about them.
+#pragma once
+
+#include "cli/json.h"
+#include "cli/workload.h"
+
+namespace graphrun::cli {
+
+/// One run's share of the command line.
+struct DataSet {
+  std::string name;  ///< "test_data_set_2", or empty if there is only one set.
+  Options options;   ///< Its --load-inputs and --expect name that set's folders.
+};
+
+/// Returns one set, unless --load-inputs and --expect name folders of several. Refuses sets of inputs and of
+/// expected values that do not pair up. Every rank calls it.
+std::vector<DataSet> data_sets(const Options& options);
+
+/// How one set's values compare with those that are expected.
+struct Verdict {
+  std::string set;
+  std::vector<Comparison> comparisons;  ///< In the order in which the values are made.
+  Strings sources;                      ///< The file of each expected value.
+  Strings unchecked_outputs;
+  Json departure;  ///< Null if all passed.
+  std::string departure_sentence;
+};
+
+/// `values` are the workload's `also_fetched`.
+Verdict judge(const DataSet& set, const Workload& workload, const NamedTensors& values,
+              const ExpectedValues& expected);
+
+/// The lines of the run's summary; none without --expect.
+Strings verdict_lines(std::span<const Verdict> verdicts);
+
+/// Adds the keys `expect` and `departure`.
+void add_verdicts(Json& json, std::span<const Verdict> verdicts);
+
+/// Logs the values that are not as expected, and where the fault lies. Returns the exit status.
+int report_mismatches(std::span<const Verdict> verdicts);
+
+}  // namespace graphrun::cli
