@@ -107,7 +107,6 @@ Term power(const Call& call) {
   if (exponent == 3) return like_result(x * x * x);
   if (exponent == 0.5 && is_float(x.dtype())) {
     // A power differs from a square root at -0 and at -inf.
-    constexpr double infinity = std::numeric_limits<double>::infinity();
     return like_result(where(equal(x, -infinity), infinity, abs(sqrt(x))));
   }
   const DType dtype = power_type(x.dtype(), y.dtype());
