@@ -74,7 +74,8 @@ def scales(want: Floats) -> Floats:
     of_slice = by_slice(sizes, finite & (sizes > 0) & ~masks, both_signs)
     typical = np.where(masks, 0, np.where(of_slice > 0, of_slice, of_group))
     unit = min(sizes[finite].max(initial=0), 1)
-    return np.maximum(typical, np.clip(100 * sizes, unit / (25 if both_signs else 100), unit))
+    least: Floats = np.clip(100 * sizes, unit / (25 if both_signs else 100), unit)
+    return np.maximum(typical, least)
 
 
 def relative_error(got: NDArray[Any], want: NDArray[Any]) -> float:

@@ -86,6 +86,14 @@ void save_inputs(const std::string& path, Workload& workload) {
   write_values(path, tensors);
 }
 
+void warn_of_constant_outputs(const Session& session, DecisionLog& log) {
+  for (const std::string& name : session.constant_outputs()) {
+    log.warn("constant-output",
+             fmt::format("the output {} depends on no input or variable, so there may be nothing to time",
+                         quote(name)));
+  }
+}
+
 /// A step over no elements takes a few nanoseconds, which says nothing about the model. An empty input beside
 /// others, such as a decoder's first past, is ordinary.
 void warn_of_little_work(const Workload& workload, const NamedTensors& outputs, DecisionLog& log) {
@@ -161,6 +169,16 @@ std::optional<Verdict> check_set(const DataSet& set, DecisionLog& warnings) {
   return is_first(machine.ranks) ? judge(set, *workload, compared, expected) : Verdict();
 }
 
+/// Adds each set's verdict. Returns false if --check-numerics has found a bad node.
+bool check_sets(std::span<const DataSet> sets, DecisionLog& warnings, std::vector<Verdict>& verdicts) {
+  for (const DataSet& set : sets) {
+    std::optional<Verdict> verdict = within(set.name, [&] { return check_set(set, warnings); });
+    if (!verdict) return false;
+    verdicts.push_back(std::move(*verdict));
+  }
+  return true;
+}
+
 int run_or_bench(const Options& given, bool bench) {
   Clock::time_point start = process_start();
   const auto elapsed = [&] { return microseconds_between(start, Clock::now()); };
@@ -171,14 +189,10 @@ int run_or_bench(const Options& given, bool bench) {
   // The first set is the one that is timed, reported and saved. It runs last, so that only one is in memory.
   const std::vector<DataSet> sets = data_sets(given);
   const Options& options = sets[0].options;
+  const Clock::time_point before = Clock::now();
   std::vector<Verdict> verdicts(1);
-  for (const DataSet& set : std::span(sets).subspan(1)) {
-    const Clock::time_point before = Clock::now();
-    std::optional<Verdict> verdict = within(set.name, [&] { return check_set(set, log); });
-    if (!verdict) return status::run_failed;
-    verdicts.push_back(std::move(*verdict));
-    start += Clock::now() - before;
-  }
+  if (!check_sets(std::span(sets).subspan(1), log, verdicts)) return status::run_failed;
+  start += Clock::now() - before;
 
   ExpectedValues expected;
   const std::unique_ptr<Workload> workload = load_workload(options, log, &expected);
@@ -208,11 +222,7 @@ int run_or_bench(const Options& given, bool bench) {
                    elapsed() / 1e3};
   bar.clear();
   log_verbose(fmt::format("planned and loaded by {}", format_duration(elapsed())));
-  for (const std::string& name : bench ? session.constant_outputs() : Strings()) {
-    log.warn("constant-output",
-             fmt::format("the output {} depends on no input or variable, so there may be nothing to time",
-                         quote(name)));
-  }
+  if (bench) warn_of_constant_outputs(session, log);
   warnings.flush();
   log_decisions(options, log, session.plan().program);
   check_saved_values(options, *workload, session);

@@ -1,7 +1,7 @@
 """Writes the node cases of the onnx package into a new folder. Usage: write_onnx_cases.py FOLDER
 
-Each case is a folder in ONNX's own layout, with its tolerances in data.json. The onnx package seeds numpy before it
-makes each case, so every run writes the same files.
+Each case is a folder in ONNX's own layout, with its tolerances in data.json. The onnx package seeds numpy
+before it makes each case, so every run writes the same files.
 """
 
 import json

@@ -17,7 +17,7 @@ std::string input_symbol(std::string_view text, std::string_view input, size_t a
 }
 
 ModelDim input_dim(std::string_view text, std::string_view input, size_t axis) {
-  if (const std::string symbol = input_symbol(text, input, axis); symbol != text) return symbol;
+  if (std::string symbol = input_symbol(text, input, axis); symbol != text) return symbol;
   int64_t size = 0;
   const auto [end, status] = std::from_chars(text.data(), text.data() + text.size(), size);
   if (end != text.data() + text.size()) return std::string(text);

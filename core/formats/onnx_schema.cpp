@@ -101,11 +101,14 @@ std::vector<Revision> revisions() {
       {"LogCumSumExp", 29, {{"axis", integer}}, floats, {x}, {y}, like_first_input},
       {"MeanVarianceNormalization", 29, {{"epsilon", real}}, {}, {}, {}, like_first_input},
       {"Pack", 29,
-       {{"axis", integer}, {"bits", integer}, {"radix", integer}, {"group_size", integer}, {"output_type", integer}},
-       {{"T", DType::uint8}, {"W", words}}, {x}, {{"Y", "W"}}, type_from_attribute("output_type", DType::uint8)},
+       {{"axis", integer}, {"bits", integer}, {"radix", integer}, {"group_size", integer},
+        {"output_type", integer}},
+       {{"T", DType::uint8}, {"W", words}}, {x}, {{"Y", "W"}},
+       type_from_attribute("output_type", DType::uint8)},
       {"ScatterND", 29, {}, {{"Tind", index_types}}, {{"data", "T"}, {"indices", "Tind"}, {"updates", "T"}}},
       {"Unpack", 29, {{"axis", integer}, {"bits", integer}, {"radix", integer}, {"group_size", integer}},
-       {{"T", DType::uint8}, {"W", words}, {"I", DType::int64}}, {{"X", "W"}, {"count", "I"}}, {y}, unpacked_type},
+       {{"T", DType::uint8}, {"W", words}, {"I", DType::int64}}, {{"X", "W"}, {"count", "I"}}, {y},
+       unpacked_type},
   };
   // clang-format on
 }

@@ -38,7 +38,7 @@ def minilm():
 
 @pytest.fixture(scope="session")
 def newest_onnx():
-    """newest_onnx(*args) runs the Python that made ONNX's node cases, whose onnx is newer than the tests' own."""
+    """newest_onnx(*args) runs the Python that made ONNX's node cases, which has a newer onnx."""
     from tests.conformance.operators.cases import FOLDER  # The browser's tests lack its libraries.
 
     python = FOLDER.parent / "bin" / "python"

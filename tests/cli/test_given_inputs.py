@@ -115,7 +115,8 @@ def converted(request, graphrun, tmp_path):
 @every_level
 def test_given_data_settles_sizes_that_share_a_name(converted, outputs, level):
     original, path = converted("""
-        g (float[batch, n, 4] q, float[batch, n, 4] m, float[n, n] w) => (float[batch, n, n] y, int64[3] gap, float[n, n] z) {
+        g (float[batch, n, 4] q, float[batch, n, 4] m, float[n, n] w)
+            => (float[batch, n, n] y, int64[3] gap, float[n, n] z) {
           t = Transpose <perm = [0, 2, 1]> (m)
           y = MatMul(q, t)
           a = Shape(q)

@@ -83,7 +83,8 @@ def test_an_empty_list_does_not_do_for_a_kernels_shape(refusal, tmp_path):
 
 def test_a_function_may_name_an_attribute_with_two_underscores(outputs, tmp_path):
     model = parse("""g(float[2] x) => (float[2] y) { y = f.F<__slope = 0.5>(x) }
-        <domain: "f", opset_import: ["" : 21]> F<__slope>(x) => (y) { y = LeakyRelu<alpha: float = @__slope>(x) }""")
+        <domain: "f", opset_import: ["" : 21]>
+        F<__slope>(x) => (y) { y = LeakyRelu<alpha: float = @__slope>(x) }""")
     assert outputs(saved(model, tmp_path), x=F([-2, 2]))["y"].tolist() == [-1, 2]
 
 
@@ -132,7 +133,8 @@ def test_a_constant_of_an_unsupported_type_matters_only_if_it_is_used(
     unused = with_constant(parse(NEGATION), FOREIGN[dtype], form)
     assert outputs(saved(unused, tmp_path), x=F([1, 2]))["y"].tolist() == [-1, -2]
     used = parse("""g(bool c) => (y) {
-        y = If(c) <then_branch = t() => (p) { p = Size(extra) }, else_branch = e() => (q) { q = Size(c) }> }""")
+        y = If(c) <then_branch = t() => (p) { p = Size(extra) },
+                   else_branch = e() => (q) { q = Size(c) }> }""")
     said = refusal(saved(with_constant(used, FOREIGN[dtype], form), tmp_path))
     assert f"the type {dtype} is not supported" in said
 

@@ -166,7 +166,9 @@ constexpr auto formats = std::to_array<BlockFormat>({
        return with_six_bit_scales(b, b.codes(48, 128, 4, 32) + b.codes(16, 32, 1, 32) * 16);
      }},
     {"gguf:q6_k", 256, 210, q6_k},
-    {"gguf:q8_k", 256, 292, [](const Blocks& b) { return b.number(0, DType::float32) * b.signed_bytes(4, 256); }},
+    {"gguf:q8_k", 256, 292, [](const Blocks& b) {
+       return b.number(0, DType::float32) * b.signed_bytes(4, 256);
+     }},
     {"gguf:iq4_nl", 32, 18, [](const Blocks& b) { return b.number(0) * iq4_levels(b.codes(2, 16, 4, 16)); }},
     {"gguf:iq4_xs", 256, 136, iq4_xs},
     {"gguf:tq1_0", 256, 54, tq1_0},

@@ -108,8 +108,9 @@ Operators product_operators() {
       {"MatMul", 1, types, {"A", "B"}, {}, matmul, Work::product},
       {"Gemm", 7, types, {"A", "B", matching("C").optional()}, {"alpha", "beta", "transA", "transB"}, gemm,
        Work::product},
-      {"GroupedMatMul", 29, float_types, {"input", "weights", indices("group_indices"), matching("bias").optional()},
-       {"transB"}, grouped_matmul, Work::product},
+      {"GroupedMatMul", 29, float_types,
+       {"input", "weights", indices("group_indices"), matching("bias").optional()}, {"transB"},
+       grouped_matmul, Work::product},
       {"Det", 11, float_types, {"X"}, {}, determinant, Work::widened},
   };
   // clang-format on

@@ -77,11 +77,8 @@ def run_onnx_runtime(runtime, case):
     options = runtime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    # It would refuse a newer version of the file format unseen, though that adds only types.
-    model = onnx.load(case.path)
-    model.ir_version = min(model.ir_version, onnx.IR_VERSION)
     try:
-        session = runtime.InferenceSession(model.SerializeToString(), options)
+        session = runtime.InferenceSession(case.path, options)
         if all(map(is_numpys_own, [*case.inputs.values(), *case.wanted.values()])):
             results = session.run(None, case.inputs)
         else:

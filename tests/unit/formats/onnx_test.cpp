@@ -60,8 +60,8 @@ TEST_CASE("an ONNX model gives its inputs, nodes, attributes and subgraphs") {
   CHECK(show(constant(body, "step")) == "float32[] 1");
 }
 
-TEST_CASE("an initializer that is also listed as an input is a constant") {
-  const Model model = read_model(fixture("graph.onnx"));
+TEST_CASE("an initializer that is also listed as an input is a constant, unless it is given") {
+  const Model model = with_optional_inputs_settled(read_model(fixture("graph.onnx")), {});
   REQUIRE(model.inputs.size() == 2);
   CHECK(model.inputs[1].name == "y");
   CHECK(show(constant(model.graph, "w")) == counting());
@@ -156,11 +156,11 @@ TEST_CASE("what graphrun lacks is refused by name") {
   Strings problems;
   const Model model = read_model(fixture("unsupported.onnx"), {}, &problems);
   for (std::string& problem : problems) problem = replaced(problem, model.file + ": ", "");
-  CHECK(problems == Strings{R"(initializer "phase": the type complex64 is not supported)",
-                            R"(node "greeting": the type string is not supported)",
+  // The model also has a complex initializer, which nothing uses.
+  CHECK(problems == Strings{R"(node "greeting": the type string is not supported)",
                             R"(input "frames": it is a sequence; only tensors can be inputs)",
                             R"(input "text": the type string is not supported)"});
-  CHECK(model.graph.nodes.size() == 4);
+  CHECK(model.graph.nodes.size() == 3);
 }
 
 TEST_CASE("subgraphs nested without end are refused") {
