@@ -43,14 +43,21 @@ bool stands_for(double found, double number, DType dtype) {
   return std::abs(found - number) <= (dtype == DType::float64 ? 1e-14 : 2e-7) * std::abs(number);
 }
 
-Pattern reduction(Combiner combiner, bool mean, const Pattern& a) {
+Pattern reduction(Combiner combiner, bool mean, const Pattern& a, int later_axes = 0) {
   return Pattern([=](const Graph& graph, ValueId value, Match match, const Rest& rest) {
     const auto* reduce = graph.producer(value).as<Reduce>();
-    const int rank = graph.type(value).rank();
-    if (reduce == nullptr || *reduce != Reduce{combiner, rank - 1, rank, mean}) return false;
+    const int end = graph.type(value).rank() - later_axes;
+    if (reduce == nullptr || *reduce != Reduce{combiner, end - 1, end, mean}) return false;
     const Node& node = take(graph, value, match);
     return a(graph, node.inputs[0], match, rest);
   });
+}
+
+Pattern cast_from(DTypes types, const Pattern& a) {
+  return call(Function::cast,
+              Pattern([=](const Graph& graph, ValueId value, const Match& match, const Rest& rest) {
+                return types.contains(graph.type(value).dtype) && a(graph, value, match, rest);
+              }));
 }
 
 Pattern row_sum_over_length(const Pattern& a) {
@@ -151,6 +158,11 @@ Pattern repeated(const Pattern& a) {
 }
 
 Pattern row_reduction(Combiner combiner, const Pattern& a) { return reduction(combiner, false, a); }
+
+Pattern axis_reduction(Combiner combiner, const Pattern& a, int later_axes) {
+  const Pattern widened = reduction(combiner, false, cast_from(half_types, a), later_axes);
+  return either(reduction(combiner, false, a, later_axes), cast_from(DType::float32, widened));
+}
 
 Pattern row_mean(const Pattern& a) {
   // ops::mean() corrects a mean of float64 numbers by a second pass.

@@ -61,6 +61,9 @@ Pattern repeated(const Pattern& a);  ///< Its Broadcast.
 Pattern row_reduction(Combiner combiner, const Pattern& a);
 Pattern row_mean(const Pattern& a);
 
+/// Matches a reduction of the one axis that has `later_axes` after it. A 16-bit one is done in float32.
+Pattern axis_reduction(Combiner combiner, const Pattern& a, int later_axes);
+
 /// The one number in a constant, or in a view of it, unless that came from a symbolic dimension.
 std::optional<double> scalar_value(const Graph& graph, ValueId value);
 

@@ -2,7 +2,9 @@
 #include <cmath>
 #include <limits>
 #include <numbers>
+#include <numeric>
 #include <unordered_set>
+#include <utility>
 
 #include "core/ir/rewriter.h"
 #include "core/passes/passes.h"
@@ -17,12 +19,15 @@ using namespace pattern;  // NOLINT(google-build-using-namespace): the patterns 
 struct Replacement {
   Primitive primitive;
   std::vector<ValueId> inputs;
+  int later_axes = 0;  ///< If not 0, the primitive works on an earlier axis, which is swapped with the last.
 };
 
 struct Rule {
   std::string_view name;
   std::vector<Pattern> forms;
   std::optional<Replacement> (*replace)(const Graph&, const Match&);
+  bool takes_halves =
+      false;  ///< A 16-bit formula is replaced too, by the float32 primitive between two casts.
 };
 
 enum Slot : uint8_t { input, epsilon, scale, shift, normalized };
@@ -34,6 +39,16 @@ std::optional<Replacement> as_map(const Graph& graph, const Match& match) {
 
 std::optional<Replacement> as_softmax(const Graph& /*graph*/, const Match& match) {
   return Replacement{Softmax{}, {match[input]}};
+}
+
+template <int later_axes>
+Rule log_softmax_rule(const Pattern& x) {
+  const Pattern shifted = x - repeated(axis_reduction(Combiner::max, x, later_axes));
+  const Pattern sum = axis_reduction(Combiner::sum, call(Function::exp, shifted), later_axes);
+  const auto replace = [](const Graph& /*graph*/, const Match& match) {
+    return std::optional(Replacement{Softmax{.logarithm = true}, {match[input]}, later_axes});
+  };
+  return {"log-softmax", {shifted - repeated(call(Function::log, sum))}, replace, true};
 }
 
 template <bool centered>
@@ -96,6 +111,10 @@ const std::vector<Rule>& rules() {
          {x * call(Function::sigmoid, x), x / (1 + call(Function::exp, call(Function::neg, x)))},
          as_map<Function::silu>},
         {"softmax", {exponential / repeated(row_reduction(Combiner::sum, exponential))}, as_softmax},
+        log_softmax_rule<0>(x),
+        log_softmax_rule<1>(x),
+        log_softmax_rule<2>(x),
+        log_softmax_rule<3>(x),
         {"layer-norm", normalize_forms(x - repeated(row_mean(x))), as_normalize<true>},
         {"rms-norm", normalize_forms(x), as_normalize<false>},
         {"norm-scale", {consumed(normalized) * repeated(bind(scale))}, as_affine<scale>},
@@ -107,7 +126,7 @@ const std::vector<Rule>& rules() {
 
 bool may_end_pattern(const Node& node) {
   const auto* map = node.as<Map>();
-  return map != nullptr && is_float(map->result) && !is_half(map->result) && info(map->function).arity == 2;
+  return map != nullptr && is_float(map->result) && info(map->function).arity == 2;
 }
 
 /// Looking costs far less than copying the graph.
@@ -166,8 +185,9 @@ class Recognizer {
   }
 
   bool try_rule(const Rule& rule, NodeId old, NodeId root) {
+    const ValueId value = graph_.nodes[root].outputs[0];
+    if (is_half(graph_.type(value).dtype) && !rule.takes_halves) return false;
     for (const Pattern& form : rule.forms) {
-      const ValueId value = graph_.nodes[root].outputs[0];
       const std::optional<Match> match = form.match(graph_, value);
       std::optional<Replacement> replacement = match ? rule.replace(graph_, *match) : std::nullopt;
       if (!replacement || graph_.type(replacement->inputs[0]).dims != graph_.type(value).dims) continue;
@@ -200,8 +220,31 @@ class Recognizer {
                 quoted(program_, node.origin));
     }
     if (node.covers.size() == 1) node.covers.clear();
-    rewriter_.replace(old, std::move(node));
+    rewriter_.replace(old, adapted(std::move(node), replacement.later_axes));
     note_uses(old);
+  }
+
+  /// Puts `node` between the transposes and casts that it needs, and returns the last node without adding it.
+  Node adapted(Node node, int later_axes) {
+    const Type type = graph_.type(node.inputs[0]);
+    std::vector<Primitive> afterwards;
+    const auto surround = [&](const Primitive& before, const Primitive& after) {
+      node.inputs[0] = rewriter_.emit(before, {node.inputs[0]}, node);
+      afterwards.push_back(after);
+    };
+    if (later_axes > 0) {
+      Axes order(type.rank());
+      std::iota(order.begin(), order.end(), 0);
+      std::swap(order.back(), order.rbegin()[later_axes]);
+      surround(View{Transpose{order}}, View{Transpose{order}});
+    }
+    if (is_half(type.dtype)) surround(Map{Function::cast, DType::float32}, Map{Function::cast, type.dtype});
+    for (; !afterwards.empty(); afterwards.pop_back()) {
+      const Node next{.primitive = afterwards.back(), .origin = node.origin, .device = node.device};
+      const ValueId result = graph_.nodes[graph_.add(std::exchange(node, next))].outputs[0];
+      node.inputs = {result};
+    }
+    return node;
   }
 
   const Program& program_;

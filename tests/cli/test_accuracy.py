@@ -397,6 +397,19 @@ def test_a_power_of_one_half_differs_from_a_square_root_as_in_c(outputs):
     assert not np.signbit(got[2])
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_a_spelled_out_log_softmax_keeps_a_small_logarithm(model, outputs, axis, dtype):
+    x = np.random.default_rng(axis).normal(0, 4, (3, 4, 5)).astype(dtype)
+    x[1, 1, 1] += 18
+    nodes = [op("ReduceMax", "x axes", "top"), op("Sub", "x top", "low"), op("Exp", "low", "e")]
+    nodes += [op("ReduceSum", "e axes", "sum"), op("Log", "sum", "log"), op("Sub", "low log", "y")]
+    low = x.astype(np.float64) - x.max(axis, keepdims=True)
+    want = low - np.log1p(np.where(low < 0, np.exp(low), 0).sum(axis, keepdims=True))
+    got = outputs(model(nodes, x, ["y"], axes=np.array([axis])), x=x)["y"]
+    np.testing.assert_allclose(got, want, max(np.finfo(dtype).eps, 4e-6), np.finfo(dtype).smallest_subnormal)
+
+
 def test_a_formula_with_a_constant_that_is_nearly_1_is_not_taken_for_silu(explain):
     def decisions(one):
         steps = (

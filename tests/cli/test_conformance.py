@@ -7,7 +7,7 @@ from onnx.reference import ReferenceEvaluator
 from tests.cli.support import ROOT
 from tests.conformance.operators import page
 from tests.conformance.operators.cases import FOLDER, Case, all_cases
-from tests.conformance.operators.engines import PASSED, graphrun_outcomes
+from tests.conformance.operators.engines import PASSED, graphrun_outcomes, run_graphrun
 
 CASES = all_cases()
 LINES = (ROOT / "tests/conformance/operators/failing.txt").read_text().splitlines()
@@ -44,11 +44,15 @@ def passes_with(graphrun_binary, case, wanted):
     return set(graphrun_outcomes(graphrun_binary, [case])[case.name]) == {PASSED}
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if not case.is_sound], ids=lambda case: case.name)
-def test_an_unsound_case_fails_in_onnxs_reference_too_and_we_agree_with_that(graphrun_binary, case):
+@pytest.mark.parametrize(
+    "case", [case for case in CASES if case.needs_recognizing], ids=lambda case: case.name
+)
+def test_without_recognizing_a_log_softmax_we_agree_with_onnxs_reference(graphrun_binary, case):
     computed = dict(zip(case.wanted, ReferenceEvaluator(str(case.path)).run(None, case.inputs), strict=True))
     assert case.fault_in(computed)
-    assert passes_with(graphrun_binary, case, computed)
+    case = Case(case.folder)
+    case.wanted = computed
+    assert run_graphrun(graphrun_binary, case, ["-O0"]) == PASSED
 
 
 def exact_inverse_dft(x):
@@ -61,8 +65,8 @@ def exact_causal_attention(q, k, v):
     return weights / weights.sum(3, keepdims=True) @ v
 
 
-@pytest.mark.parametrize("case", [case for case in DIFFERING if case.is_sound], ids=lambda case: case.name)
-def test_a_sound_case_that_differs_does_so_only_by_its_stored_round_off(graphrun_binary, case):
+@pytest.mark.parametrize("case", DIFFERING, ids=lambda case: case.name)
+def test_a_case_that_differs_does_so_only_by_its_stored_round_off(graphrun_binary, case):
     ((name, stored),) = case.wanted.items()
     given = [value.astype(np.float64) for value in case.inputs.values() if value.ndim > 0]
     exact = (

@@ -67,13 +67,13 @@ class Case:
         return all(value.type.tensor_type.elem_type in PLAIN_TYPES for value in values)
 
     @property
-    def is_sound(self):
-        """Whether its graph gives its stored answer.
+    def needs_recognizing(self):
+        """Whether only the default level, which recognises a spelled-out LogSoftmax, gives the stored answer.
 
-        Some spell LogSoftmax out as the Log of a sum that rounds to 1, but store the operator's own answer.
+        These cases take the Log of a sum that rounds to 1, but store the operator's own answer.
         """
         spelled_with_log = self.name.endswith(("_expanded", "_expanded_ver18"))
-        return not (self.name.startswith("logsoftmax_small_log_probability") and spelled_with_log)
+        return self.name.startswith("logsoftmax_small_log_probability") and spelled_with_log
 
     @property
     def is_random(self):

@@ -46,10 +46,11 @@ def run_graphrun(binary, case, flags):
 
 
 def graphrun_outcomes(binary, cases, flags=()):
-    """For each case's name, its outcome at each of LEVELS."""
+    """For each case's name, its outcome at each of LEVELS that is meant to give the stored answer."""
 
     def run(case):
-        return [run_graphrun(binary, case, [level, *flags]) for level in LEVELS]
+        levels = LEVELS[-1:] if case.needs_recognizing else LEVELS
+        return [run_graphrun(binary, case, [level, *flags]) for level in levels]
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return {case.name: outcomes for case, outcomes in zip(cases, pool.map(run, cases), strict=True)}

@@ -43,15 +43,14 @@ def operator_table(binary):
 def count_row(engine, cases, passed):
     """`passed` holds names."""
     cells = []
-    plain = [case for case in cases if case.is_plain]
-    for group in (cases, plain, [case for case in plain if case.is_sound]):
+    for group in (cases, [case for case in cases if case.is_plain]):
         count = sum(case.name in passed for case in group)
         cells.append(f"{count:,} of {len(group):,} ({count / len(group):.1%})")
     return (engine, *cells)
 
 
 def count_table(rows):
-    return markdown(("engine", "all cases", "cases of plain tensors", "sound cases of plain tensors"), rows)
+    return markdown(("engine", "all cases", "cases of plain tensors"), rows)
 
 
 def _section(name):
