@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/json.h"
-#include "core/engine/session.h"
+#include "core/engine/timing.h"
 #include "core/trace/findings.h"
 
 namespace graphrun::cli {

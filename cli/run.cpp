@@ -162,10 +162,10 @@ std::optional<Verdict> check_set(const DataSet& set, DecisionLog& warnings) {
   if (!numerics.check_steps(counts.steps)) return std::nullopt;
   Session session(*workload, machine, options.plan, step_options(options), log);
   const InterruptScope interrupts([&](const Error& error) { session.abort(error); });
-  session.measure(counts, nullptr, nullptr);
+  const Outputs last_step = time_steps(session, counts).last_step;
   for (const Warning& warning : log.warnings()) warnings.warn(warning.code, warning.detail);
-  if (!numerics.check_outputs(session.values(workload->selection.fetches))) return std::nullopt;
-  const NamedTensors compared = session.values(workload->also_fetched);
+  if (!numerics.check_outputs(last_step->values(workload->selection.fetches))) return std::nullopt;
+  const NamedTensors compared = last_step->values(workload->also_fetched);
   return is_first(machine.ranks) ? judge(set, *workload, compared, expected) : Verdict();
 }
 
@@ -229,13 +229,13 @@ int run_or_bench(const Options& given, bool bench) {
   if (writes && !options.save_inputs.empty()) save_inputs(options.save_inputs, *workload);
 
   if (records(options)) recorder.emplace(session.workers(), options.trace_limit);
-  const Session::Progress progress = [&](bool warming_up, double fraction) {
+  const TimingProgress progress = [&](bool warming_up, double fraction) {
     bar.update(warming_up ? "warming up" : "running", fraction);
   };
   const ClockOffset clock = measure_clock(recorder ? machine.ranks : nullptr);
   try {
-    result.measurement = session.measure(step_counts(options, bench), recorder ? &*recorder : nullptr,
-                                         bar.enabled() ? progress : nullptr);
+    result.measurement = time_steps(session, step_counts(options, bench), recorder ? &*recorder : nullptr,
+                                    bar.enabled() ? progress : nullptr);
   } catch (const Error& error) {
     bar.clear();
     if (error.fault() != Fault::interrupted) on_failure();
@@ -253,13 +253,14 @@ int run_or_bench(const Options& given, bool bench) {
   }
   warnings.flush();
 
-  result.traffic = session.traffic();
-  result.outputs = session.values(workload->selection.fetches);
+  const Outputs& last_step = result.measurement.last_step;
+  result.traffic = last_step->traffic();
+  result.outputs = last_step->values(workload->selection.fetches);
   if (bench && writes) warn_of_little_work(*workload, result.outputs, log);
   warnings.flush();
   if (!numerics.check_steps(result.measurement.latencies.count()) || !numerics.check_outputs(result.outputs))
     return status::run_failed;
-  const NamedTensors compared = session.values(workload->also_fetched);
+  const NamedTensors compared = last_step->values(workload->also_fetched);
   const NamedTensors variables = options.save_variables.empty() ? NamedTensors() : session.checkpoint();
   require_unchanged_files();  // Rank 0 saves nothing until every rank is past this.
   if (options.launch != nullptr) result.ranks = options.launch->gather_use(peak_rss_bytes());

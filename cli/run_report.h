@@ -5,7 +5,7 @@
 #include "cli/launch.h"
 #include "cli/options.h"
 #include "cli/profile_report.h"
-#include "core/engine/session.h"
+#include "core/engine/timing.h"
 
 namespace graphrun::cli {
 

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <exception>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <span>
 #include <vector>
@@ -33,6 +35,28 @@ struct DeviceFault {
   std::exception_ptr error;
 };
 
+/// The streams of one request share this. Any thread may call any member.
+class StreamStatus {
+ public:
+  Cancellation cancellation;
+
+  /// Keeps the fault if it is the first.
+  void set_fault(DeviceFault fault) {
+    const std::scoped_lock lock(mutex_);
+    if (faulted()) return;
+    fault_ = std::move(fault);
+    faulted_.store(true, std::memory_order_release);
+  }
+
+  bool faulted() const { return faulted_.load(std::memory_order_acquire); }
+  std::optional<DeviceFault> fault() const { return faulted() ? std::optional(fault_) : std::nullopt; }
+
+ private:
+  std::atomic<bool> faulted_ = false;
+  std::mutex mutex_;
+  DeviceFault fault_;
+};
+
 /// A point in a stream.
 class Event {
  public:
@@ -54,7 +78,7 @@ struct Copy {
 };
 
 /// Work that runs in order. Any thread may queue it. No call waits for the device or throws: what goes
-/// wrong becomes the device's fault.
+/// wrong becomes the fault that Device::fault() returns.
 class Stream {
  public:
   virtual ~Stream() = default;
@@ -74,19 +98,19 @@ class Stream {
   virtual OriginId running() const = 0;
 };
 
-/// One kernel of a Batch.
+/// One kernel of a CapturedGraph.
 struct Launch {
   Kernel* kernel;
-  std::byte* const* buffers;  ///< The addresses in it never change once the batch has run.
+  std::byte* const* buffers;  ///< The addresses in it never change once the graph has run.
   OriginId origin;
   Stream* stream;
   std::vector<int> after;  ///< Earlier launches, on other streams, that it waits for.
 };
 
 /// Kernels that are always queued together, so that a device can record them once and replay them.
-class Batch {
+class CapturedGraph {
  public:
-  virtual ~Batch() = default;
+  virtual ~CapturedGraph() = default;
 
   /// As one piece of work on the first launch's stream, under Stream's rules. `timings` is null, or has
   /// an entry for each launch.
@@ -109,6 +133,7 @@ class Communicator {
   virtual void all_reduce(std::span<const Share> shares, DType dtype, int64_t count, Combiner combiner) = 0;
 };
 
+/// Only one thread at a time compiles or links. Any thread may make the other calls.
 class Device {
  public:
   virtual ~Device() = default;
@@ -126,20 +151,26 @@ class Device {
 
   // Only for an asynchronous device.
 
-  /// Once `cancellation` is requested or the device has a fault, the stream skips its kernels and
-  /// copies, but its events still complete.
-  virtual std::unique_ptr<Stream> make_stream(const Cancellation& /*cancellation*/) {
-    GRAPHRUN_UNREACHABLE();
-  }
+  /// Once the status is cancelled or there is a fault, the stream skips its kernels and copies, but its
+  /// events still complete.
+  virtual std::unique_ptr<Stream> make_stream(StreamStatus& /*status*/) { GRAPHRUN_UNREACHABLE(); }
   virtual std::unique_ptr<Event> make_event() { GRAPHRUN_UNREACHABLE(); }
-  virtual std::optional<DeviceFault> fault() { return std::nullopt; }
+
+  /// Returns the first failure of the streams that share `status`. A device that cannot tell one request's
+  /// failure from another's returns its own, until recover().
+  virtual std::optional<DeviceFault> fault(const StreamStatus& status) { return status.fault(); }
+
+  /// Undoes interrupt() and forgets the device's own fault, if it can. No request may be running.
+  virtual void recover() {}
 
   /// From any thread, when the run is given up: ends the kernels that only wait. It takes no lock, since a
   /// thread that is queueing work behind them may be stuck until then.
   virtual void interrupt() {}
 
   /// Only for a device that `replays`. The streams are its own.
-  virtual std::unique_ptr<Batch> make_batch(std::span<const Launch> /*launches*/) { GRAPHRUN_UNREACHABLE(); }
+  virtual std::unique_ptr<CapturedGraph> make_captured_graph(std::span<const Launch> /*launches*/) {
+    GRAPHRUN_UNREACHABLE();
+  }
 
   /// Only for distinct devices that have `collective_types`. This one is the first of them.
   virtual std::shared_ptr<Communicator> communicator(std::span<Device* const> /*members*/) {

@@ -11,7 +11,7 @@ HostValues::HostValues(const HostValues& outer, const Region& region, const Data
   for (size_t k = 0; k < arguments.size(); ++k) own[{region.parameters[k]}] = arguments[k];
 }
 
-/// For an element, its whole sequence.
+/// For an element of a sequence, this finds the whole sequence.
 const Datum* HostValues::find(Use use) const {
   for (const HostValues* values = this; values != nullptr; values = values->outer_) {
     const auto found = values->own.find({use.item, use.result});
@@ -22,12 +22,18 @@ const Datum* HostValues::find(Use use) const {
 
 bool HostValues::has(Use use) const { return is_input(use) || find(use) != nullptr; }
 
+const Tensor& HostValues::input(Use use) const {
+  if (outer_ != nullptr) return outer_->input(use);
+  const size_t index = workload_.outline.items[use.item].index;
+  return index < given_inputs.size() && given_inputs[index] ? given_inputs[index] : workload_.input(index);
+}
+
 Datum HostValues::datum(Use use) const {
   if (const Datum* found = find(use))
     return use.element < 0 ? *found : std::get<Sequence<Tensor>>(*found).at(use.element);
   if (!is_input(use))
     refuse("{}: it has no result number {}", place_of(workload_.outline, use.item), use.result);
-  return workload_.inputs.value(workload_.outline.items[use.item].index);
+  return input(use);
 }
 
 Tensor HostValues::tensor(Use use) const {
@@ -52,7 +58,7 @@ Type HostValues::type(Use use) const {
 }
 
 bool HostValues::has_type(Use use, const Type& type) const {
-  if (is_input(use)) return true;  // It never changes.
+  if (is_input(use)) return true;  // An input's type never changes.
   const Datum found = datum(use);
   const auto* tensor = std::get_if<Tensor>(&found);
   return tensor != nullptr && tensor->dtype() == type.dtype &&

@@ -1,4 +1,4 @@
-// The values that the host holds between the stages of one run of a region.
+// The host holds these values between the stages of one run of a region.
 #pragma once
 
 #include <unordered_map>
@@ -10,17 +10,20 @@ namespace graphrun {
 
 using Data = std::vector<Datum>;
 
-/// It sees its own, then those of the regions around it, then the inputs.
+/// A value is looked for among the region's own, then those of the regions around it, then the inputs.
 class HostValues {
  public:
   explicit HostValues(Workload& workload) : workload_(workload) {}
 
-  /// For a region inside `outer`, which must outlive it.
+  /// Makes the values of a region inside `outer`, which must outlive them.
   HostValues(const HostValues& outer, const Region& region, const Data& arguments);
 
   bool has(Use use) const;
 
-  // These refuse a value that it does not have, or that is of another kind.
+  /// Returns the request's value of an input, or else the workload's.
+  const Tensor& input(Use use) const;
+
+  // These refuse a value that is missing, or that is of another kind.
   Datum datum(Use use) const;
   Tensor tensor(Use use) const;
 
@@ -30,6 +33,7 @@ class HostValues {
   bool has_type(Use use, const Type& type) const;
 
   std::unordered_map<Use, Datum> own;
+  std::vector<Tensor> given_inputs;  ///< Only the main graph's values have these, as Session::run() got them.
 
  private:
   bool is_input(Use use) const { return workload_.outline.items[use.item].role == Role::input; }

@@ -6,7 +6,7 @@
 
 #include "core/cost/measured.h"
 #include "core/engine/pipeline.h"
-#include "core/engine/session.h"
+#include "core/engine/timing.h"
 
 namespace graphrun {
 namespace {
@@ -83,10 +83,12 @@ Samples sample(Session& session, const MeasuringOptions& how) {
   const StepCounts counts = steps_for(session, how);
   Recorder recorder(session.workers(), 0);
   SiteTimes times;
-  const Measurement measurement = session.measure(counts, &recorder, [&](bool warming_up, double fraction) {
-    if (!warming_up) times.look(recorder, fraction >= 1);
-    if (warming_up && seconds_left(how) <= 0) session.abort({Fault::run_failed, std::string(out_of_time)});
-  });
+  const Measurement measurement =
+      time_steps(session, counts, &recorder, [&](bool warming_up, double fraction) {
+        if (!warming_up) times.look(recorder, fraction >= 1);
+        if (warming_up && seconds_left(how) <= 0)
+          session.abort({Fault::run_failed, std::string(out_of_time)});
+      });
   const Plan& plan = session.plan();
   Samples samples;
   for (const SiteId id : recorder.sites().ids()) {
@@ -213,7 +215,7 @@ class Measurer {
     add_kernels(*raw, session.plan(), alone, {}, 0);
     const double clocked = predict(session.plan(), machine, options, {.measured = raw}).step_us;
     const StepCounts counts{.duration_s = steps_for(session, how_).duration_s / 2};
-    const double plain = session.measure(counts, nullptr, {}).latencies.percentile(50);
+    const double plain = time_steps(session, counts).latencies.percentile(50);
     return spread_over(kernels, clocked - plain, tiny_us);
   }
 

@@ -50,9 +50,9 @@ Link measure_link(Device& from, Device& to) {
   from.upload(source.get(), std::vector<std::byte>(large).data(), large);
   Device& copier = from.spec().asynchronous ? from : to;
   const bool queued = copier.spec().asynchronous;
-  const Cancellation never;
+  StreamStatus status;
   const std::unique_ptr<Event> event = queued ? copier.make_event() : nullptr;
-  const std::unique_ptr<Stream> stream = queued ? copier.make_stream(never) : nullptr;
+  const std::unique_ptr<Stream> stream = queued ? copier.make_stream(status) : nullptr;
   const auto copy = [&](int64_t bytes) {
     if (!queued) return static_cast<void>(std::memcpy(destination.get(), source.get(), bytes));
     stream->copy({&to, destination.get(), &from, source.get(), bytes}, {});
@@ -62,7 +62,7 @@ Link measure_link(Device& from, Device& to) {
   copy(large);
   const double latency = median_us(9, [&] { copy(small); });
   const double time = median_us(3, [&] { copy(large); });
-  if (const std::optional<DeviceFault> fault = copier.fault()) std::rethrow_exception(fault->error);
+  if (const std::optional<DeviceFault> fault = copier.fault(status)) std::rethrow_exception(fault->error);
   return link_from_times(latency, time, large);
 }
 

@@ -131,9 +131,9 @@ NumericsCheck check_numerics(Workload& workload, Machine machine, PlanOptions op
     while (check.steps < steps) {
       ++check.steps;
       watcher.start_step();
-      session.step();
+      const Outputs outputs = session.run();
       for (const NamedUse& output : workload.selection.fetches)
-        watcher.see_output(output, session.values({output})[0].tensor);
+        watcher.see_output(output, outputs->values({output})[0].tensor);
       progress(static_cast<double>(check.steps) / static_cast<double>(steps));
     }
   } catch (const Error&) {

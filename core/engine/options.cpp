@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/exec/ranks.h"
+#include "core/exec/thread_pool.h"
 
 namespace graphrun {
 
@@ -55,6 +56,28 @@ Concurrency choose_concurrency(const Concurrency& asked, const Machine& machine)
   chosen.inter_op = std::min(chosen.inter_op, chosen.threads);
   chosen.intra_op = std::min(chosen.intra_op, chosen.threads);
   return chosen;
+}
+
+PoolOptions pool_options(const Machine& machine, const PlanOptions& options, bool flush_denormals) {
+  const Concurrency counts = choose_concurrency(options.concurrency, machine);
+  PoolOptions pool{
+      // Threads that the limits would never let work are not started.
+      .workers =
+          static_cast<int>(std::min<int64_t>(counts.threads, int64_t{counts.inter_op} * counts.intra_op)),
+      .cores = machine.cores,
+      .inter_op = counts.inter_op,
+      .intra_op = counts.intra_op,
+      .flush_denormals = flush_denormals,
+  };
+  // A pause would be counted in the step's time. After this long, it adds about 1%.
+  if (has_real_gpu(machine)) pool.poll_spin_time = std::chrono::milliseconds(25);
+  if (machine.ranks != nullptr)
+    pool.poll_spin_time = machine.crowded ? std::chrono::milliseconds(0) : rank_spin_time;
+  pool.teams = std::min(pool.workers, cpu_device_count(machine));
+  pool.team_of_worker = teams_of_workers(machine, pool.workers);
+  if (pool.teams > 1 && machine.bind_thread)
+    pool.bind_thread = [&machine, teams = pool.teams](int team) { machine.bind_thread(team, teams); };
+  return pool;
 }
 
 }  // namespace graphrun

@@ -15,6 +15,7 @@
 namespace graphrun {
 
 class Ranks;
+struct PoolOptions;
 
 /// The devices come from outside the core. Planning uses only their descriptions.
 struct Machine {
@@ -54,6 +55,9 @@ struct PlanOptions {
 
 /// The counts in force.
 Concurrency choose_concurrency(const Concurrency& asked, const Machine& machine);
+
+/// Describes the pool that a session starts.
+PoolOptions pool_options(const Machine& machine, const PlanOptions& options, bool flush_denormals = false);
 
 /// Which team each of the pool's workers joins. CPU device d is served by team d mod the teams, and a team
 /// has at least one worker, and otherwise as many as its devices' share of the processors.

@@ -6,7 +6,7 @@
 #include "core/base/files.h"
 #include "core/engine/memory_limit.h"
 #include "core/engine/placement/search.h"
-#include "core/engine/session.h"
+#include "core/exec/thread_pool.h"
 #include "core/ir/printer.h"
 #include "core/ir/verifier.h"
 #include "core/plan/width.h"
@@ -61,7 +61,7 @@ bool is_allowed(std::string_view pass, const PlanOptions& options) {
          (pass != "chain" || is_allowed("fuse", options));
 }
 
-/// Those from number `first` up to `end`.
+/// Runs the passes numbered [first, end).
 void run_passes(Program& program, size_t first, size_t end, const PassContext& context,
                 const Machine& machine, const PlanOptions& options) {
   const bool dumps = !options.dump_folder.empty();
@@ -77,7 +77,7 @@ void run_passes(Program& program, size_t first, size_t end, const PassContext& c
 }
 
 SimulatedPool simulated_pool(const Machine& machine, const PlanOptions& options) {
-  const PoolOptions pool = pool_options(machine, options, {});
+  const PoolOptions pool = pool_options(machine, options);
   const auto us = [](std::chrono::microseconds time) { return static_cast<double>(time.count()); };
   return {pool.workers,
           pool.cores,

@@ -6,7 +6,7 @@
 
 namespace graphrun {
 
-/// A sum, since the sets have no order.
+/// The hash is a sum, since the sets have no order.
 uint64_t hash_of(const Progress& progress) {
   uint64_t hash = 0;
   for (const OriginId id : progress.finished) hash += hash_mix(1, id.index());
@@ -15,7 +15,7 @@ uint64_t hash_of(const Progress& progress) {
 }
 
 bool PlanCache::Entry::fits(const HostValues& values) const {
-  const Stage& stage = ready.stage;
+  const Stage& stage = ready->stage;
   const auto has_form = [&](const std::pair<Use, Form>& entry) {
     return values.has(entry.first) && entry.second.admits(values.form(entry.first));
   };
@@ -28,32 +28,29 @@ bool PlanCache::Entry::fits(const HostValues& values) const {
          std::ranges::equal(folded, stage.folded, identical, {}, folded_value);
 }
 
-ReadyStage& PlanCache::get(const StagePoint& point, const HostValues& values,
-                           FunctionRef<void(ReadyStage&)> prepare) {
+StagePointer PlanCache::find(const StagePoint& point, const HostValues& values) {
+  const std::scoped_lock lock(mutex_);
   std::list<Entry>& entries = entries_[{point.region, point.number}];
   const auto found = std::ranges::find_if(entries, [&](const Entry& entry) {
     return entry.starts_at == point.progress_hash && entry.fits(values);
   });
-  if (found != entries.end()) {
-    entries.splice(entries.begin(), entries, found);
-    return entries.front().ready;
-  }
-  if (entries.size() == most_plans) entries.pop_back();
-  std::list<Entry> fresh(1);
-  Entry& entry = fresh.front();
-  prepare(entry.ready);
-  const Stage& stage = entry.ready.stage;
-  entry.starts_at = point.progress_hash;
-  for (const Use use : stage.parameters) entry.parameter_types.push_back(values.type(use));
-  for (const int index : stage.folded) entry.folded.push_back(values.tensor(stage.parameters[index]));
-  entries.splice(entries.begin(), fresh);
-  return entry.ready;
+  if (found == entries.end()) return nullptr;
+  entries.splice(entries.begin(), entries, found);
+  return found->ready;
 }
 
-void PlanCache::for_each(FunctionRef<void(ReadyStage&)> visit) {
-  for (auto& [point, entries] : entries_) {
-    for (Entry& entry : entries) visit(entry.ready);
-  }
+void PlanCache::add(const StagePoint& point, const HostValues& values, StagePointer ready) {
+  Entry entry{std::move(ready), point.progress_hash};
+  const Stage& stage = entry.ready->stage;
+  for (const Use use : stage.parameters) entry.parameter_types.push_back(values.type(use));
+  // An input's bytes are the caller's again once its request has ended.
+  for (const int index : stage.folded) entry.folded.push_back(values.tensor(stage.parameters[index]).clone());
+  const std::scoped_lock lock(mutex_);
+  std::list<Entry>& entries = entries_[{point.region, point.number}];
+  entries.push_front(std::move(entry));
+  if (entries.size() <= most_plans) return;
+  entries.back().ready->evicted = true;
+  entries.pop_back();
 }
 
 }  // namespace graphrun

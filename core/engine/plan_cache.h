@@ -1,58 +1,65 @@
-// The plans of the stages that are made during a run.
+// The plan cache keeps the plans of the stages that are made during a run.
 //
 // A plan is found again by how far its region had got, by its parameters' types and by every value folded
 // into it; not by which plan came before it. So the number kept is a multiple of the number of stages,
 // however their shapes combine.
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <map>
+#include <mutex>
 
 #include "core/engine/host_values.h"
-#include "core/exec/executor.h"
+#include "core/exec/loaded_plan.h"
 
 namespace graphrun {
 
-/// A stage that is ready to run. Its parts refer to each other, so it stays where it is made.
+/// This stage is planned and loaded. Requests share it, and each has an executor of its own for it.
 struct ReadyStage {
   Stage stage;
-  uint64_t progress_hash = 0;  ///< Of `stage.progress`.
+  uint64_t progress_hash = 0;  ///< It is the hash of `stage.progress`.
   Plan plan;
-  std::unique_ptr<LoadedPlan> loaded;
-  std::unique_ptr<Executor> executor;
+  std::unique_ptr<const LoadedPlan> loaded;
+  bool needs_turn = false;                    ///< It uses variables that a request may write.
+  mutable std::atomic<bool> evicted = false;  ///< The cache has let go of it, and so should the requests.
 };
+
+using StagePointer = std::shared_ptr<const ReadyStage>;
 
 uint64_t hash_of(const Progress& progress);
 
-/// Where planning resumes.
+/// Planning resumes at this point.
 struct StagePoint {
   const Region* region = nullptr;
-  int number = 0;              ///< How many of the region's stages have run.
-  uint64_t progress_hash = 0;  ///< Of what they have done.
+  int number = 0;              ///< This many of the region's stages have run.
+  uint64_t progress_hash = 0;  ///< It is the hash of what they have done.
 };
 
+/// Any thread may call any member.
 class PlanCache {
  public:
-  /// For each stage of each region.
+  /// The cache keeps this many plans for each stage of each region.
   static constexpr size_t most_plans = 32;
 
-  /// A plan for these values, which `prepare` makes if there is none. It lasts until the next call for the
-  /// same stage.
-  ReadyStage& get(const StagePoint& point, const HostValues& values, FunctionRef<void(ReadyStage&)> prepare);
+  /// Returns a plan for these values, or null if there is none.
+  StagePointer find(const StagePoint& point, const HostValues& values);
 
-  void for_each(FunctionRef<void(ReadyStage&)> visit);
+  /// Keeps a plan that was made for these values.
+  void add(const StagePoint& point, const HostValues& values, StagePointer ready);
 
  private:
   struct Entry {
     bool fits(const HostValues& values) const;
 
-    ReadyStage ready;
+    StagePointer ready;
     uint64_t starts_at = 0;
     std::vector<Type> parameter_types;
-    std::vector<Tensor> folded;  ///< The elements of `stage.folded`.
+    std::vector<Tensor> folded;  ///< These are the elements of `stage.folded`.
   };
 
-  std::map<std::pair<const Region*, int>, std::list<Entry>> entries_;  ///< The latest used first.
+  std::mutex mutex_;
+  std::map<std::pair<const Region*, int>, std::list<Entry>> entries_;  ///< The latest used comes first.
 };
 
 }  // namespace graphrun

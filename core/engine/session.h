@@ -1,83 +1,83 @@
-// A workload, planned and loaded, with the threads and the devices that run it.
+// A session is a workload that has been planned and loaded, with the threads and the devices that run it.
 #pragma once
 
-#include "core/engine/stages.h"
-#include "core/engine/watchdog.h"
-#include "core/trace/statistics.h"
+#include <memory>
+
+#include "core/engine/request.h"
 
 namespace graphrun {
 
-struct RunOptions {
-  bool flush_denormals = false;
-  std::optional<double> timeout_s;  ///< For each step.
-  /// Called from another thread if a step that timed out cannot be stopped. It should end the process.
-  std::function<void(const Error&)> on_stuck;
-  LoadedPlan::Progress on_load;
-  Inspector inspector;
+class Session;
+
+/// This deleter hands a request back to its session, to be reused.
+struct GiveBack {
+  Session* session = nullptr;
+  Request* request = nullptr;
+
+  void operator()(const Request* /*same*/) const;
 };
 
-/// The pool that a session starts.
-PoolOptions pool_options(const Machine& machine, const PlanOptions& options, const RunOptions& run_options);
-
-/// How many steps to run. Timing goes on until both of its minimums are met.
-struct StepCounts {
-  std::optional<int64_t> warmup = 0;  ///< None: until the times are steady.
-  int64_t steps = 1;
-  double duration_s = 0;
-  double patience_s = 0;  ///< If not 0, `steps` is given up after this long.
-};
-
-struct Measurement {
-  int64_t warmup = 0;
-  Latencies latencies;
-  int peak_overlap = 0;    ///< The most nodes that ran on the CPU at one moment.
-  bool replanned = false;  ///< Times measured in the warm-up changed the tasks.
-};
+/// The outputs of a step are read from the request that ran it. No other step uses that request until the
+/// Outputs are destroyed, which must be before the session is.
+using Outputs = std::unique_ptr<const Request, GiveBack>;
 
 class Session {
  public:
-  /// Told whether the steps are the warm-up's, and how far they have got, from 0 to 1.
-  using Progress = std::function<void(bool warming_up, double fraction)>;
+  /// Plans and loads the first stage, and makes a first request. The references must outlive the session.
+  Session(Workload& workload, const Machine& machine, const PlanOptions& options, RunOptions run_options,
+          DecisionLog& log);
 
-  /// The references must outlive it.
-  Session(Workload& workload, const Machine& machine, const PlanOptions& options,
-          const RunOptions& run_options, DecisionLog& log);
+  // Any thread may call these, and several at once.
 
-  /// The first stage's, which for a static graph is the only one.
+  /// Runs one step. `inputs` are in the order of the graph's, with the types and shapes that the workload
+  /// has. For one that is missing or is no tensor, the workload's own value is used. Every rank makes the
+  /// same calls, with the same inputs. A step that fails throws, and the session stays usable.
+  Outputs run(std::span<const Tensor> inputs = {}, Recorder* recorder = nullptr);
+
+  /// Ends the steps that are running, and all later ones, with this error.
+  void abort(const Error& error);
+
+  /// Returns the first stage's plan, which for a static graph is the only one.
   const Plan& plan() const { return stages_.first().plan; }
   bool is_static() const { return stages_.is_static(); }
   int workers() { return runtime_.pool().options().workers; }
+  Ranks* ranks() const { return runtime_.ranks(); }
 
-  /// After an error the session is spent.
-  void step();
-
-  /// Warms up, resets the variables and the random state, and then times steps, which `recorder`, if any,
-  /// sees.
-  Measurement measure(const StepCounts& counts, Recorder* recorder, const Progress& progress);
-
-  // As the last step left them. Every rank asks, and only rank 0 is sure to get the elements.
-  NamedTensors values(const std::vector<NamedUse>& wanted);
-  NamedTensors checkpoint();  ///< The variables, and the random nodes' counts of draws.
-  Traffic traffic() const { return stages_.traffic(); }
-
-  /// Unknown, before a step, for a value of a later stage.
+  /// Returns the type of a value, unless a later stage makes it.
   std::optional<DType> type_of(Use use) const;
 
-  /// The outputs that no input, variable or random number bears on.
+  /// Returns the outputs that no input, variable or random number bears on.
   Strings constant_outputs() const;
 
-  /// From any thread: ends the step that is running, or else the next, with this error.
-  void abort(const Error& error) { runtime_.abort(error); }
+  // No step may be running during these calls.
+
+  /// Returns the variables, and the random nodes' counts of draws. Every rank calls this, and only rank 0 is
+  /// sure to get the elements.
+  NamedTensors checkpoint();
+
+  /// Gives the variables and the random nodes their first state again. No Outputs may exist.
+  void reset_variables() { runtime_.reset_variables(); }
+
+  /// Forms a static graph's tasks again from its nodes' measured times, and returns whether the tasks have
+  /// changed. No Outputs may exist.
+  bool reschedule(const std::map<NodeKey, double>& measured_us);
 
  private:
-  double timed_step(Recorder* recorder = nullptr);
-  void warm_up(const StepCounts& counts, Measurement& measurement, const Progress& progress);
-  Error timeout_error(double seconds) const;
+  friend struct GiveBack;
+
+  Request& take_request();
+  void add_request();
+  void discard(const Request& request);
 
   Workload& workload_;
+  RunOptions run_options_;
   Runtime runtime_;
   Stages stages_;
-  std::optional<Watchdog> watchdog_;
+  Turn turn_;
+  std::mutex mutex_;  ///< It guards the members below.
+  std::optional<Error> abort_error_;
+  std::vector<std::unique_ptr<Request>> requests_;
+  std::vector<Request*> idle_;
 };
 
 }  // namespace graphrun

@@ -23,8 +23,8 @@ bool is_true(const Datum& datum, std::string_view what) {
   return flag.integer_at(0) != 0;
 }
 
-/// The shape of `count` rows in a Loop's or a Scan's stacked result number `index`, and the axis that they
-/// add.
+/// Returns the shape of `count` rows in a Loop's or a Scan's stacked result number `index`, and the axis that
+/// they add.
 std::pair<Shape, int> stacked_shape(const ModelNode& node, size_t index, Shape row, int64_t count) {
   const int axis = scan_axis(node, "scan_output_axes", index, static_cast<int>(row.size()) + 1);
   row.insert(row.begin() + axis, count);
@@ -45,7 +45,7 @@ Tensor stack(const ModelNode& node, size_t index, const std::vector<Datum>& trip
   return evaluate(Concat{axis}, rows)[0];
 }
 
-/// What trip `trip` of a Scan takes from its sequence number `index`; zeros if there is no such trip.
+/// Returns what trip `trip` of a Scan takes from its sequence number `index`, or zeros past the last trip.
 Tensor slice(const ModelNode& node, size_t index, const Tensor& sequence, int64_t trip) {
   const int axis = scan_axis(node, "scan_input_axes", index, sequence.rank());
   Shape shape = sequence.shape();
@@ -91,7 +91,7 @@ Data StagedLoop::run(const Region& region, const Data& arguments) const {
   return results;
 }
 
-/// The type of a result of the body's first trip, where planning alone can tell it; else a float32 scalar.
+/// Returns the type of a result of the body's first trip, or a float32 scalar if planning cannot tell it.
 Type StagedLoop::row_type(Use result, const Data& arguments) const {
   try {
     return runner_.planned_type(body_, result, HostValues(outer_, body_, arguments));
@@ -132,7 +132,7 @@ Data StagedLoop::run_counted(Data current) const {
   const bool has_condition = std::holds_alternative<Tensor>(current[1]);
   const bool conditional = has_condition || limit == nullptr;
   if (!has_condition) current[1] = Tensor::of<bool>({}, {true});
-  const size_t carried = current.size() - 1;  // With the condition.
+  const size_t carried = current.size() - 1;  // The count includes the condition.
   std::vector<Data> rows(body_.results.size() - carried);
   for (int64_t trip = 0; limit == nullptr || trip < limit->integer_at(0); ++trip) {
     if (!is_true(current[1], what) && conditional) break;

@@ -1,4 +1,4 @@
-// Loops whose shapes change from trip to trip, or that hold containers. The host runs them, with a plan for
+// The host runs the loops whose shapes change from trip to trip, or that hold containers, with a plan for
 // each set of shapes.
 #pragma once
 
@@ -7,12 +7,12 @@
 
 namespace graphrun {
 
-/// What a loop asks of whoever plans and runs its regions. The values hold the regions' arguments.
+/// A loop asks these of whoever plans and runs its regions. The values hold the regions' arguments.
 struct RegionRunner {
   /// Leaves the region's results among the values.
   FunctionRef<void(const Region&, HostValues&)> run;
 
-  /// The type that a result would have, found by planning alone. Refuses if that cannot tell it.
+  /// Returns the type that a result would have, by planning alone. Refuses if that cannot tell it.
   FunctionRef<Type(const Region&, Use result, const HostValues&)> planned_type;
 };
 

@@ -1,4 +1,4 @@
-// What a step copies and computes.
+// Traffic is what a step copies and computes.
 #pragma once
 
 #include <functional>
@@ -9,17 +9,17 @@
 
 namespace graphrun {
 
-/// A transfer in the user's terms.
+/// This describes a transfer in the user's terms.
 struct TransferUse {
   std::string tensor;
   DeviceId from;
   DeviceId to;
-  int64_t bytes = 0;  ///< Of one copy.
+  int64_t bytes = 0;  ///< One copy moves this many.
   int64_t count = 0;
   std::string producer;
   std::vector<std::string> consumers;
   std::string_view reason;
-  std::string inside;  ///< The loop or the branch that it is in, if any.
+  std::string inside;  ///< It names the loop or the branch that it is in, if any.
 };
 
 struct Traffic {

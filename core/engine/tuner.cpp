@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 
+#include "core/engine/timing.h"
 #include "core/plan/totals.h"
 
 namespace graphrun {
@@ -49,8 +50,6 @@ class Tuner {
     Entrant& entrant = entrants_[index];
     try {
       const double step_us = time(entrant, seconds);
-      if (!plans_.contains(entrant.options.placement.policy))
-        plans_[entrant.options.placement.policy] = {entrant.session->plan(), entrant.session->traffic()};
       if (!entrant.stays_loaded) entrant.session.reset();
       return step_us;
     } catch (const Error& error) {
@@ -70,7 +69,11 @@ class Tuner {
     const bool fresh = !entrant.session;
     if (fresh) load(entrant);
     const auto measure = [&](int64_t warmup, double duration_s) {
-      return entrant.session->measure({warmup, 1, duration_s}, nullptr, nullptr).latencies.percentile(50);
+      const Measurement measurement = time_steps(*entrant.session, {warmup, 1, duration_s});
+      const PlacementPolicy policy = entrant.options.placement.policy;
+      if (!plans_.contains(policy))
+        plans_[policy] = {entrant.session->plan(), measurement.last_step->traffic()};
+      return measurement.latencies.percentile(50);
     };
     if (!step_s_) {
       const double cold_us = measure(0, 0);

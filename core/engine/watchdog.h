@@ -1,4 +1,4 @@
-// A thread that sleeps until a step has run too long.
+// A watchdog is a thread that sleeps until a step has run too long.
 #pragma once
 
 #include <atomic>
@@ -19,7 +19,12 @@ class Watchdog {
   ~Watchdog();
 
   void step_started() { deadline_.store(Clock::now() + limit_); }
-  void step_ended() { deadline_.store(Clock::time_point::max()); }
+
+  /// Returns whether the step ended in time. If it did not, `expired` may still be called.
+  bool step_ended() {
+    const Clock::time_point deadline = deadline_.exchange(Clock::time_point::max());
+    return Clock::now() < deadline;
+  }
 
  private:
   void watch(const std::function<void()>& expired, const std::function<void()>& stuck);

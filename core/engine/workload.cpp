@@ -140,6 +140,11 @@ LoweredStage Workload::lower_first(std::vector<std::string>* problems) {
   return lowered;
 }
 
+const Tensor& Workload::input(size_t index) {
+  const std::scoped_lock lock(inputs_mutex_);
+  return inputs.value(index);
+}
+
 const Tensor& Workload::share_input(size_t index) {
   if (ranks != nullptr)
     inputs.set_value(index, from_first(ranks, ranks->is_first() ? inputs.value(index) : Tensor()));

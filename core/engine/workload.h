@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <mutex>
 #include <string>
 #include <vector>
 
@@ -47,6 +48,9 @@ class Workload {
   /// Lowers that stage, and tells the inputs which tables they index.
   LoweredStage lower_first(std::vector<std::string>* problems = nullptr);
 
+  /// Returns an input's own value, which it generates if it must. Any thread may call it.
+  const Tensor& input(size_t index);
+
   /// An input's value, which rank 0 first gives to the others. Every rank calls it.
   const Tensor& share_input(size_t index);
 
@@ -63,6 +67,9 @@ class Workload {
   uint64_t seed;
   DrawCounts first_draws;  ///< Where a checkpoint left the random nodes.
   Ranks* ranks;
+
+ private:
+  std::mutex inputs_mutex_;
 };
 
 /// Warns if the model was read as an earlier opset than it asks for.

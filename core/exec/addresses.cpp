@@ -1,5 +1,7 @@
 #include "core/exec/addresses.h"
 
+#include "core/plan/totals.h"
+
 namespace graphrun {
 
 Addresses::Addresses(const Plan& plan, const LoadedPlan& loaded, Runtime& runtime)
@@ -9,10 +11,19 @@ Addresses::Addresses(const Plan& plan, const LoadedPlan& loaded, Runtime& runtim
     arenas_.push_back(bytes > 0 && runtime.is_local(device) ? runtime.device(device).allocate(bytes)
                                                             : nullptr);
   }
+  const IdVector<VariableId, bool> used = used_variables(plan.program);
+  for (const VariableId id : plan.program.variables.ids()) {
+    const Variable& variable = plan.program.variables[id];
+    variables_.push_back(loaded.variable(id));
+    if (variables_[id] != nullptr || !used[id] || !runtime.is_local(variable.device)) continue;
+    Device& device = runtime.device(variable.device);
+    variables_[id] = temporaries_.emplace_back(device.allocate(variable.byte_size())).get();
+    if (variable.initial) device.upload(variables_[id], variable.initial.data(), variable.byte_size());
+  }
   const IdVector<ValueId, Place> places = lay_out({}, DeviceBytes(plan.devices.size()), {});
   first_result_ = table_.size();
   for (const ValueId result : plan.program.graph.results) append(places[result]);
-  table_.push_back(nullptr);  // So that even a last node with no operands has an entry.
+  table_.push_back(nullptr);  // This gives even a last node with no operands an entry.
 }
 
 IdVector<ValueId, Addresses::Place> Addresses::lay_out(RegionId region, const DeviceBytes& start,
@@ -34,7 +45,7 @@ IdVector<ValueId, Addresses::Place> Addresses::lay_out(RegionId region, const De
     for (const ValueId input : node.inputs) append(inputs.emplace_back(places[input]));
     for (const ValueId output : node.outputs) append(places[output]);
     if (const auto* write = node.as<Write>()) {
-      append({loaded_.variable(write->variable), write->first * size_of(graph.type(node.inputs[0]).dtype)});
+      append({variables_[write->variable], write->first * size_of(graph.type(node.inputs[0]).dtype)});
     }
     for (const RegionId inner : regions_of(node)) {
       DeviceBytes inner_start = start;
@@ -55,8 +66,7 @@ Addresses::Place Addresses::place_of_base(RegionId region, ValueId id, const Dev
   if (!runtime_.is_local(node.device)) return {};
   if (node.is<Constant>()) return {loaded_.constant(node)};
   if (value.layout.variable)
-    return {loaded_.variable(value.layout.variable),
-            value.layout.variable_offset * size_of(value.type.dtype)};
+    return {variables_[value.layout.variable], value.layout.variable_offset * size_of(value.type.dtype)};
   if (const auto* input = node.as<Input>()) {
     if (region) return parameters[input->index];
     inputs_by_index_.resize(std::max<size_t>(inputs_by_index_.size(), input->index + 1));
@@ -77,6 +87,7 @@ void Addresses::bind(int index, const Tensor& value) {
   if (index >= std::ssize(inputs_by_index_)) return;
   for (const size_t entry : inputs_by_index_[index]) {
     BoundInput& input = inputs_[entry];
+    if (input.value.identity() == value.identity()) continue;
     Device& device = runtime_.device(input.device);
     input.value = value;
     if (device.spec().asynchronous) {
@@ -97,6 +108,12 @@ Tensor Addresses::result(size_t index) const {
   const DeviceId device = graph.producer(value).device;
   if (!runtime_.is_local(device)) return {};
   return runtime_.download(device, Memory(arenas_[device], table_[first_result_ + index]), type);
+}
+
+bool Addresses::is_shared(size_t index) const {
+  const Graph& graph = plan_.program.graph;
+  const VariableId variable = graph.values[graph.values[graph.results[index]].layout.base].layout.variable;
+  return variable && loaded_.variable(variable) != nullptr;
 }
 
 }  // namespace graphrun

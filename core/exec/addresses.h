@@ -1,4 +1,5 @@
-// The arenas, and the address of every operand of every node, worked out once.
+// One request's memory for one plan: its arenas and temporary variables, and the address of every operand
+// of every node. The addresses are worked out once.
 #pragma once
 
 #include <vector>
@@ -11,33 +12,38 @@ class Addresses {
  public:
   Addresses(const Plan& plan, const LoadedPlan& loaded, Runtime& runtime);
 
-  /// The node's inputs, then its outputs; for a Write, then its target. The array never moves.
+  /// Returns the addresses of the node's inputs, its outputs and a Write's target. The array never moves.
   std::byte* const* of(RegionId region, NodeId node) const {
     return &table_[starts_[segment_index(region)][node]];
   }
 
-  /// Makes `value` the main graph's parameter `index`, until it is bound again. Between steps only.
+  std::byte* variable(VariableId id) const { return variables_[id]; }
+
+  /// Makes `value` the main graph's parameter `index`, until another is bound. The plan must not be running.
   void bind(int index, const Tensor& value);
 
-  /// The main graph's result `index`. On the host it is the arena's own bytes, which the next step
-  /// overwrites. No tensor if it is on another rank.
+  /// Returns the main graph's result `index`, or no tensor if it is on another rank. On the host the tensor
+  /// has the arena's own bytes, or a variable's, which the next step overwrites.
   Tensor result(size_t index) const;
 
+  /// Returns whether that result lies in a variable that all requests share.
+  bool is_shared(size_t index) const;
+
  private:
-  /// An address, or an offset into an input that is not bound yet.
+  /// A place is an address, or an offset into an input that is not bound yet.
   struct Place {
     std::byte* base = nullptr;
     int64_t offset = 0;
-    int input = -1;  ///< In `inputs_`.
+    int input = -1;  ///< It is an index into `inputs_`.
   };
 
-  /// One parameter on one device.
+  /// This is one parameter on one device.
   struct BoundInput {
     int index = 0;
     DeviceId device;
     Tensor value;
-    Memory copy;                                      ///< On a device with memory of its own.
-    std::vector<std::pair<size_t, int64_t>> patches;  ///< Entries of the table, and their offsets.
+    Memory copy;                                      ///< A device with memory of its own needs it.
+    std::vector<std::pair<size_t, int64_t>> patches;  ///< Each is a table entry and its offset.
   };
 
   IdVector<ValueId, Place> lay_out(RegionId region, const DeviceBytes& start,
@@ -50,6 +56,8 @@ class Addresses {
   const LoadedPlan& loaded_;
   Runtime& runtime_;
   IdVector<DeviceId, Memory> arenas_;
+  IdVector<VariableId, std::byte*> variables_;
+  std::vector<Memory> temporaries_;
   std::vector<std::byte*> table_;
   std::vector<IdVector<NodeId, size_t>> starts_;
   size_t first_result_ = 0;

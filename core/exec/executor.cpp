@@ -9,8 +9,9 @@ namespace graphrun {
 
 void Executor::step() {
   for (const std::unique_ptr<LiveSegment>& live : segments_) live->runs = 0;
+  peak_overlap_.store(0, std::memory_order_relaxed);
   pool_.run(*this);
-  runtime_.throw_if_aborted();
+  request_.throw_if_aborted();
 }
 
 void Executor::run(Worker& worker) {
@@ -45,17 +46,17 @@ void Executor::work_through(Agenda& agenda) {
       LiveTask& task = *std::exchange(agenda.kept, nullptr);
       pool_.submit(task, task.team, agenda.worker);
     }
-    LiveTask* task = agenda.chores.pop();
+    LiveTask* task = agenda.pending.pop();
     if (task == nullptr) task = agenda.cheap.pop();
     if (task == nullptr) task = std::exchange(agenda.kept, nullptr);
     if (task == nullptr) break;
     execute(*task, agenda);
   }
-  if (agenda.step_ended) pool_.finish();
+  if (agenda.step_ended) pool_.finish(*this);
 }
 
 void Executor::make_ready(LiveTask& task, Agenda& agenda) {
-  if (task.kind != TaskKind::compute) return agenda.chores.push(task);
+  if (task.kind != TaskKind::compute) return agenda.pending.push(task);
   LiveTask* offered = &task;
   if (agenda.has_slot && task.team == agenda.worker.team()) {
     if (!task.offered) return agenda.cheap.push(task);
@@ -91,7 +92,7 @@ void Executor::complete(LiveTask& task, Agenda& agenda) {
 
 void Executor::complete(LiveSegment& segment, Agenda& agenda) {
   if (recorder_ != nullptr) record_streams(segment, agenda.worker);
-  if (segment.owner != nullptr) return agenda.chores.push(*segment.owner);
+  if (segment.owner != nullptr) return agenda.pending.push(*segment.owner);
   agenda.step_ended = true;
 }
 
@@ -134,12 +135,13 @@ void Executor::compute(LiveTask& task, Worker& worker) {
   int peak = peak_overlap_.load(std::memory_order_relaxed);
   while (overlap > peak && !peak_overlap_.compare_exchange_weak(peak, overlap, std::memory_order_relaxed)) {
   }
-  const Workspace workspace{worker, worker.scratch(), cancellation_};
+  const Workspace workspace = request_.workspace(worker);
   const Call* const first = task.calls.data();
   const Call* const end = first + task.calls.size();
   Recorder* const recorder = recorder_;
   const Call* call = first;
   Clock::time_point start;
+  worker.record_help_to(recorder);
   try {
     for (; call != end && !workspace.cancellation.requested(); ++call) {
       task.current.store(call, std::memory_order_relaxed);
@@ -156,6 +158,7 @@ void Executor::compute(LiveTask& task, Worker& worker) {
     fail(plan_.graph(task.segment.region).nodes[task.task.nodes[call - first]].origin,
          std::current_exception());
   }
+  worker.record_help_to(nullptr);
   task.current.store(nullptr, std::memory_order_relaxed);
   overlap_.fetch_sub(1, std::memory_order_relaxed);
 }
@@ -165,8 +168,8 @@ void Executor::enqueue(LiveTask& task, Worker& worker) {
   const Clock::time_point start = recorder_ != nullptr ? Clock::now() : Clock::time_point();
   if (recorder_ != nullptr) std::ranges::fill(task.times, Interval());
   for (Event* event : task.waits) task.stream->wait(*event);
-  if (task.batch) task.batch->launch(recorder_ != nullptr ? task.times.data() : nullptr);
-  for (size_t k = 0; k < task.calls.size() && !task.batch; ++k) {
+  if (task.captured) task.captured->launch(recorder_ != nullptr ? task.times.data() : nullptr);
+  for (size_t k = 0; k < task.calls.size() && !task.captured; ++k) {
     const Ticket ticket{graph.nodes[task.task.nodes[k]].origin,
                         recorder_ != nullptr ? &task.times[k] : nullptr};
     task.stream->launch(*task.calls[k].kernel, task.calls[k].buffers, ticket);
@@ -177,7 +180,7 @@ void Executor::enqueue(LiveTask& task, Worker& worker) {
 
 void Executor::meet(LiveTask& task, Agenda& agenda) {
   const bool sending = task.kind == TaskKind::send;
-  if (sending && recorder_ != nullptr && !task.elsewhere && !cancellation_.requested())
+  if (sending && recorder_ != nullptr && !task.elsewhere && !request_.aborted())
     record_since(Clock::now(), task.sites[0], agenda.worker);
   if (rendezvous_.arrive(task.transfer, sending ? Rendezvous::Side::send : Rendezvous::Side::recv)) {
     transfer(sending ? *task.partner : task, agenda);
@@ -185,12 +188,12 @@ void Executor::meet(LiveTask& task, Agenda& agenda) {
   if (sending) complete(task, agenda);
 }
 
-/// Both sides have arrived.
+/// Starts a transfer whose Send and Recv have both arrived.
 void Executor::transfer(LiveTask& recv, Agenda& agenda) {
   if (recv.crossing) return cross(recv, agenda);
   const Transfer& planned = plan_.program.transfers[recv.transfer];
   const LiveTask& send = *recv.partner;
-  const bool copies = planned.bytes > 0 && !cancellation_.requested();
+  const bool copies = planned.bytes > 0 && !request_.aborted();
   Interval* const timing = recorder_ != nullptr ? &recv.times[1] : nullptr;
   if (recv.stream == nullptr) {
     // A large copy is left to the receiver's cores: the sender has its own work, and they will read it next.
@@ -232,7 +235,7 @@ void Executor::await_copy(LiveTask& recv, Agenda& agenda) {
 }
 
 void Executor::copy_on_host(LiveTask& recv, Agenda& agenda) {
-  const int64_t bytes = cancellation_.requested() ? 0 : plan_.program.transfers[recv.transfer].bytes;
+  const int64_t bytes = request_.aborted() ? 0 : plan_.program.transfers[recv.transfer].bytes;
   if (recorder_ != nullptr) recv.times[1].start = Clock::now();
   if (bytes > 0) std::memcpy(recv.calls[0].buffers[0], recv.partner->calls[0].buffers[0], bytes);
   if (recorder_ != nullptr) recv.times[1].end = Clock::now();
@@ -244,11 +247,10 @@ void Executor::conclude_wait(LiveTask& task, Agenda& agenda) {
   if (task.crossing) return conclude_crossing(task, agenda);
   if (task.feeds_stream) feeding_.fetch_sub(1, std::memory_order_relaxed);
   const DeviceId device = task.kind == TaskKind::recv ? copier_of(plan_, task.transfer) : task.task.device;
-  if (const std::optional<DeviceFault> fault = runtime_.device(device).fault())
-    fail(fault->origin, fault->error);
+  if (const std::optional<DeviceFault> fault = request_.fault(device)) fail(fault->origin, fault->error);
   task.current.store(nullptr, std::memory_order_relaxed);
   task.watched.store(false, std::memory_order_relaxed);
-  if (task.kind == TaskKind::recv && recorder_ != nullptr && !cancellation_.requested()) {
+  if (task.kind == TaskKind::recv && recorder_ != nullptr && !request_.aborted()) {
     const int worker = agenda.worker.index();
     const Row own{Row::Kind::worker, worker};
     Row copies{device == task.task.device ? Row::Kind::copies_in : Row::Kind::copies_out};
@@ -268,7 +270,7 @@ void Executor::decide(LiveTask& task, Agenda& agenda) {
     if (recorder_ != nullptr) task.times[0].start = Clock::now();
   }
   const bool is_loop = task.if_false == nullptr;
-  if (!cancellation_.requested() && (is_loop || task.entries == 0)) {
+  if (!request_.aborted() && (is_loop || task.entries == 0)) {
     if (task.crossing && !share_condition(task, agenda)) return;
     task.took_then = (task.elsewhere ? task.crossing->condition : *task.condition) != std::byte{0};
     if (LiveSegment* region = task.took_then ? task.if_true : task.if_false) {
@@ -297,7 +299,7 @@ void Executor::record_streams(const LiveSegment& segment, Worker& worker) {
     if (task.kind != TaskKind::enqueue) continue;
     for (size_t k = 0; k < task.calls.size(); ++k) {
       if (task.times[k].end == Clock::time_point()) continue;
-      const int stream = task.batch ? task.task.slots[k].stream : task.task.stream;
+      const int stream = task.captured ? task.task.slots[k].stream : task.task.stream;
       recorder_->record(worker.index(), task.sites[k], {Row::Kind::stream, stream}, task.times[k]);
     }
   }
@@ -315,7 +317,7 @@ void Executor::fail(OriginId origin, const std::exception_ptr& error) {
   }
   // A GPU that has crashed does not say in which kernel.
   const Error failure(Fault::run_failed, cause);
-  runtime_.abort(origin ? failure.at(describe(plan_.program.origins[origin])) : failure);
+  request_.abort(origin ? failure.at(describe(plan_.program.origins[origin])) : failure);
 }
 
 }  // namespace graphrun

@@ -1,5 +1,5 @@
-// Replays a plan. A step allocates nothing and looks nothing up: tasks count their predecessors down,
-// and whoever ends the last one carries on with the task.
+// An executor replays one plan for one request. A step allocates nothing and looks nothing up: tasks count
+// their predecessors down, and whoever ends the last one carries on with the task.
 //
 // Failure takes the same road as success. After the first error every task still passes its turn on, but
 // runs no kernel and copies nothing, so a step always ends, with its streams drained.
@@ -7,45 +7,41 @@
 
 #include <map>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "core/exec/addresses.h"
 #include "core/exec/rendezvous.h"
+#include "core/exec/request_context.h"
 #include "core/trace/recorder.h"
 
 namespace graphrun {
 
-/// The first site of each plan that one recorder has seen, by hash_of_sites().
-using KnownSites = std::unordered_map<uint64_t, size_t>;
-
-class Executor final : private Job {
+class Executor final : private Run {
  public:
-  /// All three must outlive it.
-  Executor(const Plan& plan, const LoadedPlan& loaded, Runtime& runtime);
+  /// All three arguments must outlive the executor.
+  Executor(const Plan& plan, const LoadedPlan& loaded, RequestContext& request);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor() override;
 
-  // Between steps.
+  /// Returns a line for each thing that runs or waits. Any thread may ask, during a step too.
+  std::vector<std::string> describe_progress() const;
+
+  // The request's thread calls the rest, between steps.
 
   Addresses& addresses() { return addresses_; }
 
-  /// Where the following steps are recorded; null for nowhere. With `known`, a plan that is made again takes
-  /// up its earlier sites, so that the recorder does not grow with it.
-  void record_to(Recorder* recorder, KnownSites* known = nullptr);
+  /// Sets where the following steps are recorded. Null means nowhere.
+  void record_to(Recorder* recorder);
 
-  /// Returns when every device has finished. Throws the run's first error.
+  /// Runs the plan, and returns when every device has finished. Throws the request's first error.
   void step();
 
-  /// How many times a segment ran in the last step.
+  /// Returns how many times a segment ran in the last step.
   int64_t runs_of(RegionId region) const;
 
-  /// The most tasks that ran kernels on the CPU at one moment, since this was last called.
-  int take_peak_overlap() { return peak_overlap_.exchange(0); }
-
-  /// What runs and what waits, one to a line. Any thread may ask, during a step too.
-  std::vector<std::string> describe_progress() const;
+  /// Returns the most tasks that ran kernels on the CPU at one moment of the last step.
+  int peak_overlap() const { return peak_overlap_.load(std::memory_order_relaxed); }
 
  private:
   struct Call;
@@ -58,7 +54,7 @@ class Executor final : private Job {
   // executor_setup.cpp
   void build(RegionId region);
   void prepare(LiveTask& live, const Task& task, RegionId region);
-  void prepare_batch(LiveTask& live, const Graph& graph);
+  void prepare_captured_graph(LiveTask& live, const Graph& graph);
   void prepare_recv(LiveTask& live, const Recv& recv);
   LiveSegment& segment(RegionId region);
 
@@ -103,18 +99,19 @@ class Executor final : private Job {
 
   const Plan& plan_;
   const LoadedPlan& loaded_;
+  RequestContext& request_;
   Runtime& runtime_;
   ThreadPool& pool_;
-  const Cancellation& cancellation_;
   Addresses addresses_;
   Rendezvous rendezvous_;
   std::vector<std::unique_ptr<LiveSegment>> segments_;
   Recorder* recorder_ = nullptr;
-  /// For an inspector: the user's results that lie in each value that a kernel makes.
+  std::shared_ptr<KnownSites> recorded_in_;  ///< It stands for the recorder whose sites the tasks hold.
+  /// For an inspector, this lists the user's results that lie in each value that a kernel makes.
   std::multimap<std::pair<RegionId, ValueId>, ValueId> results_in_;
   alignas(64) std::atomic<int> overlap_ = 0;
   std::atomic<int> peak_overlap_ = 0;
-  std::atomic<int> feeding_ = 0;  ///< Recvs under way that feed a stream.
+  std::atomic<int> feeding_ = 0;  ///< This many Recvs that feed a stream are under way.
 };
 
 }  // namespace graphrun

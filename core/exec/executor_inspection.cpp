@@ -6,7 +6,7 @@
 namespace graphrun {
 namespace {
 
-/// The value of another of the user's nodes that `input` is, or is a view of; or nothing.
+/// Returns the value of another of the user's nodes that `input` is, or is a view of, if there is one.
 ValueId operand_behind(const Graph& graph, const Node& kernel, ValueId input) {
   const ValueId base = graph.values[input].layout.base;
   for (ValueId id = input; graph.values[id].layout.base == base; id = graph.producer(id).inputs[0]) {
@@ -67,7 +67,7 @@ void Executor::run_inspected(LiveTask& task, Worker& worker) {
       task.stream->record(*event);
       while (!event->done()) std::this_thread::yield();
     }
-    return !cancellation_.requested() && !device.fault();
+    return !request_.aborted() && !request_.fault(task.task.device);
   };
   for (Event* before : task.waits) {
     if (task.stream != nullptr) task.stream->wait(*before);
@@ -83,7 +83,7 @@ void Executor::run_inspected(LiveTask& task, Worker& worker) {
       runtime_.inspector()({graph, node, value, name_of(plan_.program, graph, value), is_result, read});
     };
     try {
-      // Now, because a result may overwrite an input.
+      // The inputs are shown first, because a result may overwrite one.
       for (size_t input = 0; input < node.inputs.size(); ++input) {
         if (const ValueId value = operand_behind(graph, node, node.inputs[input])) show(value, input);
       }
@@ -91,7 +91,7 @@ void Executor::run_inspected(LiveTask& task, Worker& worker) {
         task.stream->launch(*call.kernel, call.buffers, {node.origin});
       } else {
         task.current.store(&call, std::memory_order_relaxed);
-        call.kernel->run(call.buffers, {worker, worker.scratch(), cancellation_});
+        call.kernel->run(call.buffers, request_.workspace(worker));
       }
       if (!goes_on()) break;
       for (size_t output = 0; output < node.outputs.size(); ++output) {

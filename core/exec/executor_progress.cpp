@@ -1,5 +1,5 @@
-// What a step is doing, as a time-out reports it. The step goes on meanwhile, so this reads only atomics
-// and what loading has fixed.
+// This file describes what a step is doing, for a time-out's report. The step goes on meanwhile, so it reads
+// only atomics and what loading has fixed.
 #include <fmt/format.h>
 
 #include "core/base/text.h"
@@ -20,7 +20,7 @@ std::vector<std::string> Executor::describe_progress() const {
   const auto note_running = [&](DeviceId where, const std::string& what) {
     running.push_back(fmt::format("running on {}: {}", label_of(plan_.devices[where]), what));
   };
-  for (const auto& [where, origin] : runtime_.running_on_streams())
+  for (const auto& [where, origin] : request_.running_on_streams())
     note_running(where, describe(plan_.program.origins[origin]));
   for (const std::unique_ptr<LiveSegment>& live : segments_) {
     for (const LiveTask& task : live->tasks) {

@@ -197,7 +197,7 @@ void Executor::conclude_crossing(LiveTask& task, Agenda& agenda) {
   task.crossing->waiting.store(false, std::memory_order_relaxed);
   if (task.kind == TaskKind::control) {
     task.crossing->shared = true;
-    return agenda.chores.push(task);
+    return agenda.pending.push(task);
   }
   if (recorder_ != nullptr && !task.elsewhere) {
     const int worker = agenda.worker.index();

@@ -4,13 +4,13 @@
 
 namespace graphrun {
 
-Executor::Executor(const Plan& plan, const LoadedPlan& loaded, Runtime& runtime)
+Executor::Executor(const Plan& plan, const LoadedPlan& loaded, RequestContext& request)
     : plan_(plan),
       loaded_(loaded),
-      runtime_(runtime),
-      pool_(runtime.pool()),
-      cancellation_(runtime.cancellation()),
-      addresses_(plan, loaded, runtime),
+      request_(request),
+      runtime_(request.runtime()),
+      pool_(runtime_.pool()),
+      addresses_(plan, loaded, runtime_),
       rendezvous_(plan.program.transfers.size()) {
   size_t tasks = 0;
   for (const RegionId region : plan.segment_ids()) {
@@ -18,8 +18,9 @@ Executor::Executor(const Plan& plan, const LoadedPlan& loaded, Runtime& runtime)
     tasks += plan.segment(region).schedule.tasks.size();
   }
   for (const RegionId region : plan.segment_ids()) build(region);
-  if (runtime.inspector()) prepare_inspection();
-  pool_.reserve(tasks, loaded.scratch_bytes());
+  if (runtime_.inspector()) prepare_inspection();
+  pool_.reserve(tasks);
+  request.reserve_scratch(loaded.scratch_bytes());
 }
 
 Executor::~Executor() = default;
@@ -49,7 +50,7 @@ void Executor::prepare(LiveTask& live, const Task& task, RegionId region) {
     live.calls.push_back({loaded_.kernel(region, id), addresses_.of(region, id)});
   live.elsewhere = !runtime_.is_local(task.device);
   if (runtime_.ranks() != nullptr && prepare_crossing(live)) return;
-  if (task.kind == TaskKind::enqueue) live.stream = &runtime_.stream(task.device, task.stream);
+  if (task.kind == TaskKind::enqueue) live.stream = &request_.stream(task.device, task.stream);
   for (const TaskId id : task.predecessors) {
     LiveTask& before = live.segment.tasks[id.index()];
     if (before.kind != TaskKind::enqueue || before.stream == live.stream) continue;
@@ -63,23 +64,23 @@ void Executor::prepare(LiveTask& live, const Task& task, RegionId region) {
   const Node& node = graph.nodes[task.nodes[0]];
   if (const auto* send = node.as<Send>()) live.transfer = send->transfer;
   if (const auto* recv = node.as<Recv>()) prepare_recv(live, *recv);
-  if (!task.slots.empty()) prepare_batch(live, graph);
+  if (!task.slots.empty()) prepare_captured_graph(live, graph);
   const std::vector<RegionId> regions = regions_of(node);
   if (regions.empty()) return;
-  live.condition = loaded_.variable(node.is<If>() ? node.as<If>()->condition : node.as<Loop>()->condition);
+  live.condition = addresses_.variable(node.is<If>() ? node.as<If>()->condition : node.as<Loop>()->condition);
   live.if_true = &segment(regions[0]);
   if (node.is<If>()) live.if_false = &segment(regions[1]);
   for (const RegionId inner : regions) segment(inner).owner = &live;
 }
 
-void Executor::prepare_batch(LiveTask& live, const Graph& graph) {
+void Executor::prepare_captured_graph(LiveTask& live, const Graph& graph) {
   const Task& task = live.task;
   std::vector<Launch> launches;
   for (size_t k = 0; k < task.nodes.size(); ++k) {
     launches.push_back({live.calls[k].kernel, live.calls[k].buffers, graph.nodes[task.nodes[k]].origin,
-                        &runtime_.stream(task.device, task.slots[k].stream), task.slots[k].after});
+                        &request_.stream(task.device, task.slots[k].stream), task.slots[k].after});
   }
-  live.batch = runtime_.device(task.device).make_batch(launches);
+  live.captured = runtime_.device(task.device).make_captured_graph(launches);
 }
 
 void Executor::LiveTask::pair_with_send(TransferId id) {
@@ -93,8 +94,8 @@ void Executor::prepare_recv(LiveTask& live, const Recv& recv) {
   const DeviceId copier = copier_of(plan_, live.transfer);
   if (!plan_.devices[copier].asynchronous) return;
   const std::optional<Collective>& planned = plan_.program.transfers[live.transfer].collective;
-  const int copies = copier == live.task.device ? Runtime::copies_in : Runtime::copies_out;
-  live.stream = &runtime_.stream(copier, planned ? Runtime::collectives : copies);
+  const int copies = copier == live.task.device ? RequestContext::copies_in : RequestContext::copies_out;
+  live.stream = &request_.stream(copier, planned ? RequestContext::collectives : copies);
   live.own_event = runtime_.device(copier).make_event();
   live.event = live.own_event.get();
   live.feeds_stream = !planned && copier == live.task.device;
@@ -111,13 +112,13 @@ void Executor::prepare_recv(LiveTask& live, const Recv& recv) {
   live.collective->recvs[live.transfer.index() - planned->first.index()] = &live;
 }
 
-void Executor::record_to(Recorder* recorder, KnownSites* known) {
-  if (std::exchange(recorder_, recorder) == recorder || recorder == nullptr) return;
+void Executor::record_to(Recorder* recorder) {
+  recorder_ = recorder;
+  if (recorder == nullptr || recorded_in_ == recorder->known_sites()) return;
+  recorded_in_ = recorder->known_sites();
   // A plan's sites are numbered in a row, so the first tells them all.
-  const size_t end = recorder->sites().size();
-  const size_t first = known != nullptr ? known->try_emplace(hash_of_sites(plan_), end).first->second : end;
-  const bool fresh = first == end;
-  auto add_site = [&, next = first](const Site& site) mutable {
+  const auto [entry, fresh] = recorded_in_->try_emplace(hash_of_sites(plan_), recorder->sites().size());
+  auto add_site = [&, next = entry->second.index()](const Site& site) mutable {
     return fresh ? recorder->add_site(site) : SiteId(next++);
   };
   std::map<RegionId, SegmentSites> all_sites;

@@ -1,4 +1,4 @@
-// A slow way to run a plan, one kernel at a time, in which the user's values can be looked at.
+// An inspected plan runs slowly, one kernel at a time, so that the user's values can be looked at.
 #pragma once
 
 #include <functional>
@@ -7,7 +7,7 @@
 
 namespace graphrun {
 
-/// Elements in the host's memory, with any strides.
+/// These elements lie in the host's memory, with any strides.
 struct StridedTensor {
   DType dtype = DType::float32;
   Shape shape;
@@ -15,7 +15,7 @@ struct StridedTensor {
   const std::byte* first = nullptr;
 };
 
-/// One of the user's values, just before a kernel reads it, or just after one has made it.
+/// A sighting shows one of the user's values just before a kernel reads it, or just after one has made it.
 struct Sighting {
   const Graph& graph;
   const Node& kernel;
@@ -25,8 +25,8 @@ struct Sighting {
   std::function<StridedTensor()> read;  ///< What it gives is valid until the inspector returns.
 };
 
-/// Several threads may call it at once. What it throws ends the step. A value that never leaves a kernel is
-/// not seen, so only a plan with no rewriting across nodes shows them all.
+/// Several threads may call an inspector at once. What it throws ends the step. A value that never leaves a
+/// kernel is not seen, so only a plan with no rewriting across nodes shows them all.
 using Inspector = std::function<void(const Sighting&)>;
 
 }  // namespace graphrun

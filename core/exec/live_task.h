@@ -1,4 +1,4 @@
-// The executor's own form of a plan: tasks that point at their kernels, operands and successors.
+// The executor keeps a plan in its own form, as tasks that point at their kernels, operands and successors.
 #pragma once
 
 #include <atomic>
@@ -47,7 +47,7 @@ struct Executor::LiveTask final : Job, Watch {
   bool done() override { return event->done(); }
   void resume(Worker& worker) override;
 
-  /// For a Recv.
+  /// Connects this Recv to its Send.
   void pair_with_send(TransferId id);
 
   Executor& executor;
@@ -59,43 +59,43 @@ struct Executor::LiveTask final : Job, Watch {
   int predecessor_count;
   std::atomic<int> waiting_for;  ///< Whoever takes it to zero sets it for the next run.
   std::vector<LiveTask*> successors;
-  LiveTask* next = nullptr;  ///< In an Agenda.
+  LiveTask* next = nullptr;  ///< It links the tasks of an Agenda.
 
-  std::vector<Call> calls;                     ///< One for each of the task's nodes.
-  std::atomic<const Call*> current = nullptr;  ///< The call that is running, for a time-out's report.
+  std::vector<Call> calls;                     ///< There is one for each of the task's nodes.
+  std::atomic<const Call*> current = nullptr;  ///< A time-out reports this as the running call.
 
-  // For work on streams.
+  // Work on streams uses these.
   Stream* stream = nullptr;
   std::vector<Event*> waits;
-  Event* event = nullptr;  ///< Its own; for a fence, its predecessor's.
+  Event* event = nullptr;  ///< A fence has its predecessor's event, and any other task its own.
   std::unique_ptr<Event> own_event;
-  std::unique_ptr<Batch> batch;
-  std::atomic<bool> watched = false;  ///< For a fence, for a time-out's report.
+  std::unique_ptr<CapturedGraph> captured;
+  std::atomic<bool> watched = false;  ///< A time-out reports that this fence is waiting.
 
-  // For a Send or a Recv.
+  // A Send or a Recv uses these.
   TransferId transfer;
   LiveTask* partner = nullptr;
   LiveCollective* collective = nullptr;
   bool feeds_stream = false;  ///< It copies from the host to a GPU, whose kernels are queued only afterwards.
 
-  // Under several ranks.
+  // A run on several ranks uses these.
   bool elsewhere = false;  ///< Its device is another rank's.
   std::unique_ptr<Crossing> crossing;
 
-  // For a loop or a branch.
+  // A loop or a branch uses these.
   const std::byte* condition = nullptr;
   LiveSegment* if_true = nullptr;
-  LiveSegment* if_false = nullptr;  ///< Null for a loop.
-  int64_t entries = 0;              ///< Into its regions, since it became ready.
+  LiveSegment* if_false = nullptr;  ///< It is null for a loop.
+  int64_t entries = 0;              ///< This counts its regions' starts since the task became ready.
   bool took_then = false;
 
-  // While recording: one for each node, and for a Recv one more, for the copy.
+  // While a step is recorded, each node has a site and a time. A Recv has one more, for its copy.
   std::vector<SiteId> sites;
   std::vector<Interval> times;
   SiteId launch_site;
 };
 
-/// The last of its transfers to be ready queues them all.
+/// The last of a collective's transfers to be ready queues them all.
 struct Executor::LiveCollective {
   Communicator* communicator = nullptr;
   DType dtype = DType::float32;
@@ -107,18 +107,18 @@ struct Executor::LiveCollective {
 struct Executor::LiveSegment {
   RegionId region;
   std::deque<LiveTask> tasks;
-  std::map<TransferId, LiveCollective> collectives;  ///< By their first transfers.
+  std::map<TransferId, LiveCollective> collectives;  ///< The key is a collective's first transfer.
   std::vector<LiveTask*> roots;
   LiveTask* owner = nullptr;
-  int sink_count = 0;  ///< Tasks that have no successor. The segment ends with the last of them.
+  int sink_count = 0;  ///< This many tasks have no successor. The segment ends with the last of them.
   std::atomic<int> sinks_left = 0;
   int64_t runs = 0;
   SiteId entry_site;
 };
 
-/// What one thread has made ready and means to run itself. It lives on that thread's stack.
+/// An agenda holds what one thread has made ready and means to run itself. It lives on that thread's stack.
 struct Executor::Agenda {
-  /// First in, first out, so that a loop starves nothing.
+  /// A list is first in, first out, so that a loop starves nothing.
   struct List {
     LiveTask* head = nullptr;
     LiveTask* tail = nullptr;
@@ -134,9 +134,9 @@ struct Executor::Agenda {
 
   Worker& worker;
   bool has_slot;
-  List chores;               ///< Sends, Recvs, launches and the like: quick, and they need no slot.
-  List cheap;                ///< Not worth handing over.
-  LiveTask* kept = nullptr;  ///< The most critical of the rest. The others are offered.
+  List pending;              ///< Sends, Recvs, launches and the like are quick, and need no slot.
+  List cheap;                ///< These are not worth handing over.
+  LiveTask* kept = nullptr;  ///< This is the most critical of the rest. The others are offered.
   bool step_ended = false;
 };
 

@@ -9,7 +9,7 @@
 namespace graphrun {
 namespace {
 
-/// What a value's address is a multiple of, on a device that allocates all its operands itself.
+/// Returns what a value's address is a multiple of, on a device that allocates all its operands itself.
 int64_t alignment_of(const Plan& plan, RegionId region, ValueId id) {
   const Graph& graph = plan.graph(region);
   const Value& value = graph.values[id];
@@ -54,7 +54,6 @@ LoadedPlan::LoadedPlan(const Plan& plan, Runtime& runtime, const Progress& progr
     for (const NodeId id : graph.nodes.ids()) {
       ++done;
       if (!has_kernel(graph, graph.nodes[id]) || !runtime.is_local(graph.nodes[id].device)) continue;
-      runtime.throw_if_aborted();
       try {
         kernels[id] = compile(plan, region, id, runtime);
       } catch (const Error& error) {
@@ -65,17 +64,15 @@ LoadedPlan::LoadedPlan(const Plan& plan, Runtime& runtime, const Progress& progr
     upload_constants(plan, region, runtime);
   }
   for (const DeviceId device : plan.devices.ids()) {
-    if (runtime.is_local(device)) runtime.device(device).link(runtime.pool().first_worker());
+    if (runtime.is_local(device)) runtime.device(device).link(runtime.pool());
   }
   const IdVector<VariableId, bool> used = used_variables(program);
   variables_.resize(program.variables.size());
   for (const VariableId id : program.variables.ids()) {
     const Variable& variable = program.variables[id];
-    if (!used[id] || !runtime.is_local(variable.device)) continue;
-    variables_[id] =
-        variable.initial
-            ? runtime.variable(variable)
-            : owned_.emplace_back(runtime.device(variable.device).allocate(variable.bytes)).get();
+    // Whether a loop's variables are sharded is a fact about the shards, which are a request's own.
+    const bool lasts = variable.initial && program.origins[variable.origin].op != "ReshardVariables";
+    if (lasts && used[id] && runtime.is_local(variable.device)) variables_[id] = runtime.variable(variable);
   }
 }
 
@@ -101,7 +98,7 @@ std::unique_ptr<Kernel> compile_node(const Plan& plan, RegionId region, NodeId i
 
 std::unique_ptr<Kernel> LoadedPlan::compile(const Plan& plan, RegionId region, NodeId id, Runtime& runtime) {
   Device& device = runtime.device(plan.graph(region).nodes[id].device);
-  std::unique_ptr<Kernel> kernel = compile_node(plan, region, id, device, runtime.pool().first_worker());
+  std::unique_ptr<Kernel> kernel = compile_node(plan, region, id, device, runtime.pool());
   if (!device.spec().asynchronous) scratch_bytes_ = std::max(scratch_bytes_, kernel->scratch_bytes());
   return kernel;
 }

@@ -1,5 +1,6 @@
-// A plan's kernels, compiled, and its constants and variables, on their devices. None of this depends on
-// the schedule, so it survives planning again with better costs.
+// A loaded plan has its kernels compiled, and its constants and variables on their devices. It never
+// changes, so any number of requests may use it at once. None of it depends on the schedule, so it survives
+// planning again with better costs.
 #pragma once
 
 #include <functional>
@@ -11,27 +12,28 @@
 
 namespace graphrun {
 
-/// A segment's position in Plan::segment_ids().
+/// Returns a segment's position in Plan::segment_ids().
 inline size_t segment_index(RegionId region) { return region ? region.index() + 1 : 0; }
 
-/// For a node that has a kernel.
+/// Compiles a node that has a kernel.
 std::unique_ptr<Kernel> compile_node(const Plan& plan, RegionId region, NodeId id, Device& device,
                                      Parallel& parallel);
 
 class LoadedPlan {
  public:
-  /// Told how many kernels are done, out of how many.
+  /// The callback is told how many nodes are done, out of how many. What it throws ends the loading.
   using Progress = std::function<void(int64_t done, int64_t total)>;
 
-  /// Errors name the node.
+  /// Only one plan of a runtime may be loading at a time. Errors name the node.
   LoadedPlan(const Plan& plan, Runtime& runtime, const Progress& progress = {});
 
-  /// Null for a node that has none, or is another rank's.
+  /// Returns null for a node that has no kernel, or is another rank's.
   Kernel* kernel(RegionId region, NodeId node) const { return kernels_[segment_index(region)][node].get(); }
 
-  /// Null if every kernel that uses it has its own copy.
+  /// Returns null if every kernel that uses the constant has a packed copy of it.
   std::byte* constant(const Node& node) const;
 
+  /// Returns null for a variable that belongs to each request, that is unused, or that is another rank's.
   std::byte* variable(VariableId id) const { return variables_[id]; }
   int64_t scratch_bytes() const { return scratch_bytes_; }
 

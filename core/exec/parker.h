@@ -1,4 +1,4 @@
-// Puts one thread to sleep without ever missing the news that should wake it.
+// A parker puts one thread to sleep without ever missing the news that should wake it.
 //
 // The sleeper calls prepare(), looks once more for work, then calls cancel() or sleep(). The waker
 // publishes its work, then calls wake(). With sequentially consistent accesses on both sides, either
@@ -28,7 +28,7 @@ class Parker {
   void prepare() { parked_.store(true); }
   void cancel() { parked_.store(false); }
 
-  /// Until wake(), or for `limit` if there is one.
+  /// Sleeps until wake(), or for `limit` if there is one.
   void sleep(std::optional<Clock::duration> limit = std::nullopt) {
     std::unique_lock lock(mutex_);
     const auto woken = [&] { return !parked_.load(); };
@@ -40,7 +40,7 @@ class Parker {
     cancel();
   }
 
-  /// False if the thread was not parked, or another has woken it.
+  /// Returns false if the thread was not parked, or another has woken it.
   bool wake() {
     if (!parked_.load() || !parked_.exchange(false)) return false;
     // Taking the lock puts this after the sleeper's test of the flag, or before it; never in between.

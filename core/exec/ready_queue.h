@@ -1,4 +1,5 @@
-// One worker's offered jobs, the most critical first. Other workers take from it when they have none.
+// A ready queue holds one worker's offered jobs, the most critical first. Other workers take from it when
+// they have none.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +11,7 @@ namespace graphrun {
 
 class Worker;
 
-/// Work that occupies a thread, and one of the pool's inter-op slots.
+/// A job is work that occupies a thread, and one of the pool's inter-op slots.
 class Job {
  public:
   virtual ~Job() = default;
@@ -22,7 +23,7 @@ class Job {
 /// Any thread may call any member.
 class ReadyQueue {
  public:
-  /// So that push() does not allocate.
+  /// Makes room, so that push() does not allocate.
   void reserve(size_t jobs) {
     const std::scoped_lock lock(mutex_);
     heap_.reserve(jobs);
@@ -35,7 +36,7 @@ class ReadyQueue {
     size_.store(heap_.size(), std::memory_order_relaxed);
   }
 
-  /// Null if it is empty.
+  /// Returns null if the queue is empty.
   Job* pop() {
     if (size_.load(std::memory_order_relaxed) == 0) return nullptr;
     const std::scoped_lock lock(mutex_);
@@ -50,7 +51,7 @@ class ReadyQueue {
  private:
   std::mutex mutex_;
   std::vector<Job*> heap_;
-  std::atomic<size_t> size_ = 0;  ///< Lets thieves pass an empty queue without its lock.
+  std::atomic<size_t> size_ = 0;  ///< It lets thieves pass an empty queue without its lock.
 };
 
 }  // namespace graphrun

@@ -1,4 +1,4 @@
-// Where each Send meets its Recv. Either may come first, and neither waits: the second does the work.
+// Each Send meets its Recv here. Either may come first, and neither waits: the second does the work.
 #pragma once
 
 #include <atomic>
@@ -14,7 +14,7 @@ class Rendezvous {
 
   explicit Rendezvous(size_t transfers) : slots_(transfers) {}
 
-  /// True for the second of the two, who then sees all that the first did, and leaves the slot empty.
+  /// Returns true to the second of the two, which then sees all that the first did, and empties the slot.
   bool arrive(TransferId transfer, Side side) {
     std::atomic<Side>& slot = slots_[transfer.index()];
     if (slot.exchange(side, std::memory_order_acq_rel) == Side::nobody) return false;
@@ -22,7 +22,7 @@ class Rendezvous {
     return true;
   }
 
-  /// Who is there now, for a report from any thread.
+  /// Returns which side is waiting now, for a report from any thread.
   Side waiting(TransferId transfer) const { return slots_[transfer.index()].load(std::memory_order_relaxed); }
 
  private:

@@ -5,20 +5,17 @@
 
 namespace graphrun {
 
-Runtime::Runtime(Devices devices, PoolOptions pool, Inspector inspector, Ranks* ranks, std::string graph_file)
-    : devices_(std::move(devices)),
-      inspector_(std::move(inspector)),
-      ranks_(ranks),
-      graph_file_(std::move(graph_file)),
-      pool_(std::move(pool)) {}
+Runtime::Runtime(Devices devices, PoolOptions pool, Inspector inspector, Ranks* ranks)
+    : devices_(std::move(devices)), inspector_(std::move(inspector)), ranks_(ranks), pool_(std::move(pool)) {}
 
-Stream& Runtime::stream(DeviceId device, int index) {
-  std::unique_ptr<Stream>& stream = streams_[{device, index}];
-  if (!stream) stream = devices_[device]->make_stream(cancellation_);
-  return *stream;
+void Runtime::on_each_device(void (Device::*action)()) {
+  for (const std::unique_ptr<Device>& each : devices_) {
+    if (each) (*each.*action)();
+  }
 }
 
 Communicator& Runtime::communicator(const std::vector<DeviceId>& members) {
+  const std::scoped_lock lock(mutex_);
   std::shared_ptr<Communicator>& communicator = communicators_[members];
   if (communicator) return *communicator;
   std::vector<Device*> devices;
@@ -27,26 +24,23 @@ Communicator& Runtime::communicator(const std::vector<DeviceId>& members) {
   return *communicator;
 }
 
-std::vector<std::pair<DeviceId, OriginId>> Runtime::running_on_streams() const {
-  std::vector<std::pair<DeviceId, OriginId>> running;
-  for (const auto& [key, stream] : streams_) {
-    if (const OriginId origin = stream->running()) running.emplace_back(key.first, origin);
-  }
-  return running;
-}
-
 Memory Runtime::constant(DeviceId id, const Tensor& tensor) {
   const std::pair key(tensor.identity(), id);
+  const std::scoped_lock lock(mutex_);
   if (Memory known = constants_[key].lock()) return known;
   const Memory copy = device(id).allocate(tensor.byte_size());
   device(id).upload(copy.get(), tensor.raw().data(), tensor.byte_size());
   tensor.release_pages();
-  Memory shared(copy.get(), [this, key, copy](std::byte* /*address*/) { constants_.erase(key); });
+  Memory shared(copy.get(), [this, key, copy](std::byte* /*address*/) {
+    const std::scoped_lock erasing(mutex_);
+    if (constants_[key].expired()) constants_.erase(key);
+  });
   constants_[key] = shared;
   return shared;
 }
 
 std::byte* Runtime::variable(const Variable& variable) {
+  const std::scoped_lock lock(mutex_);
   Stored& stored = variables_[{variable.origin, variable.internal, variable.device}];
   if (!stored.memory) {
     stored = {device(variable.device).allocate(variable.byte_size()), variable.initial};
@@ -88,22 +82,6 @@ Tensor Runtime::download(DeviceId from, const Memory& address, const Type& type)
   Tensor tensor(type.dtype, type.shape());
   device(from).download(tensor.mutable_data(), address.get(), tensor.byte_size());
   return tensor;
-}
-
-void Runtime::abort(const Error& error) {
-  if (ranks_ != nullptr) ranks_->abandon(error.at(graph_file_));
-  {
-    const std::scoped_lock lock(error_mutex_);
-    if (!error_) error_ = error;
-  }
-  cancellation_.request();
-  for (const std::unique_ptr<Device>& each : devices_) each->interrupt();
-}
-
-void Runtime::throw_if_aborted() const {
-  if (!cancellation_.requested()) return;
-  const std::scoped_lock lock(error_mutex_);
-  throw Error(error_.value());
 }
 
 }  // namespace graphrun

@@ -1,10 +1,9 @@
-// What all the plans of one run share: the devices, their streams, the threads, the variables, and the
-// first error.
+// The runtime holds what all the plans and requests of one session share: the devices, the threads, the
+// variables, and the copies of constants on devices.
 #pragma once
 
 #include <map>
 #include <mutex>
-#include <optional>
 
 #include "core/device/device.h"
 #include "core/exec/inspection.h"
@@ -13,12 +12,11 @@
 
 namespace graphrun {
 
+/// Any thread may call any member, except where a comment says otherwise.
 class Runtime {
  public:
-  /// With `ranks`, the devices of the others are null, and `graph_file` goes before an error that ends them
-  /// all.
-  Runtime(Devices devices, PoolOptions pool, Inspector inspector = {}, Ranks* ranks = nullptr,
-          std::string graph_file = {});
+  /// With `ranks`, the devices of the other ranks are null.
+  Runtime(Devices devices, PoolOptions pool, Inspector inspector = {}, Ranks* ranks = nullptr);
 
   Ranks* ranks() const { return ranks_; }
   bool is_local(DeviceId id) const { return devices_[id] != nullptr; }
@@ -26,26 +24,27 @@ class Runtime {
   ThreadPool& pool() { return pool_; }
   const Inspector& inspector() const { return inspector_; }
 
-  /// Streams are made on first use, while loading.
-  Stream& stream(DeviceId device, int index);
-  static constexpr int copies_in = -1;
-  static constexpr int copies_out = -2;
-  static constexpr int collectives = -3;
+  /// Calls `action` on each of this process's devices.
+  void on_each_device(void (Device::*action)());
 
-  /// Made on first use, while loading.
+  /// Returns the communicator of these devices, which the first call makes.
   Communicator& communicator(const std::vector<DeviceId>& members);
 
-  /// The origins of what the devices' streams are running. Any thread may ask, except while loading.
-  std::vector<std::pair<DeviceId, OriginId>> running_on_streams() const;
-
-  /// A copy of a constant on an asynchronous device, which all the plans that hold it share. They must hold
-  /// the tensor too.
+  /// Returns a copy of a constant on an asynchronous device, which all the plans that hold it share. They
+  /// must hold the tensor too.
   Memory constant(DeviceId id, const Tensor& tensor);
 
-  /// The bytes of a variable that outlives a step. The first call makes them, from its initial value.
+  /// Returns the bytes of a variable that outlives a request. The first call makes them, from its initial
+  /// value.
   std::byte* variable(const Variable& variable);
 
-  /// The value of the variable with this origin; no tensor if no plan has used it.
+  /// Returns a tensor of the bytes at `address` on the device `from`. It is a copy unless they are in the
+  /// host's memory.
+  Tensor download(DeviceId from, const Memory& address, const Type& type);
+
+  // No request may be running during these calls.
+
+  /// Returns the value of the variable with this origin, or no tensor if no plan has used it.
   Tensor value_of(OriginId variable);
 
   /// How often each random node that has been loaded on this rank has drawn.
@@ -53,17 +52,6 @@ class Runtime {
 
   /// Sets every variable to its initial value again.
   void reset_variables();
-
-  /// A tensor of the bytes at `address` on the device `from`. It is a copy unless they are in the host's
-  /// memory.
-  Tensor download(DeviceId from, const Memory& address, const Type& type);
-
-  // Any thread may call these.
-
-  /// Stops the run, for good. Only the first error is kept. Under several ranks it does not return.
-  void abort(const Error& error);
-  const Cancellation& cancellation() const { return cancellation_; }
-  void throw_if_aborted() const;
 
  private:
   struct Stored {
@@ -74,13 +62,10 @@ class Runtime {
   Devices devices_;
   Inspector inspector_;
   Ranks* ranks_;
-  std::string graph_file_;
-  Cancellation cancellation_;
-  mutable std::mutex error_mutex_;
-  std::optional<Error> error_;
-  std::map<std::tuple<OriginId, bool, DeviceId>, Stored> variables_;  ///< By origin, `internal` and device.
+  std::mutex mutex_;  ///< It guards the maps.
+  /// The key is the variable's origin, whether it is `internal`, and its device.
+  std::map<std::tuple<OriginId, bool, DeviceId>, Stored> variables_;
   std::map<std::pair<const void*, DeviceId>, std::weak_ptr<std::byte>> constants_;
-  std::map<std::pair<DeviceId, int>, std::unique_ptr<Stream>> streams_;
   std::map<std::vector<DeviceId>, std::shared_ptr<Communicator>> communicators_;
   ThreadPool pool_;
 };

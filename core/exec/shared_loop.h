@@ -1,4 +1,4 @@
-// One thread's parallel-for, which idle threads may join while it lasts.
+// A shared loop is one thread's parallel-for, which idle threads may join while it lasts.
 #pragma once
 
 #include <atomic>
@@ -10,7 +10,7 @@ namespace graphrun {
 
 class SharedLoop {
  public:
-  // For the owner, in this order.
+  // The owner calls these, in this order.
 
   /// Offers `seats` places to helpers. `body` must live until finish() returns.
   void open(int64_t parts, int seats, const Parallel::Body& body);
@@ -18,11 +18,11 @@ class SharedLoop {
   /// Runs parts until there are none left, waits for the helpers, and rethrows the first exception.
   void finish();
 
-  // For any other thread.
+  // Any other thread may call these.
 
   bool has_seat() const { return seats_.load() > 0; }
 
-  /// The lane of a seat, or 0 if there is none. With a seat, help() must follow.
+  /// Takes a seat and returns its lane, or returns 0 if there is none. With a seat, help() must follow.
   int take_seat();
 
   /// The owner's finish() does not return before `before_leaving` has.
@@ -39,7 +39,7 @@ class SharedLoop {
   std::exception_ptr error_;
   std::atomic<bool> failed_ = false;
   std::atomic<int64_t> taken_ = 0;
-  std::atomic<int64_t> last_ = 0;  ///< The lowest part that a helper has taken.
+  std::atomic<int64_t> last_ = 0;  ///< It is the lowest part that a helper has taken.
   std::atomic<int> left_ = 0;
 };
 

@@ -1,6 +1,6 @@
 // Nobody may sleep while there is work that it could do and that nobody else is about to take. So
-// whoever adds work, frees a slot or stops being idle calls rouse(), and a worker about to sleep parks
-// first and then looks again. The counters that both sides read are sequentially consistent.
+// whoever adds work, frees a slot or stops being idle calls wake_workers(), and a worker about to sleep
+// parks first and then looks again. The counters that both sides read are sequentially consistent.
 #include "core/exec/thread_pool.h"
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include "core/trace/recorder.h"
 
 namespace graphrun {
+
 void Worker::run(int64_t parts, int threads, Body body) {
   ThreadPool::Team& team = pool_.teams_[team_];
   const int others = team.cores - (extra_ ? 0 : 1);
@@ -34,11 +35,8 @@ ThreadPool::ThreadPool(PoolOptions options)
   }
   try {
     for (int index = 1; index < options_.workers; ++index) {
-      threads_.emplace_back([this, index] {
-        if (options_.bind_thread) options_.bind_thread(workers_[index].team_);
-        const DenormalScope denormals(options_.flush_denormals);
-        serve(workers_[index]);
-      });
+      Worker& worker = workers_[index];
+      threads_.emplace_back([this, &worker] { as_new_thread(worker, [&] { serve(worker); }); });
     }
   } catch (const std::system_error& error) {
     stop();
@@ -53,14 +51,17 @@ void ThreadPool::stop() {
   stopping_.store(true);
   for (Worker& worker : workers_) worker.parker_.wake();
   for (std::thread& thread : threads_) thread.join();
+  stand_in_ = {};
 }
 
-void ThreadPool::reserve(size_t jobs, int64_t scratch_bytes) {
-  for (Worker& worker : workers_) {
-    worker.queue_.reserve(jobs);
-    if (scratch_bytes > scratch_bytes_) worker.scratch_ = allocate_host(scratch_bytes);
-  }
-  scratch_bytes_ = std::max(scratch_bytes_, scratch_bytes);
+void ThreadPool::as_new_thread(const Worker& worker, FunctionRef<void()> work) const {
+  if (options_.bind_thread) options_.bind_thread(worker.team_);
+  const DenormalScope denormals(options_.flush_denormals);
+  work();
+}
+
+void ThreadPool::reserve(size_t jobs) {
+  for (Worker& worker : workers_) worker.queue_.reserve(jobs);
   const std::scoped_lock lock(watches_mutex_);
   watches_.reserve(jobs);
 }
@@ -83,20 +84,76 @@ std::optional<double> ThreadPool::measure_handoff_us() {
   return times[times.size() / 2];
 }
 
-void ThreadPool::run(Job& first) {
-  const DenormalScope denormals(options_.flush_denormals);
-  finished_.store(false, std::memory_order_relaxed);
+void ThreadPool::run(Run& first) {
+  std::unique_lock lock(callers_mutex_);
+  if (first_is_ != FirstWorker::nobody) {
+    first.queued_ = true;
+    first.priority = -++arrivals_;  // Runs start in order of arrival, after the jobs of those under way.
+    ++queued_runs_;
+    submit(first, first_worker().team_, first_worker());
+    return first.finished_.wait(lock, [&] { return !first.queued_; });
+  }
+  first_is_ = FirstWorker::caller;
+  first_may_leave_.store(false, std::memory_order_relaxed);
   // Whoever ended the last run may not have given its slot back yet.
   while (!take_slot()) std::this_thread::yield();
-  first.run(first_worker());
-  free_slot();
-  serve(first_worker());
+  lock.unlock();
+  {
+    const DenormalScope denormals(options_.flush_denormals);
+    first.run(first_worker());
+    free_slot();
+    serve(first_worker());
+  }
+  lock.lock();
+  first_is_ = queued_runs_ > 0 ? FirstWorker::stand_in : FirstWorker::nobody;
+  if (queued_runs_ == 0) return;
+  const auto take_over = [this] { as_new_thread(first_worker(), [&] { stand_in(); }); };
+  try {
+    stand_in_ = std::jthread(take_over);
+  } catch (const std::system_error&) {
+    lock.unlock();
+    take_over();  // The sleeping callers must not be left without a worker.
+  }
+}
+
+/// Serves as the first worker for as long as any caller is asleep.
+void ThreadPool::stand_in() {
+  std::unique_lock lock(callers_mutex_);
+  while (queued_runs_ > 0) {
+    first_may_leave_.store(false);
+    lock.unlock();
+    serve(first_worker());
+    lock.lock();
+  }
+  first_is_ = FirstWorker::nobody;
+}
+
+void ThreadPool::run(int64_t parts, int threads, Body body) {
+  struct Owner final : Run {
+    explicit Owner(FunctionRef<void(Worker&)> what) : work(what) {}
+    void run(Worker& worker) override {
+      try {
+        work(worker);
+      } catch (...) {
+        error = std::current_exception();
+      }
+      worker.pool().finish(*this);
+    }
+
+    FunctionRef<void(Worker&)> work;
+    std::exception_ptr error;
+  };
+  if (std::min<int64_t>({parts, threads, options_.intra_op}) <= 1) return Serial().run(parts, 1, body);
+  const auto work = [&](Worker& worker) { worker.run(parts, threads, body); };
+  Owner owner(work);
+  run(owner);
+  if (owner.error) std::rethrow_exception(owner.error);
 }
 
 void ThreadPool::submit(Job& job, int team, Worker& from) {
   (from.team_ == team ? from : *teams_[team].members[0]).queue_.push(job);
   teams_[team].queued.fetch_add(1);
-  rouse();
+  wake_workers();
 }
 
 void ThreadPool::watch(Watch& watch) {
@@ -105,11 +162,18 @@ void ThreadPool::watch(Watch& watch) {
     watches_.push_back(&watch);
     watching_.fetch_add(1);
   }
-  rouse();
+  wake_workers();
 }
 
-void ThreadPool::finish() {
-  finished_.store(true);
+void ThreadPool::finish(Run& run) {
+  std::unique_lock lock(callers_mutex_, std::defer_lock);
+  if (run.queued_) {
+    lock.lock();
+    run.queued_ = false;
+    run.finished_.notify_one();
+    if (--queued_runs_ > 0 || first_is_ != FirstWorker::stand_in) return;
+  }
+  first_may_leave_.store(true);
   first_worker().parker_.wake();
 }
 
@@ -121,7 +185,7 @@ void ThreadPool::serve(Worker& worker) {
 }
 
 bool ThreadPool::may_leave(const Worker& worker) const {
-  return worker.index_ == 0 ? finished_.load() : stopping_.load();
+  return worker.index_ == 0 ? first_may_leave_.load() : stopping_.load();
 }
 
 bool ThreadPool::has_work(const Worker& worker) const {
@@ -141,7 +205,7 @@ bool ThreadPool::take_slot() {
 void ThreadPool::free_slot() {
   free_slots_.fetch_add(1);
   // The slot may be what another team, or a worker that looked a moment ago, was waiting for.
-  if (std::ranges::any_of(teams_, [](const Team& team) { return team.queued.load() > 0; })) rouse();
+  if (std::ranges::any_of(teams_, [](const Team& team) { return team.queued.load() > 0; })) wake_workers();
 }
 
 Job* ThreadPool::pop(Worker& worker) {
@@ -155,8 +219,8 @@ Job* ThreadPool::pop(Worker& worker) {
 bool ThreadPool::run_jobs(Worker& worker) {
   if (teams_[worker.team_].queued.load() <= 0 || !take_slot()) return false;
   bool ran = false;
-  while (Job* job = pop(worker)) {
-    rouse();
+  while (Job* job = may_leave(worker) ? nullptr : pop(worker)) {
+    wake_workers();
     job->run(worker);
     ran = true;
     poll(worker);
@@ -169,10 +233,11 @@ bool ThreadPool::help(Worker& worker) {
   if (worker.extra_) return false;
   for (Worker* owner : teams_[worker.team_].members) {
     if (const int lane = owner->loop_.take_seat()) {
-      rouse();
-      const Clock::time_point start = recorder_ != nullptr ? Clock::now() : Clock::time_point();
+      wake_workers();
+      Recorder* const recorder = owner->recorder_;
+      const Clock::time_point start = recorder != nullptr ? Clock::now() : Clock::time_point();
       owner->loop_.help(lane, [&] {
-        if (recorder_ != nullptr) recorder_->record_help(worker.index_, owner->index_, {start, Clock::now()});
+        if (recorder != nullptr) recorder->record_help(worker.index_, owner->index_, {start, Clock::now()});
       });
       return true;
     }
@@ -196,29 +261,29 @@ bool ThreadPool::poll(Worker& worker) {
   return resumed;
 }
 
-void ThreadPool::rouse() {
+void ThreadPool::wake_workers() {
   const auto wake_one = [](Team& team) {
     return std::ranges::any_of(team.members, [](Worker* worker) { return worker->parker_.wake(); });
   };
-  bool needs_sentry = watching_.load() > 0 && !has_sentry_.load();
+  bool needs_poller = watching_.load() > 0 && !has_poller_.load();
   for (Team& team : teams_) {
     const bool needs_worker = team.queued.load() > 0 && free_slots_.load() > 0;
-    if (!needs_worker && !needs_sentry) continue;
-    if (team.spinning.load() > 0 || wake_one(team)) needs_sentry = false;
+    if (!needs_worker && !needs_poller) continue;
+    if (team.spinning.load() > 0 || wake_one(team)) needs_poller = false;
   }
 }
 
 void ThreadPool::idle(Worker& worker) {
-  const auto lacks_sentry = [&] { return watching_.load() > 0 && !has_sentry_.load(); };
-  if (lacks_sentry() && !has_sentry_.exchange(true)) {
-    stand_watch(worker);
-    has_sentry_.store(false);
+  const auto lacks_poller = [&] { return watching_.load() > 0 && !has_poller_.load(); };
+  if (lacks_poller() && !has_poller_.exchange(true)) {
+    poll_while_idle(worker);
+    has_poller_.store(false);
     return;
   }
   if (!worker.extra_ && watching_.load() == 0) spin(worker);
-  if (has_work(worker) || lacks_sentry()) return;
+  if (has_work(worker) || lacks_poller()) return;
   worker.parker_.prepare();
-  if (has_work(worker) || lacks_sentry()) return worker.parker_.cancel();
+  if (has_work(worker) || lacks_poller()) return worker.parker_.cancel();
   worker.parker_.sleep();
 }
 
@@ -235,7 +300,7 @@ void ThreadPool::spin(Worker& worker) {
 }
 
 /// Polls, ever less often, until a watch is done or there is other work.
-void ThreadPool::stand_watch(Worker& worker) {
+void ThreadPool::poll_while_idle(Worker& worker) {
   const Clock::time_point start = Clock::now();
   while (watching_.load() > 0 && !poll(worker)) {
     const Clock::duration waited = Clock::now() - start;

@@ -1,14 +1,18 @@
 // The one pool of threads. It runs jobs side by side (inter-op), lends idle workers to a job's
 // parallel-for (intra-op), and polls the devices, so that none of the three fights another for a core.
+//
+// Several threads may call run() at once. A caller that finds the pool idle becomes its first worker, so a
+// lone caller hands nothing over. Any other caller queues its job and sleeps, so that no more threads work
+// than the pool has workers. If the first worker's caller leaves before them, a new thread stands in for it.
 #pragma once
 
 #include <atomic>
+#include <condition_variable>
 #include <deque>
 #include <functional>
 #include <thread>
 #include <vector>
 
-#include "core/base/memory.h"
 #include "core/exec/parker.h"
 #include "core/exec/ready_queue.h"
 #include "core/exec/shared_loop.h"
@@ -19,31 +23,39 @@ class Recorder;
 class ThreadPool;
 
 struct PoolOptions {
-  /// Longer than the gaps between a model's parallel kernels, and far shorter than a time slice.
+  /// The spin is longer than the gaps between a model's parallel kernels, and far shorter than a time slice.
   static constexpr std::chrono::microseconds spin_time{300};
   static constexpr std::chrono::microseconds longest_poll_pause{200};
 
-  int workers = 1;   ///< The thread that calls run() is the first.
+  int workers = 1;   ///< The count includes the thread that calls run().
   int cores = 1;     ///< Workers beyond this many are extra: they never spin, and wake only for jobs.
-  int inter_op = 1;  ///< The most jobs at once.
-  int intra_op = 1;  ///< The most threads in one parallel-for.
+  int inter_op = 1;  ///< At most this many jobs run at once.
+  int intra_op = 1;  ///< At most this many threads work on one parallel-for.
   int teams = 1;     ///< A worker takes only its team's work.
   bool flush_denormals = false;
-  /// How long a device is polled without a pause. By default, about what the shortest sleep takes; yielding
-  /// instead would cost a whole time slice on a busy machine.
+  /// A device is polled without a pause for this long. The default is about what the shortest sleep takes;
+  /// yielding instead would cost a whole time slice on a busy machine.
   std::chrono::microseconds poll_spin_time{60};
-  std::function<void(int team)> bind_thread;  ///< If set, each worker calls it once.
+  std::function<void(int team)> bind_thread;  ///< If it is set, each worker's thread calls it once.
   std::vector<int> team_of_worker;            ///< If it is empty, worker w is in team w mod teams.
 };
 
-/// Something on a device that the pool polls for.
+/// A Watch is something on a device that the pool polls for.
 class Watch {
  public:
   virtual ~Watch() = default;
   virtual bool done() = 0;
 
-  /// Called once, after done(), by a worker that holds no inter-op slot.
+  /// The pool calls this once, after done(), on a worker that may hold no inter-op slot.
   virtual void resume(Worker& worker) = 0;
+};
+
+/// A Run is the first job of one caller's work. That work lasts until a job or a watch calls finish().
+class Run : public Job {
+  friend class ThreadPool;
+
+  bool queued_ = false;  ///< Its caller is asleep, and is not a worker.
+  std::condition_variable finished_;
 };
 
 class alignas(64) Worker final : public Parallel {
@@ -54,9 +66,11 @@ class alignas(64) Worker final : public Parallel {
   ThreadPool& pool() const { return pool_; }
   int index() const { return index_; }
   int team() const { return team_; }
-  std::byte* scratch() const { return scratch_.get(); }
 
-  /// Only from this worker's own thread.
+  // Only this worker's own thread may call these.
+
+  /// Sets where to note the time that other workers give to this one's loops. Null means nowhere.
+  void record_help_to(Recorder* recorder) { recorder_ = recorder; }
   void run(int64_t parts, int threads, Body body) override;
 
  private:
@@ -66,55 +80,60 @@ class alignas(64) Worker final : public Parallel {
   int index_;
   int team_;
   bool extra_;
-  Memory scratch_;
+  Recorder* recorder_ = nullptr;
   alignas(64) ReadyQueue queue_;
   alignas(64) Parker parker_;
   SharedLoop loop_;
 };
 
-class ThreadPool {
+class ThreadPool final : public Parallel {
  public:
   explicit ThreadPool(PoolOptions options);
   ThreadPool(const ThreadPool&) = delete;
   ThreadPool& operator=(const ThreadPool&) = delete;
-  ~ThreadPool();
-
-  // For the thread that made the pool, while nothing runs.
+  ~ThreadPool() override;
 
   const PoolOptions& options() const { return options_; }
-  Worker& first_worker() { return workers_.front(); }
 
-  /// Makes room, so that running allocates nothing.
-  void reserve(size_t jobs, int64_t scratch_bytes);
+  /// Makes room for this many jobs and watches, so that queueing them allocates nothing.
+  void reserve(size_t jobs);
 
-  /// Where to note the time that workers give to each other's kernels; null for nowhere.
-  void record_to(Recorder* recorder) { recorder_ = recorder; }
-
-  /// The median time from submit() to the job's start on an idle worker. Nothing, if there is no such worker.
+  /// Returns the median time from submit() to the job's start on an idle worker, or nothing if there is no
+  /// such worker. The pool must be idle.
   std::optional<double> measure_handoff_us();
 
-  /// Runs `first` on this thread, and then works until finish() is called.
-  void run(Job& first);
+  // Any thread that is not running one of the pool's jobs may call these.
 
-  // For jobs and watches.
+  /// Starts `first`, and returns once finish() has been called with it.
+  void run(Run& first);
+  void run(int64_t parts, int threads, Body body) override;
+
+  // Jobs and watches call these.
 
   void submit(Job& job, int team, Worker& from);
   void watch(Watch& watch);
-  void finish();
 
-  /// Resumes the watches that are done. False if there was none.
+  /// Lets the caller of `run` return. It may destroy `run` at once.
+  void finish(Run& run);
+
+  /// Resumes the watches that are done, and returns whether there was one.
   bool poll(Worker& worker);
 
  private:
   friend class Worker;
 
   struct alignas(64) Team {
-    std::vector<Worker*> members;  ///< The extra ones last.
-    int cores = 0;                 ///< Those that are not extra.
+    std::vector<Worker*> members;  ///< The extra workers come last.
+    int cores = 0;                 ///< This many members are not extra.
     std::atomic<int> queued = 0;
     std::atomic<int> spinning = 0;
   };
 
+  enum class FirstWorker : uint8_t { nobody, caller, stand_in };
+
+  Worker& first_worker() { return workers_.front(); }
+  void as_new_thread(const Worker& worker, FunctionRef<void()> work) const;
+  void stand_in();
   void serve(Worker& worker);
   bool may_leave(const Worker& worker) const;
   bool has_work(const Worker& worker) const;
@@ -122,25 +141,29 @@ class ThreadPool {
   bool help(Worker& worker);
   void idle(Worker& worker);
   void spin(Worker& worker);
-  void stand_watch(Worker& worker);
+  void poll_while_idle(Worker& worker);
   bool take_slot();
   void free_slot();
   Job* pop(Worker& worker);
-  void rouse();
+  void wake_workers();
   void stop();
 
   PoolOptions options_;
   std::deque<Worker> workers_;
   std::deque<Team> teams_;
   std::vector<std::thread> threads_;
-  int64_t scratch_bytes_ = 0;
-  Recorder* recorder_ = nullptr;
+
+  std::mutex callers_mutex_;  ///< It guards this group of members, and each Run's.
+  FirstWorker first_is_ = FirstWorker::nobody;
+  int queued_runs_ = 0;
+  double arrivals_ = 0;
+  std::jthread stand_in_;
 
   alignas(64) std::atomic<int> free_slots_;
-  alignas(64) std::atomic<bool> finished_ = false;
+  alignas(64) std::atomic<bool> first_may_leave_ = false;
   std::atomic<bool> stopping_ = false;
   std::atomic<int> watching_ = 0;
-  std::atomic<bool> has_sentry_ = false;  ///< Some idle worker is polling.
+  std::atomic<bool> has_poller_ = false;  ///< Some idle worker is polling.
   std::mutex watches_mutex_;
   std::vector<Watch*> watches_;
 };

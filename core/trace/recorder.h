@@ -3,8 +3,10 @@
 
 #include <array>
 #include <deque>
+#include <memory>
 #include <mutex>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "core/cost/cost.h"
@@ -95,6 +97,10 @@ struct Recording {
   int workers = 1;
 };
 
+/// This maps a hash of what a run of sites stands for to the first of those sites.
+using KnownSites = std::unordered_map<uint64_t, SiteId>;
+
+/// A recorder serves one request at a time.
 class Recorder {
  public:
   /// It keeps the first `most_records`, and totals for all.
@@ -106,6 +112,10 @@ class Recorder {
   void start_step(int64_t step) { step_ = step; }
   void end_step(Interval time);
   const IdVector<SiteId, Site>& sites() const { return sites_; }
+
+  /// Those who add sites note them here, so that a plan that is made again adds none. Whoever keeps the
+  /// pointer can also tell this recorder from a later one at the same address.
+  const std::shared_ptr<KnownSites>& known_sites() { return known_sites_; }
 
   /// Any thread may ask, during a step too.
   Recording recording() const;
@@ -124,6 +134,7 @@ class Recorder {
   };
 
   IdVector<SiteId, Site> sites_;
+  std::shared_ptr<KnownSites> known_sites_ = std::make_shared<KnownSites>();
   std::vector<Buffer> buffers_;
   size_t most_records_;
   std::vector<Interval> steps_;

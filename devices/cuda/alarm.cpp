@@ -7,10 +7,14 @@ namespace graphrun::cuda {
 Alarm::Alarm(Context& context, Upload upload)
     : report_(context.allocate_pinned(sizeof(Report), CU_MEMHOSTALLOC_DEVICEMAP)),
       status_(context.allocate(sizeof(Status))) {
+  context.check(context.driver().cuMemHostGetDevicePointer(&mapped_report_, report_.get(), 0),
+                "map host memory");
+  reset(upload);
+}
+
+void Alarm::reset(Upload upload) {
   report() = {};
-  CUdeviceptr mapped = 0;
-  context.check(context.driver().cuMemHostGetDevicePointer(&mapped, report_.get(), 0), "map host memory");
-  const Status status{.report = mapped};
+  const Status status{.report = mapped_report_};
   upload(status_.get(), reinterpret_cast<const std::byte*>(&status), sizeof(status));
 }
 

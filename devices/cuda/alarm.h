@@ -14,6 +14,9 @@ class Alarm {
 
   Alarm(Context& context, Upload upload);
 
+  /// Forgets a report and a stop. No kernel may be running.
+  void reset(Upload upload);
+
   /// The Status that kernels are given.
   std::byte* status() const { return status_.get(); }
 
@@ -26,7 +29,7 @@ class Alarm {
   /// What a kernel has reported, if one has.
   std::optional<DeviceFault> read() const;
 
-  /// For good.
+  /// The stop lasts until reset().
   void stop_kernels() { std::atomic_ref(report().stop).store(1, std::memory_order_relaxed); }
 
  private:
@@ -34,6 +37,7 @@ class Alarm {
 
   Memory report_;
   Memory status_;
+  CUdeviceptr mapped_report_ = 0;
   std::map<uint64_t, std::span<const Check>> checks_;
   uint64_t next_check_ = 1;
 };

@@ -4,7 +4,7 @@
 #include <thread>
 #include <utility>
 
-#include "devices/cuda/batch.h"
+#include "devices/cuda/captured_graph.h"
 #include "devices/cuda/generated.h"
 #include "devices/cuda/products/products.h"
 #include "devices/cuda/stream.h"
@@ -71,15 +71,16 @@ class CudaDevice final : public Device {
     generated_.link(parallel, static_cast<int>(std::max(1U, std::thread::hardware_concurrency())));
   }
 
-  std::unique_ptr<Stream> make_stream(const Cancellation& cancellation) override {
-    return std::make_unique<GpuStream>(gpu_, cancellation);
+  std::unique_ptr<Stream> make_stream(StreamStatus& status) override {
+    return std::make_unique<GpuStream>(gpu_, status.cancellation);
   }
 
   std::unique_ptr<Event> make_event() override { return cuda::make_event(gpu_); }
-  std::optional<DeviceFault> fault() override { return gpu_.fault(); }
+  std::optional<DeviceFault> fault(const StreamStatus& /*status*/) override { return gpu_.fault(); }
+  void recover() override { gpu_.recover(); }
   void interrupt() override { gpu_.alarm().stop_kernels(); }
-  std::unique_ptr<Batch> make_batch(std::span<const Launch> launches) override {
-    return cuda::make_batch(gpu_, launches);
+  std::unique_ptr<CapturedGraph> make_captured_graph(std::span<const Launch> launches) override {
+    return cuda::make_captured_graph(gpu_, launches);
   }
 
   std::shared_ptr<Communicator> communicator(std::span<Device* const> members) override {

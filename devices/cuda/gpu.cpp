@@ -53,6 +53,17 @@ std::optional<DeviceFault> Gpu::fault() {
   return fault_;
 }
 
+void Gpu::recover() {
+  const std::scoped_lock lock(mutex_);
+  drain();
+  fault_.reset();
+  attempt({}, [&] {
+    if (!on_stop.empty()) fail("an earlier step failed, which ended the GPUs' connections to each other");
+    alarm_.reset([this](std::byte* to, const std::byte* from, int64_t bytes) { upload(to, from, bytes); });
+    stopped_ = false;
+  });
+}
+
 bool Gpu::attempt(OriginId origin, FunctionRef<void()> work) {
   if (fault_) return false;
   try {

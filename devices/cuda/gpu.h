@@ -40,6 +40,10 @@ class Gpu {
 
   std::optional<DeviceFault> fault();
 
+  /// Lets work run again after a fault or a stop. If the context has been lost, or NCCL has been aborted, the
+  /// GPU keeps a fault.
+  void recover();
+
   // The rest need the lock.
 
   bool attempt(OriginId origin, FunctionRef<void()> work);
@@ -47,7 +51,7 @@ class Gpu {
   const std::optional<DeviceFault>& known_fault() const { return fault_; }
   Stopwatch& stopwatch() { return stopwatch_; }
 
-  /// Ends, for good, the kernels that wait for a time or for another GPU.
+  /// Ends the kernels that wait for a time or for another GPU, and any such that come before recover().
   void stop();
 
   /// After a fault no event can be trusted, so this waits for the streams themselves.

@@ -27,18 +27,17 @@ class SimDevice final : public Device {
     return cpu::compile(request, {parallel, weights_});
   }
 
-  std::unique_ptr<Stream> make_stream(const Cancellation& cancellation) override {
-    return sim::make_stream(state_, cancellation, hash_mix(spec_.name.index, ++streams_));
+  std::unique_ptr<Stream> make_stream(StreamStatus& status) override {
+    return sim::make_stream(state_, status, hash_mix(spec_.name.index, ++streams_));
   }
 
   std::unique_ptr<Event> make_event() override { return sim::make_event(); }
-  std::optional<DeviceFault> fault() override { return state_.fault(); }
 
  private:
   DeviceSpec spec_;
   cpu::WeightStore weights_;
   DeviceState state_;
-  uint64_t streams_ = 0;
+  std::atomic<uint64_t> streams_ = 0;
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <mutex>
 #include <thread>
 #include <variant>
 #include <vector>
@@ -46,9 +47,9 @@ using Command = std::variant<QueuedLaunch, QueuedCopy, Mark>;
 
 class SimStream final : public Stream {
  public:
-  SimStream(DeviceState& device, const Cancellation& cancellation, uint64_t identity)
+  SimStream(DeviceState& device, StreamStatus& status, uint64_t identity)
       : device_(device),
-        cancellation_(cancellation),
+        status_(status),
         random_(hash_mix(device.options().shuffle_seed, identity)),
         thread_([this](const std::stop_token& stop) { serve(stop); }) {}
 
@@ -120,26 +121,27 @@ class SimStream final : public Stream {
       scratch_ = allocate_host(scratch_bytes_);
     }
     Serial serial;
-    launch.kernel->run(launch.buffers, {serial, scratch_.get(), cancellation_});
+    launch.kernel->run(launch.buffers, {serial, scratch_.get(), status_.cancellation});
   }
 
   template <typename Work>
   void perform(const Ticket& ticket, const Work& work) {
-    if (cancellation_.requested() || device_.faulted()) return;
+    // As on a real GPU, nothing runs after a fault.
+    if (status_.cancellation.requested() || status_.faulted()) return;
     if (ticket.timing != nullptr) ticket.timing->start = Clock::now();
     running_.store(ticket.origin, std::memory_order_relaxed);
     try {
       device_.count_operation();
       work();
     } catch (...) {
-      device_.set_fault({ticket.origin, std::current_exception()});
+      status_.set_fault({ticket.origin, std::current_exception()});
     }
     running_.store({}, std::memory_order_relaxed);
     if (ticket.timing != nullptr) ticket.timing->end = Clock::now();
   }
 
   DeviceState& device_;
-  const Cancellation& cancellation_;
+  StreamStatus& status_;
   uint64_t random_;
   Memory scratch_;
   int64_t scratch_bytes_ = 0;
@@ -158,18 +160,8 @@ void DeviceState::count_operation() {
   }
 }
 
-void DeviceState::set_fault(DeviceFault fault) {
-  const std::scoped_lock lock(mutex_);
-  if (faulted()) return;
-  fault_ = std::move(fault);
-  faulted_.store(true, std::memory_order_release);
-}
-
-std::optional<DeviceFault> DeviceState::fault() { return faulted() ? std::optional(fault_) : std::nullopt; }
-
-std::unique_ptr<Stream> make_stream(DeviceState& device, const Cancellation& cancellation,
-                                    uint64_t identity) {
-  return std::make_unique<SimStream>(device, cancellation, identity);
+std::unique_ptr<Stream> make_stream(DeviceState& device, StreamStatus& status, uint64_t identity) {
+  return std::make_unique<SimStream>(device, status, identity);
 }
 
 std::unique_ptr<Event> make_event() { return std::make_unique<SimEvent>(); }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <mutex>
 
 #include "devices/sim/sim_device.h"
 
@@ -18,21 +17,13 @@ class DeviceState {
   /// Counts a launch or a copy, and throws if it is the one that is to fail.
   void count_operation();
 
-  /// Only the first is kept. As on a real GPU, nothing runs after it.
-  void set_fault(DeviceFault fault);
-  std::optional<DeviceFault> fault();
-  bool faulted() const { return faulted_.load(std::memory_order_acquire); }
-
  private:
   Options options_;
   std::atomic<int64_t> operations_ = 0;
-  std::atomic<bool> faulted_ = false;
-  std::mutex mutex_;
-  DeviceFault fault_;
 };
 
 /// `identity` sets it apart from other streams when they are shuffled.
-std::unique_ptr<Stream> make_stream(DeviceState& device, const Cancellation& cancellation, uint64_t identity);
+std::unique_ptr<Stream> make_stream(DeviceState& device, StreamStatus& status, uint64_t identity);
 
 std::unique_ptr<Event> make_event();
 

@@ -45,12 +45,10 @@ Trial::Trial(const std::string& json, const Setup& setup)
       workload_(parse_json_model(json, "graph.json"), setup.workload, log_),
       session_(workload_, machine_, setup_.plan, {}, log_) {}
 
-Tensors Trial::step() {
-  session_.step();
-  Tensors outputs;
-  for (const auto& [name, tensor] : session_.values(workload_.selection.fetches))
-    outputs[name] = tensor.clone();
-  return outputs;
+Tensors Trial::copy_of(const Outputs& outputs) const {
+  Tensors copies;
+  for (const auto& [name, tensor] : outputs->values(fetches())) copies[name] = tensor.clone();
+  return copies;
 }
 
 }  // namespace graphrun::testing

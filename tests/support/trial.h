@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "core/engine/session.h"
+#include "core/engine/timing.h"
 #include "devices/sim/sim_device.h"
 
 namespace graphrun::testing {
@@ -41,9 +41,11 @@ class Trial {
   Trial(const std::string& json, const Setup& setup);
 
   Session& session() { return session_; }
+  const std::vector<NamedUse>& fetches() const { return workload_.selection.fetches; }
 
   /// Runs a step, and returns a copy of its outputs.
-  Tensors step();
+  Tensors step(std::span<const Tensor> inputs = {}) { return copy_of(session_.run(inputs)); }
+  Tensors copy_of(const Outputs& outputs) const;
 
  private:
   Setup setup_;

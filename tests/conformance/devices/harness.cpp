@@ -172,12 +172,13 @@ void execute(Device& device, Kernel& kernel, std::byte* const* buffers, Parallel
     REQUIRE(scratch.intact());
     return;
   }
-  const std::unique_ptr<Stream> stream = device.make_stream(never);
+  StreamStatus status;
+  const std::unique_ptr<Stream> stream = device.make_stream(status);
   const std::unique_ptr<Event> event = device.make_event();
   stream->launch(kernel, buffers, {});
   stream->record(*event);
   while (!event->done()) std::this_thread::yield();
-  const std::optional<DeviceFault> fault = device.fault();
+  const std::optional<DeviceFault> fault = device.fault(status);
   try {
     if (fault) std::rethrow_exception(fault->error);
   } catch (const Error& error) {
@@ -245,7 +246,7 @@ Device& gpu() {
   static const cuda::Gpus gpus = cuda::find_gpus({.cache_folder = cuda::default_cache_folder()});
   static std::unique_ptr<Device> device;
   if (gpus.specs.empty()) FAIL(gpus.absence);
-  if (!device || device->fault()) device = gpus.open(gpus.specs[0]);
+  if (!device || device->fault({})) device = gpus.open(gpus.specs[0]);
   return *device;
 }
 

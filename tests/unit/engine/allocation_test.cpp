@@ -62,8 +62,14 @@ TEST_CASE("a step with a loop, a branch, variables and transfers allocates nothi
   setup.plan.level = GENERATE(0, 2);
   const int64_t at_start = allocations;
   Trial trial(json, setup);
+  const std::vector<Tensor> inputs = {Tensor::filled(DType::float32, {256, 256}, 1),
+                                      Tensor::filled(DType::float32, {256, 256}, 2)};
+  const bool gives_inputs = GENERATE(false, true);
+  // The request makes room for the list of inputs when it is first given one.
+  if (gives_inputs) trial.session().run(std::span(inputs).first(1));
   const int64_t loaded = allocations;
-  for (int step = 0; step < 3; ++step) trial.session().step();
+  for (int step = gives_inputs ? 1 : 0; step < 3; ++step)
+    trial.session().run(std::span(inputs).subspan(step % 2, gives_inputs ? 1 : 0));
   const int64_t stepped = allocations;
   CHECK(loaded > at_start);
   CHECK(stepped == loaded);

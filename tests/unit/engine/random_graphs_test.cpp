@@ -99,7 +99,7 @@ void require_serial_results(const Sample& sample, const Setup& setup) {
 
   INFO("after the warm-up");
   Recorder recorder(trial.session().workers(), 0);
-  trial.session().measure({.warmup = 3, .steps = steps - 1}, &recorder, {});
+  time_steps(trial.session(), {.warmup = 3, .steps = steps - 1}, &recorder);
   sample.require_step(trial, wanted.back());
 }
 

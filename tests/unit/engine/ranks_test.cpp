@@ -29,8 +29,8 @@ std::vector<Tensors> results_on(Ranks* ranks, const std::string& json, Setup set
   std::vector<Tensors> results(steps + 1);
   for (Tensors& outputs : results) {
     Recorder recorder(session.workers(), 0);
-    session.measure({.warmup = &outputs == &results.back() ? 3 : 0}, &recorder, {});
-    for (const auto& [name, tensor] : session.values(workload.selection.fetches)) {
+    const Measurement timed = time_steps(session, {.warmup = &outputs == &results.back() ? 3 : 0}, &recorder);
+    for (const auto& [name, tensor] : timed.last_step->values(workload.selection.fetches)) {
       if (is_first(ranks)) outputs[name] = tensor.clone();
     }
   }

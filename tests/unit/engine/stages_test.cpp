@@ -61,11 +61,11 @@ class Stepper {
   /// Returns how many kernels these steps compiled.
   int run(int steps, Recorder* recorder = nullptr) {
     compiled_ = 0;
-    session_->measure({.steps = steps}, recorder, {});
+    const Measurement timed = time_steps(*session_, {.steps = steps}, recorder);
     steps_ += steps;
     const int m = steps_ % first_;
     const int n = steps_ % second_;
-    CHECK(session_->values(workload_.selection.fetches)[0].tensor.integer_at(0) ==
+    CHECK(timed.last_step->values(workload_.selection.fetches)[0].tensor.integer_at(0) ==
           n * (n - 1) / 2 + n * (m * (m - 1) / 2));
     return compiled_;
   }

@@ -13,7 +13,7 @@ namespace {
 
 using Work = std::function<void(Worker&)>;
 
-struct Errand final : Job {
+struct Errand final : Run {
   explicit Errand(Work what) : work(std::move(what)) {}
   void run(Worker& worker) override { work(worker); }
 
@@ -34,16 +34,16 @@ struct Signal final : Watch {
 void run_jobs(ThreadPool& pool, int count, const std::function<void(int, Worker&)>& work) {
   std::atomic<int> left = count;
   std::deque<Errand> jobs;
-  for (int k = 0; k < count; ++k) {
-    jobs.emplace_back([&, k](Worker& worker) {
-      work(k, worker);
-      if (--left == 0) worker.pool().finish();
-    });
-    jobs.back().priority = k;
-  }
   Errand first([&](Worker& worker) {
     for (int k = 0; k < count; ++k) pool.submit(jobs[k], k % pool.options().teams, worker);
   });
+  for (int k = 0; k < count; ++k) {
+    jobs.emplace_back([&, k](Worker& worker) {
+      work(k, worker);
+      if (--left == 0) worker.pool().finish(first);
+    });
+    jobs.back().priority = k;
+  }
   pool.run(first);
 }
 
@@ -85,7 +85,7 @@ TEST_CASE("a loop gets the threads that the intra-op limit and the cores allow, 
       const std::scoped_lock lock(mutex);
       lanes[std::this_thread::get_id()] = lane;
     });
-    pool.finish();
+    pool.finish(job);
   });
   pool.run(job);
   std::set<int> distinct;
@@ -130,11 +130,12 @@ TEST_CASE("the slot that a run's first job frees wakes the other team") {
   // The second worker is extra, so it does not spin: it finds the job only if it is woken.
   ThreadPool pool({.workers = 2, .cores = 1, .teams = 2});
   int runs = 0;
-  Errand last([&](Worker&) {
-    ++runs;
-    pool.finish();
-  });
+  Errand last({});
   Errand first([&](Worker& worker) { pool.submit(last, 1, worker); });
+  last.work = [&](Worker&) {
+    ++runs;
+    pool.finish(first);
+  };
   for (int run = 0; run < 100; ++run) pool.run(first);
   CHECK(runs == 100);
 }
@@ -142,15 +143,16 @@ TEST_CASE("the slot that a run's first job frees wakes the other team") {
 TEST_CASE("a watch holds no thread: the only worker runs the job that it waits for") {
   ThreadPool pool({});
   int resumed = 0;
-  Signal signal([&](Worker&) {
-    ++resumed;
-    pool.finish();
-  });
+  Signal signal({});
   Errand cause([&](Worker&) { signal.ready = true; });
   Errand first([&](Worker& worker) {
     pool.watch(signal);
     pool.submit(cause, 0, worker);
   });
+  signal.then = [&](Worker&) {
+    ++resumed;
+    pool.finish(first);
+  };
   pool.run(first);
   CHECK(resumed == 1);
 }
@@ -163,10 +165,77 @@ TEST_CASE("an idle worker polls a watch while the only slot is busy") {
     pool.watch(signal);
     signal.ready = true;
     while (resumed_by < 0) std::this_thread::yield();
-    pool.finish();
+    pool.finish(first);
   });
   pool.run(first);
   CHECK(resumed_by == 1);
+}
+
+TEST_CASE("a second caller's jobs run beside the first's") {
+  ThreadPool pool({.workers = 2, .cores = GENERATE(1, 2), .inter_op = 2});
+  std::barrier together(2);
+  std::atomic<int> met = 0;
+  const auto call = [&] {
+    for (int run = 0; run < 50; ++run) {
+      run_jobs(pool, 1, [&](int, Worker&) {
+        together.arrive_and_wait();
+        ++met;
+      });
+    }
+  };
+  std::jthread other(call);
+  call();
+  other.join();
+  CHECK(met == 100);
+}
+
+TEST_CASE("a caller leaves as soon as its own run is finished, and the only worker's place is filled") {
+  ThreadPool pool({});
+  std::latch first_started(1);
+  std::atomic<bool> first_left = false;
+  Signal ends_first({});
+  Signal ends_second({});
+  Errand first([&](Worker&) {
+    pool.watch(ends_first);
+    first_started.count_down();
+  });
+  Errand second([&](Worker&) {
+    pool.watch(ends_second);
+    ends_first.ready = true;
+  });
+  ends_first.then = [&](Worker&) { pool.finish(first); };
+  ends_second.then = [&](Worker&) { pool.finish(second); };
+  std::jthread other([&] {
+    pool.run(first);
+    first_left = true;
+    ends_second.ready = true;
+  });
+  first_started.wait();
+  pool.run(second);
+  CHECK(first_left);
+}
+
+TEST_CASE("many callers never have more threads at work than the pool has workers") {
+  const int workers = GENERATE(1, 2, 3);
+  ThreadPool pool({.workers = workers, .cores = workers, .inter_op = workers, .intra_op = workers});
+  std::vector<std::atomic<int>> inside(workers);
+  std::atomic<int> clashes = 0;
+  std::atomic<int> parts = 0;
+  const auto call = [&] {
+    for (int run = 0; run < 40; ++run) {
+      run_jobs(pool, 3, [&](int, Worker& worker) {
+        if (++inside[worker.index()] > 1) ++clashes;
+        std::this_thread::yield();
+        --inside[worker.index()];
+      });
+      pool.run(5, workers, [&](int64_t /*part*/, int /*lane*/) { ++parts; });
+    }
+  };
+  std::vector<std::jthread> callers;
+  for (int k = 0; k < 4; ++k) callers.emplace_back(call);
+  callers.clear();
+  CHECK(clashes == 0);
+  CHECK(parts == 4 * 40 * 5);
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "devices/cuda/batch.h"
+#include "devices/cuda/captured_graph.h"
 
 #include <algorithm>
 
@@ -8,9 +8,9 @@
 namespace graphrun::cuda {
 namespace {
 
-class GpuBatch final : public Batch {
+class GpuGraph final : public CapturedGraph {
  public:
-  GpuBatch(Gpu& gpu, std::span<const Launch> launches) : gpu_(gpu) {
+  GpuGraph(Gpu& gpu, std::span<const Launch> launches) : gpu_(gpu) {
     for (const Launch& launch : launches) {
       auto* stream = static_cast<GpuStream*>(launch.stream);
       const auto lane = static_cast<size_t>(std::ranges::find(lanes_, stream) - lanes_.begin());
@@ -140,8 +140,8 @@ class GpuBatch final : public Batch {
 
 }  // namespace
 
-std::unique_ptr<Batch> make_batch(Gpu& gpu, std::span<const Launch> launches) {
-  return std::make_unique<GpuBatch>(gpu, launches);
+std::unique_ptr<CapturedGraph> make_captured_graph(Gpu& gpu, std::span<const Launch> launches) {
+  return std::make_unique<GpuGraph>(gpu, launches);
 }
 
 }  // namespace graphrun::cuda

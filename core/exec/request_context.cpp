@@ -1,0 +1,44 @@
+#include "core/exec/request_context.h"
+
+namespace graphrun {
+
+RequestContext::RequestContext(Runtime& runtime, std::string_view graph_file)
+    : runtime_(runtime), graph_file_(graph_file), scratch_(runtime.pool().options().workers) {}
+
+Stream& RequestContext::stream(DeviceId device, int index) {
+  std::unique_ptr<Stream>& stream = streams_[{device, index}];
+  if (!stream) stream = runtime_.device(device).make_stream(status_);
+  return *stream;
+}
+
+void RequestContext::reserve_scratch(int64_t bytes) {
+  if (bytes <= scratch_bytes_) return;
+  for (Memory& memory : scratch_) memory = allocate_host(bytes);
+  scratch_bytes_ = bytes;
+}
+
+std::vector<std::pair<DeviceId, OriginId>> RequestContext::running_on_streams() const {
+  std::vector<std::pair<DeviceId, OriginId>> running;
+  for (const auto& [key, stream] : streams_) {
+    if (const OriginId origin = stream->running()) running.emplace_back(key.first, origin);
+  }
+  return running;
+}
+
+void RequestContext::abort(const Error& error) {
+  if (runtime_.ranks() != nullptr) runtime_.ranks()->abandon(error.at(graph_file_));
+  {
+    const std::scoped_lock lock(error_mutex_);
+    if (!error_) error_ = error;
+  }
+  status_.cancellation.request();
+  runtime_.on_each_device(&Device::interrupt);
+}
+
+void RequestContext::throw_if_aborted() const {
+  if (!aborted()) return;
+  const std::scoped_lock lock(error_mutex_);
+  throw Error(error_.value());
+}
+
+}  // namespace graphrun

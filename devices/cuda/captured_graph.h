@@ -1,0 +1,10 @@
+// A captured graph's kernels are launched one by one the first time, and from then on as a CUDA graph.
+#pragma once
+
+#include "devices/cuda/gpu.h"
+
+namespace graphrun::cuda {
+
+std::unique_ptr<CapturedGraph> make_captured_graph(Gpu& gpu, std::span<const Launch> launches);
+
+}  // namespace graphrun::cuda
