@@ -111,7 +111,7 @@ std::vector<PassInfo> list_passes() {
 }
 
 Plan make_plan(Program program, bool whole_program, const Machine& machine, const PlanOptions& options,
-               const CostTable& costs, DecisionLog& log) {
+               const CostTable& costs, DecisionLog& log, FoldedWeights* weights) {
   const auto placing = static_cast<size_t>(
       std::ranges::find(passes, "place", [](const Pass& pass) { return pass.info.name; }) - passes.begin());
   const auto finish = [&](Program rest, const PlacementChoices& choices, const PlanOptions& how,
@@ -122,7 +122,7 @@ Plan make_plan(Program program, bool whole_program, const Machine& machine, cons
     schedule_plan(plan, machine, how, costs, is_candidate, to);
     return plan;
   };
-  const PassContext context{machine.devices, options.placement, log, whole_program};
+  const PassContext context{machine.devices, options.placement, log, whole_program, nullptr, weights};
   run_passes(program, 0, placing, context, machine, options);
   if (options.placement.policy != PlacementPolicy::automatic || options.placement.device ||
       machine.devices.size() == 1)

@@ -17,9 +17,9 @@ struct PassInfo {
 /// In order, with "schedule" and "memory", which make the plan of the final program.
 std::vector<PassInfo> list_passes();
 
-/// `whole_program` is false for one stage of several.
+/// `whole_program` is false for one stage of several. The stages share what they fold through `weights`.
 Plan make_plan(Program program, bool whole_program, const Machine& machine, const PlanOptions& options,
-               const CostTable& costs, DecisionLog& log);
+               const CostTable& costs, DecisionLog& log, FoldedWeights* weights = nullptr);
 
 /// The last part of make_plan(). It may be done again, with better costs.
 void schedule_for(Plan& plan, const Machine& machine, const PlanOptions& options, const CostTable& costs,

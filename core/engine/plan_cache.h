@@ -12,6 +12,7 @@
 
 #include "core/engine/host_values.h"
 #include "core/exec/loaded_plan.h"
+#include "core/passes/folded_weights.h"
 
 namespace graphrun {
 
@@ -20,6 +21,7 @@ struct ReadyStage {
   Stage stage;
   uint64_t progress_hash = 0;  ///< It is the hash of `stage.progress`.
   Plan plan;
+  Lineages weights;  ///< While the plan holds these, other plans need not fold them again.
   std::unique_ptr<const LoadedPlan> loaded;
   bool needs_turn = false;                    ///< It uses variables that a request may write.
   mutable std::atomic<bool> evicted = false;  ///< The cache has let go of it, and so should the requests.

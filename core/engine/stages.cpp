@@ -69,7 +69,9 @@ std::shared_ptr<ReadyStage> Stages::prepare(LoweredStage lowered, DecisionLog& l
   PlanOptions options = options_;
   if (!is_first) options.dump_folder.clear();
   within(workload_.model.file, [&] {
-    ready->plan = make_plan(std::move(lowered.program), whole_program, machine_, options, costs_, log);
+    ready->plan = make_plan(std::move(lowered.program), whole_program, machine_, options, costs_, log,
+                            whole_program ? nullptr : &weights_);
+    ready->weights = weights_.take_kept();
     require_same_plan(machine_.ranks, ready->plan);
     if (const std::optional<std::string> objection = memory_objection(ready->plan, machine_, options_))
       refuse("{}", *objection);

@@ -52,6 +52,7 @@ class Stages {
   Runtime& runtime_;
   DecisionLog& log_;
   CostTable costs_;
+  FoldedWeights weights_;
   std::shared_ptr<ReadyStage> first_;
   std::unordered_map<Use, size_t> first_results_;
   PlanCache later_;

@@ -7,9 +7,32 @@
 #include "core/ir/strides.h"
 
 namespace graphrun {
+namespace {
 
-ConstantFolder::ConstantFolder(const Graph& from, Rewriter& rewriter, DecisionLog& log)
-    : from_(from), rewriter_(rewriter), graph_(rewriter.graph()), log_(log) {}
+Constant compute(const Lineage& lineage, std::map<const Lineage*, Constant>& done) {
+  if (lineage.kept) return {lineage.kept};
+  if (const auto found = done.find(&lineage); found != done.end()) return found->second;
+  std::vector<Constant> inputs;
+  for (const std::shared_ptr<Lineage>& input : lineage.inputs) inputs.push_back(compute(*input, done));
+  return done[&lineage] = fold(lineage.primitive, inputs)[0];
+}
+
+/// Returns what an earlier plan has folded. If that plan only folded it further, so will this one, most
+/// likely; the elements are then never asked for.
+Tensor recall(const std::shared_ptr<Lineage>& lineage, const Type& type) {
+  if (lineage->kept) return lineage->kept;
+  // The tensor gets a copy of the lineage, since the lineage may come to keep the tensor.
+  return Tensor::deferred(type.dtype, type.shape(), [copy = *lineage] {
+    std::map<const Lineage*, Constant> done;
+    return compute(copy, done).value.clone();
+  });
+}
+
+}  // namespace
+
+ConstantFolder::ConstantFolder(const Graph& from, Rewriter& rewriter, DecisionLog& log,
+                               FoldedWeights* weights)
+    : from_(from), rewriter_(rewriter), graph_(rewriter.graph()), log_(log), weights_(weights) {}
 
 bool ConstantFolder::fold(NodeId old, const Node& node) {
   note_new_views();
@@ -23,11 +46,15 @@ bool ConstantFolder::fold(NodeId old, const Node& node) {
     log_.note(node.origin, "kept", "not-folded", "{}, but {}", what, objection);
     return false;
   }
+  const Type& type = from_.type(outputs[0]);
+  const bool shared = weights_ != nullptr && outputs.size() == 1 && type.count() > small_constant;
+  const std::shared_ptr<Lineage> lineage = shared ? lineage_of(node) : nullptr;
+  const bool known = lineage && lineage->computed;
   std::vector<Constant> inputs;
-  for (const ValueId input : node.inputs) inputs.push_back(materialize(input));
+  for (size_t k = 0; k < node.inputs.size() && !known; ++k) inputs.push_back(materialize(node.inputs[k]));
   std::vector<Constant> results;
   try {
-    results = graphrun::fold(node.primitive, inputs);
+    results = known ? std::vector<Constant>{{recall(lineage, type)}} : graphrun::fold(node.primitive, inputs);
   } catch (const Error& error) {
     // It may be in a branch that is never taken, so the error belongs to the run.
     log_.note(node.origin, "kept", "not-folded", "{}, but it fails: {}", what, error.what());
@@ -39,9 +66,32 @@ bool ConstantFolder::fold(NodeId old, const Node& node) {
     rewriter_.redirect(outputs[k], graph_.nodes[constant].outputs[0]);
     folded_[outputs[k]] = true;
   }
+  if (lineage) {
+    lineage->computed = true;
+    lineages_[rewriter_[outputs[0]]] = lineage;
+  }
   for (const ValueId input : from_.nodes[old].inputs) release(input);
   log_.note(node.origin, "folded", "constant", "{}, so it was computed while planning", what);
   return true;
+}
+
+void ConstantFolder::share_results() {
+  for (const auto& [id, lineage] : lineages_) {
+    Tensor& value = std::get<Constant>(graph_.nodes[graph_.values[id].producer].primitive).value;
+    if (value.count() > 0) value = weights_->keep(lineage, value);  // A released constant is empty.
+  }
+}
+
+/// Returns the lineage of a constant, or of a node whose inputs are settled; or null if it has none.
+std::shared_ptr<Lineage> ConstantFolder::lineage_of(const Node& node, int depth) const {
+  if (depth > Lineage::deepest || (node.is<Constant>() && node.as<Constant>()->formulas)) return nullptr;
+  Lineages inputs;
+  for (const ValueId input : node.inputs) {
+    const auto found = lineages_.find(input);
+    inputs.push_back(found != lineages_.end() ? found->second
+                                              : lineage_of(graph_.producer(input), depth + 1));
+  }
+  return weights_->find(node.primitive, std::move(inputs));
 }
 
 /// Whether `value` is a constant, or a view of one, that waits for nothing.

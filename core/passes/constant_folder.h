@@ -1,27 +1,28 @@
 // Computes, while a graph is being rewritten, the nodes whose inputs are all constant.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <unordered_map>
 
 #include "core/base/decision.h"
 #include "core/ir/rewriter.h"
+#include "core/passes/folded_weights.h"
 
 namespace graphrun {
 
-/// Constants up to this many elements are compared by their contents, and so keep them. Larger ones are
-/// compared by identity.
-inline constexpr int64_t small_constant = 64;
-
 class ConstantFolder {
  public:
-  /// `rewriter` works on `from`.
-  ConstantFolder(const Graph& from, Rewriter& rewriter, DecisionLog& log);
+  /// `rewriter` works on `from`. With `weights`, large results are shared with other plans.
+  ConstantFolder(const Graph& from, Rewriter& rewriter, DecisionLog& log, FoldedWeights* weights);
 
   /// Whether `old`, a pure node that translates to `node`, has been replaced by constants. A view is folded
   /// only if it would be copied on every step. A large result that only folded nodes needed loses its
   /// elements, so the dead nodes must be removed afterwards.
   bool fold(NodeId old, const Node& node);
+
+  /// Offers the large results that are still needed to later plans. Call it after the last fold().
+  void share_results();
 
  private:
   bool is_settled(ValueId value) const;
@@ -29,6 +30,7 @@ class ConstantFolder {
   void note_new_views();
   const char* objection_to(NodeId old, const Node& node) const;
   Constant materialize(ValueId value) const;
+  std::shared_ptr<Lineage> lineage_of(const Node& node, int depth = 0) const;
   void count_uses();
   void release(ValueId old);
 
@@ -36,8 +38,10 @@ class ConstantFolder {
   Rewriter& rewriter_;
   Graph& graph_;
   DecisionLog& log_;
-  std::unordered_map<ValueId, Layout> views_;  ///< The new graph's that are settled.
-  size_t noted_ = 0;                           ///< How many of its nodes have been looked at for those.
+  FoldedWeights* weights_;
+  std::map<ValueId, std::shared_ptr<Lineage>> lineages_;  ///< The new graph's large folded values have these.
+  std::unordered_map<ValueId, Layout> views_;             ///< The new graph's that are settled.
+  size_t noted_ = 0;  ///< How many of its nodes have been looked at for those.
   // For the old graph's values, from the first fold on.
   IdVector<ValueId, int> uses_left_;
   IdVector<ValueId, bool> folded_;

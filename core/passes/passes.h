@@ -9,6 +9,8 @@
 
 namespace graphrun {
 
+class FoldedWeights;
+
 enum class PlacementPolicy : uint8_t { follow, cpu, automatic };
 
 struct PlacementOptions {
@@ -35,6 +37,8 @@ struct PassContext {
   bool whole_program = true;
   /// Where to put what no pin or flag places, in place of following its input.
   const PlacementChoices* choices = nullptr;
+  /// If other plans are made of the same model, this shares their folded weights.
+  FoldedWeights* weights = nullptr;
 };
 
 /// Drops what no result, target or effect needs.

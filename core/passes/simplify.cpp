@@ -12,20 +12,15 @@
 namespace graphrun {
 namespace {
 
-uint64_t hash_of(const Tensor& tensor) {
-  if (tensor.count() > small_constant) return reinterpret_cast<uintptr_t>(tensor.identity());
-  return hash_text({reinterpret_cast<const char*>(tensor.raw().data()), tensor.raw().size()});
-}
-
 class Simplifier {
  public:
-  Simplifier(Program& program, const Graph& graph, DecisionLog& log)
+  Simplifier(Program& program, const Graph& graph, const PassContext& context)
       : program_(program),
         from_(graph),
-        log_(log),
+        log_(context.log),
         rewriter_(graph),
         graph_(rewriter_.graph()),
-        folder_(graph, rewriter_, log) {}
+        folder_(graph, rewriter_, context.log, context.weights) {}
 
   Graph run() {
     for (const NodeId id : from_.nodes.ids()) {
@@ -38,6 +33,7 @@ class Simplifier {
         merge_or_add(id, std::move(node));
       }
     }
+    folder_.share_results();
     return rewriter_.finish();
   }
 
@@ -141,7 +137,7 @@ class Simplifier {
 
 void simplify(Program& program, const PassContext& context) {
   for_each_graph(program, [&](Graph& graph) {
-    graph = Simplifier(program, graph, context.log).run();
+    graph = Simplifier(program, graph, context).run();
     remove_dead_nodes(graph);
   });
 }

@@ -157,9 +157,8 @@ std::optional<Choice> choose(const Problem& problem, std::span<const PostOp> pos
 
 class DnnlKernel final : public Kernel {
  public:
-  /// `constant` is the weights, if they are known now.
-  DnnlKernel(const Choice& choice, const Layout& given_weights, const std::byte* constant,
-             const KernelRequest& request, Parallel& parallel)
+  DnnlKernel(const Choice& choice, const Layout& given_weights, const Operand& weights,
+             const ProductRequest& request)
       : call_(choice.descriptor, request.threads),
         bindings_(choice.bindings),
         given_weights_(given_weights),
@@ -167,20 +166,26 @@ class DnnlKernel final : public Kernel {
         name_(choice.descriptor.impl_info_str()) {
     bindings_.push_back({DNNL_ARG_SRC, choice.descriptor.src_desc(), 0});
     bindings_.push_back({DNNL_ARG_DST, choice.descriptor.dst_desc(), request.inputs.size()});
-    if (constant == nullptr && weights_ == given_weights) return;
+    if (!weights.constant && weights_ == given_weights) return;
     weight_bytes_ = round_up(static_cast<int64_t>(weights_.get_size()), buffer_alignment);
     reorder_.emplace(
         dnnl::reorder::primitive_desc(engine(), given_weights, engine(), weights_, strict_attributes()),
         request.threads);
-    if (constant == nullptr) return;
-    packed_ = allocate_host(weight_bytes_);
-    pack(constant, packed_.get(), parallel, allocate_host(reorder_->scratch_bytes()).get());
+    if (!weights.constant) return;
+    std::string form = "oneDNN ";
+    for (Layout* layout : {&given_weights_, &weights_})
+      std::ranges::copy(layout->get_blob(), std::back_inserter(form));
+    packed_ =
+        request.loader.weights.get(weights, form, weight_bytes_ / size_of(DType::float32), [&](float* to) {
+          pack(reinterpret_cast<const std::byte*>(floats_of(weights)), reinterpret_cast<std::byte*>(to),
+               request.loader.parallel, allocate_host(reorder_->scratch_bytes()).get());
+        });
     reorder_.reset();
   }
 
   void run(std::byte* const* buffers, const Workspace& workspace) const override {
     std::byte* scratch = workspace.scratch;
-    const std::byte* weights = packed_ ? packed_.get() : buffers[1];
+    const std::byte* weights = packed_ ? reinterpret_cast<const std::byte*>(packed_.get()) : buffers[1];
     if (reorder_) {
       weights = workspace.scratch;
       scratch += weight_bytes_;
@@ -211,7 +216,7 @@ class DnnlKernel final : public Kernel {
   Layout given_weights_;
   Layout weights_;
   std::optional<Call> reorder_;  ///< For weights that must be packed on every run.
-  Memory packed_;
+  Packed packed_;
   int64_t weight_bytes_ = 0;
   std::string name_;
 };
@@ -222,12 +227,8 @@ std::optional<Product> compile_problem(const Problem& problem, const Operand& we
   dnnl_threadpool_interop_set_max_concurrency(request.threads);
   const std::optional<Choice> choice = choose(problem, arithmetic_of(request.post_ops));
   if (!choice) return std::nullopt;
-  const Tensor& constant = weights.constant;
-  const std::byte* known = constant ? constant.raw().data() + weights.offset * sizeof(float) : nullptr;
-  auto kernel =
-      std::make_unique<DnnlKernel>(*choice, problem.weights, known, request, request.loader.parallel);
-  if (constant) constant.release_pages();
-  return Product{std::move(kernel), choice->bindings.size()};
+  return Product{std::make_unique<DnnlKernel>(*choice, problem.weights, weights, request),
+                 choice->bindings.size()};
 } catch (const dnnl::error& error) {
   fail("oneDNN: {}", error.what());
 }

@@ -2,28 +2,31 @@
 #include <fmt/format.h>
 
 #include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <set>
 
 #include "tests/support/trial.h"
 
 namespace graphrun::testing {
 namespace {
 
-class CountingDevice final : public Device {
+/// It shows each request for a kernel to `watch`.
+class WatchedDevice final : public Device {
  public:
-  CountingDevice(std::unique_ptr<Device> device, int& compiled)
-      : device_(std::move(device)), compiled_(compiled) {}
+  WatchedDevice(std::unique_ptr<Device> device, std::function<void(const KernelRequest&)> watch)
+      : device_(std::move(device)), watch_(std::move(watch)) {}
 
   const DeviceSpec& spec() const override { return device_->spec(); }
   Memory allocate(int64_t bytes) override { return device_->allocate(bytes); }
 
   std::unique_ptr<Kernel> compile(const KernelRequest& request, Parallel& parallel) override {
-    ++compiled_;
+    watch_(request);
     return device_->compile(request, parallel);
   }
 
  private:
   std::unique_ptr<Device> device_;
-  int& compiled_;
+  std::function<void(const KernelRequest&)> watch_;
 };
 
 /// Three stages. In step t the second sums t mod `first` numbers, and the third t mod `second`.
@@ -53,7 +56,7 @@ class Stepper {
         second_(second),
         workload_(parse_json_model(two_selections(first, second), "g"), {}, log_) {
     machine_.open = [this, open = machine_.open](const DeviceSpec& spec) {
-      return std::make_unique<CountingDevice>(open(spec), compiled_);
+      return std::make_unique<WatchedDevice>(open(spec), [this](const KernelRequest&) { ++compiled_; });
     };
     session_.emplace(workload_, machine_, setup_.plan, RunOptions(), log_);
   }
@@ -98,6 +101,91 @@ TEST_CASE("a plan that was dropped and is made again adds nothing to a recording
     return recorder.sites().size();
   };
   CHECK(sites_after(3) == sites_after(1));
+}
+
+/// A loop adds a row to `rows` on each of 40 trips, so each trip has a plan. The row is `row` times the
+/// weight that `nodes` make of the constants `w` and `v`.
+std::string growing_loop(std::string_view nodes) {
+  return fmt::format(R"({{
+    "inputs": [{{"name": "x", "dtype": "float32", "shape": [1, 16]}}],
+    "nodes": [{{"name": "loop", "op": "Loop", "inputs": [40, true, "x", "x"], "attrs": {{"body": {{
+      "inputs": ["i", "go", "row", "rows"], "outputs": ["go", "next", "more"], "nodes": [{},
+      {{"name": "next", "op": "MatMul", "inputs": ["row", "weight"]}},
+      {{"name": "more", "op": "Concat", "inputs": ["rows", "next"], "attrs": {{"axis": 0}}}}]}}}}}}],
+    "outputs": ["loop:1"]}})",
+                     nodes);
+}
+
+TEST_CASE("the plans of a loop that grows a value all get one copy of a folded weight") {
+  // `w` moves each element one place up, and `v` moves it one place down and doubles it.
+  std::vector<float> up(256);
+  std::vector<float> down(256);
+  for (int k = 0; k < 16; ++k) up[k * 16 + (k + 1) % 16] = 1;
+  for (int k = 0; k < 16; ++k) down[(k + 1) % 16 * 16 + k] = 2;
+  const auto [nodes, shift] = GENERATE(table<std::string, int>({
+      {R"({"name": "weight", "op": "Cast", "inputs": ["w"], "attrs": {"to": "float32"}})", 1},
+      {R"({"name": "a", "op": "Cast", "inputs": ["w"], "attrs": {"to": "float32"}},
+          {"name": "b", "op": "Cast", "inputs": ["v"], "attrs": {"to": "float32"}},
+          {"name": "c", "op": "Transpose", "inputs": ["b"]},
+          {"name": "d", "op": "Mul", "inputs": ["c", 0.5]},
+          {"name": "weight", "op": "MatMul", "inputs": ["a", "d"]})",
+       2},
+  }));
+  Model model = parse_json_model(growing_loop(nodes), "g");
+  model.graph.constants = {{"w", Tensor::of({16, 16}, up).cast(DType::float16)},
+                           {"v", Tensor::of({16, 16}, down).cast(DType::float16)}};
+  Setup setup = serial_setup(2);
+  std::vector<float> first(16);
+  first[0] = 1;
+  setup.give({{"x", Tensor::of({1, 16}, first)}});
+  std::vector<Tensor> weights;
+  Machine machine = machine_for(setup);
+  machine.open = [&, open = machine.open](const DeviceSpec& spec) {
+    return std::make_unique<WatchedDevice>(open(spec), [&](const KernelRequest& request) {
+      for (const Operand& input : request.inputs) {
+        if (input.constant && input.constant.count() == 256) weights.push_back(input.constant);
+      }
+    });
+  };
+  DecisionLog log(false);
+  Workload workload(std::move(model), setup.workload, log);
+  Session session(workload, machine, setup.plan, {}, log);
+  const Tensor rows = session.run()->values(workload.selection.fetches)[0].tensor;
+
+  std::set<const void*> copies;
+  for (const Tensor& weight : weights) copies.insert(weight.identity());
+  CHECK(weights.size() >= 40);
+  CHECK(copies.size() == 1);
+  std::vector<float> wanted(size_t{41} * 16);
+  for (int row = 0; row <= 40; ++row) wanted[row * 16 + row * shift % 16] = 1;
+  CHECK(identical(rows, Tensor::of({41, 16}, wanted)));
+}
+
+TEST_CASE("a weight that one stage folds further, and a later one uses as it is, has the right values") {
+  Model model = parse_json_model(R"({
+    "inputs": [{"name": "x", "dtype": "float32", "shape": [128]}],
+    "nodes": [
+      {"name": "wide", "op": "Cast", "inputs": ["w"], "attrs": {"to": "float32"}},
+      {"name": "twice", "op": "Mul", "inputs": ["wide", 2]},
+      {"name": "sum", "op": "Add", "inputs": ["x", "twice"]},
+      {"name": "large", "op": "Greater", "inputs": ["sum", 6.5]},
+      {"name": "some", "op": "Compress", "inputs": ["sum", "large"]},
+      {"name": "loop", "op": "Loop", "inputs": [2, true, "some"], "attrs": {"body": {
+        "inputs": ["i", "go", "all"], "outputs": ["go", "more"], "nodes": [
+        {"name": "again", "op": "Cast", "inputs": ["w"], "attrs": {"to": "float32"}},
+        {"name": "more", "op": "Concat", "inputs": ["all", "again"], "attrs": {"axis": 0}}]}}}],
+    "outputs": ["loop"]})",
+                                 "g");
+  model.graph.constants = {{"w", Tensor::filled(DType::float16, {128}, 3)}};
+  Setup setup = serial_setup(2);
+  setup.give({{"x", Tensor::filled(DType::float32, {128}, 1)}});
+  const Machine machine = machine_for(setup);
+  DecisionLog log(false);
+  Workload workload(std::move(model), setup.workload, log);
+  Session session(workload, machine, setup.plan, {}, log);
+  std::vector<float> wanted(size_t{3} * 128, 3);
+  std::fill_n(wanted.begin(), 128, 7);
+  CHECK(identical(session.run()->values(workload.selection.fetches)[0].tensor, Tensor::of({384}, wanted)));
 }
 
 }  // namespace
