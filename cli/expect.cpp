@@ -117,14 +117,14 @@ Json number_or_null(std::optional<double> number) { return number ? Json(*number
 }  // namespace
 
 std::vector<DataSet> data_sets(const Options& options) {
-  Ranks* const ranks = ranks_of(options);
+  Ranks& ranks = ranks_of(options);
   const Strings names =
-      from_first(ranks, is_first(ranks) && !options.expect.empty() ? set_names(options) : Strings());
+      broadcast(ranks, ranks.is_first() && !options.expect.empty() ? set_names(options) : Strings());
   if (names.empty()) return {{"", options}};
   std::vector<DataSet> sets;
   for (const std::string& name : names) {
     Options& own = sets.emplace_back(DataSet{name, options}).options;
-    if (!is_first(ranks)) continue;
+    if (!ranks.is_first()) continue;
     choose_set(own.load_inputs, "input", name);
     choose_set(own.expect, "output", name);
   }

@@ -33,7 +33,7 @@ Seat own_seat() {
 /// The ranks exchange structures as bytes. Comparing the programs' sizes catches nearly any other build.
 void require_same_build(Ranks& ranks) {
   std::error_code ignored;
-  require_same(&ranks, "the build of graphrun",
+  require_same(ranks, "the build of graphrun",
                std::to_string(std::filesystem::file_size("/proc/self/exe", ignored)),
                "install one build on every host");
 }
@@ -44,7 +44,7 @@ void require_same_steps(Ranks& ranks, const Options& options) {
   flags(options.command == bench_command, options.warmup.value_or(-1),
         options.profile || !options.trace.empty() || !options.report.empty(), options.save_variables.empty(),
         options.seed, options.flush_denormals, options.tf32);
-  require_same(&ranks, "the command or its running flags", flags.bytes(), "give every rank the same ones");
+  require_same(ranks, "the command or its running flags", flags.bytes(), "give every rank the same ones");
 }
 
 /// Only rank 0 reads values and writes files. Another rank that names its own would seem to have used them.
@@ -63,7 +63,7 @@ void require_same_files(Ranks& ranks, const Options& options) {
   add("--save-variables", options.save_variables);
   add("--trace", options.trace);
   add("--report", options.report);
-  const Strings said = confer(ranks, "the files of values", Packer()(own));
+  const Strings said = all_gather(ranks, "the files of values", Packer()(own));
   const auto first = Unpacker(said[0]).take<Strings>();
   for (size_t rank = 1; rank < said.size(); ++rank) {
     const auto other = Unpacker(said[rank]).take<Strings>();
@@ -117,7 +117,7 @@ int Launch::execute(Options options) {
 
 std::vector<RankUse> Launch::gather_use(int64_t peak_rss_bytes) {
   std::vector<RankUse> uses;
-  for (const std::string& said : confer(job_, "the use of memory", Packer()(peak_rss_bytes)))
+  for (const std::string& said : all_gather(job_, "the use of memory", Packer()(peak_rss_bytes)))
     uses.push_back({seats_[uses.size()], Unpacker(said).take<int64_t>()});
   return uses;
 }

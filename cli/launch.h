@@ -39,9 +39,8 @@ class Launch {
   std::vector<Seat> seats_;
 };
 
-/// Null for a process that runs alone.
-inline Ranks* ranks_of(const Options& options) {
-  return options.launch != nullptr ? &options.launch->ranks() : nullptr;
+inline Ranks& ranks_of(const Options& options) {
+  return options.launch != nullptr ? options.launch->ranks() : one_process();
 }
 
 Json ranks_json(const std::vector<RankUse>& ranks);

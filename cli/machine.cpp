@@ -53,8 +53,7 @@ bool searches(const Options& options) {
 cuda::Gpus find_named_gpus(const Options& options, const Workload& workload, DecisionLog& log) {
   std::set<DeviceName> names;
   for (const DeviceName name : named_devices(options, workload)) {
-    if (name.task == (options.launch != nullptr ? ranks_of(options)->rank() : 0))
-      names.insert({name.kind, name.index});
+    if (name.task == ranks_of(options).rank()) names.insert({name.kind, name.index});
   }
   if (!searches(options) && std::ranges::count(names, DeviceKind::gpu, &DeviceName::kind) == 0) return {};
   cuda::Gpus gpus = find_gpus(options);
@@ -172,13 +171,13 @@ Machine machine_for(const Options& options, Workload& workload, DecisionLog& log
   warn_of_idle_flags(options, workload, log);
   const cuda::Gpus gpus = find_named_gpus(options, workload, log);
   Machine machine = make_machine(options, cpu::discover_topology(), gpus);
-  Ranks* const ranks = ranks_of(options);
-  if (ranks != nullptr) {
+  Ranks& ranks = ranks_of(options);
+  if (ranks.size() > 1) {
     machine.cores = options.launch->seat().cores;
     machine.crowded = options.launch->seat().crowded;
   }
   const Machine own = machine;
-  if (ranks != nullptr) join_machines(*ranks, machine);
+  if (ranks.size() > 1) join_machines(ranks, machine);
   const bool all_needed = options.plan.placement.strict && gpus.broken;
   for (const DeviceName name : (all_needed ? named_devices : named_on_command_line)(options, workload)) {
     if (find_device(machine.devices, name)) continue;
@@ -187,11 +186,11 @@ Machine machine_for(const Options& options, Workload& workload, DecisionLog& log
   }
   // Measurements differ from run to run, and so might the plan. Under several ranks, the first takes them.
   const bool worthwhile = searches(options) && machine.devices.size() > 1 && !options.plan.deterministic;
-  if (first_says(ranks, options.measure_costs.value_or(worthwhile))) {
-    workload.ranks = nullptr;
-    if (is_first(ranks)) measure_for(machine, own, options, workload, log, deadline);
-    workload.ranks = ranks;
-    if (ranks != nullptr) share_measurements(*ranks, machine);
+  if (broadcast(ranks, options.measure_costs.value_or(worthwhile))) {
+    InputSharer sharer = std::exchange(workload.sharer, {});
+    if (ranks.is_first()) measure_for(machine, own, options, workload, log, deadline);
+    workload.sharer = std::move(sharer);
+    if (ranks.size() > 1) share_measurements(ranks, machine);
   }
   check_config(options, workload, machine, log);
   return machine;

@@ -166,7 +166,7 @@ std::optional<Verdict> check_set(const DataSet& set, DecisionLog& warnings) {
   for (const Warning& warning : log.warnings()) warnings.warn(warning.code, warning.detail);
   if (!numerics.check_outputs(last_step->values(workload->selection.fetches))) return std::nullopt;
   const NamedTensors compared = last_step->values(workload->also_fetched);
-  return is_first(machine.ranks) ? judge(set, *workload, compared, expected) : Verdict();
+  return machine.ranks->is_first() ? judge(set, *workload, compared, expected) : Verdict();
 }
 
 /// Adds each set's verdict. Returns false if --check-numerics has found a bad node.
@@ -182,7 +182,7 @@ bool check_sets(std::span<const DataSet> sets, DecisionLog& warnings, std::vecto
 int run_or_bench(const Options& given, bool bench) {
   Clock::time_point start = process_start();
   const auto elapsed = [&] { return microseconds_between(start, Clock::now()); };
-  const bool writes = is_first(ranks_of(given));
+  const bool writes = ranks_of(given).is_first();
   if (writes) check_destinations(given);
   DecisionLog log(!given.logged_passes.empty() || !given.report.empty());
 
@@ -232,7 +232,7 @@ int run_or_bench(const Options& given, bool bench) {
   const TimingProgress progress = [&](bool warming_up, double fraction) {
     bar.update(warming_up ? "warming up" : "running", fraction);
   };
-  const ClockOffset clock = measure_clock(recorder ? machine.ranks : nullptr);
+  const ClockOffset clock = measure_clock(recorder ? *machine.ranks : one_process());
   try {
     result.measurement = time_steps(session, step_counts(options, bench), recorder ? &*recorder : nullptr,
                                     bar.enabled() ? progress : nullptr);
@@ -243,7 +243,8 @@ int run_or_bench(const Options& given, bool bench) {
   }
   bar.clear();
   const Recording recording =
-      recorder ? merge_recordings(machine.ranks, recorder->recording(), machine.devices, clock) : Recording();
+      recorder ? merge_recordings(*machine.ranks, recorder->recording(), machine.devices, clock)
+               : Recording();
   if (result.measurement.replanned)
     log_verbose("the tasks were formed again from the times measured in the warm-up");
   if (recording.dropped > 0 && !options.trace.empty()) {

@@ -174,17 +174,17 @@ std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log
     wanted.first_draws =
         within(printable(options.load_variables), [&] { return load_checkpoint(model, values); });
   }
-  wanted.ranks = ranks_of(options);
-  require_same_model(wanted.ranks);
-  const bool reads = is_first(wanted.ranks);
+  Ranks& ranks = ranks_of(options);
+  require_same_model(ranks);
+  const bool reads = ranks.is_first();
   if (reads) wanted.inputs = read_inputs(options, model, folders, log);
   if (reads && expected != nullptr && !options.expect.empty()) {
     *expected = read_expected(options, model, folders);
     for (const GivenInput& value : *expected) wanted.also_fetch.push_back(value.name);
   }
   if (reads) protect_read_files(options);
-  announce_inputs(wanted.ranks, model, wanted.inputs);
-  wanted.also_fetch = from_first(wanted.ranks, wanted.also_fetch);
+  announce_inputs(ranks, model, wanted);
+  wanted.also_fetch = broadcast(ranks, wanted.also_fetch);
 
   auto workload = std::make_unique<Workload>(std::move(model), std::move(wanted), log, problems);
   for (const PinRule& rule : workload->pins) {

@@ -1,55 +1,52 @@
-// What the ranks of a run tell each other between steps. Every rank makes these calls, in the same order.
-// With null `ranks` there is only one, and each call gives back what it was given.
+// The ranks of a run agree on things between steps. Every rank makes these calls, in the same order.
 #pragma once
 
 #include <map>
 #include <optional>
 
-#include "core/engine/inputs.h"
 #include "core/engine/packet.h"
+#include "core/engine/workload.h"
 #include "core/exec/ranks.h"
 #include "core/plan/plan.h"
 
 namespace graphrun {
 
-inline bool is_first(const Ranks* ranks) { return ranks == nullptr || ranks->is_first(); }
-
-/// What each rank has packed. Refuses ranks that have come to different topics.
-std::vector<std::string> confer(Ranks& ranks, std::string_view topic, const Packer& own);
+/// Returns what each rank has packed. Refuses ranks that have come to different topics.
+std::vector<std::string> all_gather(Ranks& ranks, std::string_view topic, const Packer& own);
 
 /// Refuses, with `advice`, ranks whose `text` is not rank 0's.
-void require_same(Ranks* ranks, std::string_view what, std::string_view text, std::string_view advice);
+void require_same(Ranks& ranks, std::string_view what, std::string_view text, std::string_view advice);
 
 /// Refuses ranks that have read different graphs, weights or checkpoints. Files are hashed only if the ranks
 /// do not all see the very same ones.
-void require_same_model(Ranks* ranks);
+void require_same_model(Ranks& ranks);
 
 /// Compares the hashes of the program, the tasks and the arenas.
-void require_same_plan(Ranks* ranks, const Plan& plan);
+void require_same_plan(Ranks& ranks, const Plan& plan);
 
-/// Rank 0's answer. It is quick enough to ask before every step.
-bool first_says(Ranks* ranks, bool answer);
+/// Returns rank 0's answer. It is quick enough to ask before every step.
+bool broadcast(Ranks& ranks, bool answer);
 
-bool any_says(Ranks* ranks, bool answer);
+bool any_of_ranks(Ranks& ranks, bool answer);
 
-/// The longest that any rank has measured.
-std::optional<double> agree_on_handoff(Ranks* ranks, std::optional<double> measured_us);
+/// Returns the longest hand-off that any rank has measured.
+std::optional<double> agree_on_handoff(Ranks& ranks, std::optional<double> measured_us);
 
-/// Each rank has timed its own nodes. These are the times of all.
-std::map<NodeKey, double> pool_times(Ranks* ranks, std::map<NodeKey, double> measured_us);
+/// Each rank has timed its own nodes. This returns the times of all.
+std::map<NodeKey, double> pool_times(Ranks& ranks, std::map<NodeKey, double> measured_us);
 
-/// For each node, the largest count that any rank has.
-std::map<OriginId, uint64_t> largest_of_ranks(Ranks* ranks, std::map<OriginId, uint64_t> counts);
+/// Returns, for each node, the largest count that any rank has.
+std::map<OriginId, uint64_t> largest_of_ranks(Ranks& ranks, std::map<OriginId, uint64_t> counts);
 
-/// Rank 0's tensor, on every rank.
-Tensor from_first(Ranks* ranks, Tensor tensor);
+/// Returns rank 0's tensor, on every rank.
+Tensor broadcast(Ranks& ranks, Tensor tensor);
 
-/// For rank 0: the tensor of the lowest rank that has one, if any has.
-Tensor to_first(Ranks* ranks, Tensor tensor);
+/// On rank 0, this returns the tensor of the lowest rank that has one, if any has.
+Tensor gather_to_first(Ranks& ranks, Tensor tensor);
 
-/// Rank 0 has read the given inputs. The others get their names and shapes, but no elements.
-void announce_inputs(Ranks* ranks, const Model& model, std::vector<GivenInput>& given);
+/// Rank 0 has read the given inputs. The others get their names and shapes, and a way to get the elements.
+void announce_inputs(Ranks& ranks, const Model& model, WorkloadOptions& options);
 
-Strings from_first(Ranks* ranks, Strings names);
+Strings broadcast(Ranks& ranks, Strings names);
 
 }  // namespace graphrun

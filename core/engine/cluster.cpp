@@ -3,10 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "core/cost/measured.h"
 #include "core/engine/agreement.h"
-#include "core/engine/measure_hardware.h"
-#include "core/trace/estimate.h"
 
 namespace graphrun {
 namespace {
@@ -50,33 +47,6 @@ void share_processors(std::vector<Seat*> seats) {
   }
 }
 
-void fields(auto& archive, Hardware& hardware) {
-  archive(hardware.memory_bytes_per_us, hardware.handoff_us, hardware.wake_us, hardware.network,
-          hardware.links);
-}
-
-/// Half the median time for `bytes` to go to the last rank and back.
-double one_way_us(Ranks& ranks, size_t bytes, int trips) {
-  const int last = ranks.size() - 1;
-  std::vector<std::byte> buffer(bytes);
-  std::vector<double> times(trips);
-  for (double& time : times) {
-    const Clock::time_point start = Clock::now();
-    if (ranks.is_first()) ranks.send(last, buffer);
-    ranks.receive(last - ranks.rank(), buffer);
-    if (!ranks.is_first()) ranks.send(0, buffer);
-    time = microseconds_between(start, Clock::now()) / 2;
-  }
-  return median_of(std::move(times));
-}
-
-Link measure_network(Ranks& ranks) {
-  constexpr size_t large = size_t{4} << 20U;
-  const double latency = one_way_us(ranks, 8, 21);
-  const double time = one_way_us(ranks, large, 5);
-  return link_from_times(latency, time, large);
-}
-
 }  // namespace
 
 std::vector<Seat> share_cores(std::vector<Seat> seats) {
@@ -101,7 +71,7 @@ std::vector<Seat> take_seats(Ranks& ranks, const Seat& own) {
   Seat copy = own;
   fields(packed, copy);
   std::vector<Seat> seats;
-  for (const std::string& said : confer(ranks, "the sharing of cores", packed)) {
+  for (const std::string& said : all_gather(ranks, "the sharing of cores", packed)) {
     Unpacker unpacker(said);
     fields(unpacker, seats.emplace_back());
   }
@@ -116,7 +86,7 @@ void join_machines(Ranks& ranks, Machine& machine) {
     fields(packed, spec);
   }
   machine.devices.clear();
-  for (const std::string& said : confer(ranks, "the devices", packed)) {
+  for (const std::string& said : all_gather(ranks, "the devices", packed)) {
     Unpacker unpacker(said);
     machine.cores = std::min(machine.cores, unpacker.take<int>());
     machine.crowded |= unpacker.take<bool>();
@@ -126,22 +96,6 @@ void join_machines(Ranks& ranks, Machine& machine) {
     while (!unpacker.empty()) fields(unpacker, machine.devices.emplace_back());
   }
   machine.ranks = &ranks;
-}
-
-void share_measurements(Ranks& ranks, Machine& machine) {
-  if (ranks.is_first() || ranks.rank() == ranks.size() - 1) machine.hardware.network = measure_network(ranks);
-  Packer packed;
-  if (ranks.is_first()) {
-    fields(packed, machine.hardware);
-    MeasuredCosts(*machine.measured).visit_tables(packed);
-  }
-  const std::string said = confer(ranks, "the measured costs", packed)[0];
-  Unpacker unpacker(said);
-  machine.hardware = {};
-  fields(unpacker, machine.hardware);
-  const auto costs = std::make_shared<MeasuredCosts>();
-  costs->visit_tables(unpacker);
-  machine.measured = costs;
 }
 
 }  // namespace graphrun

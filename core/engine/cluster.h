@@ -29,7 +29,4 @@ std::vector<Seat> take_seats(Ranks& ranks, const Seat& own);
 /// least that a rank has, since they shape the plan.
 void join_machines(Ranks& ranks, Machine& machine);
 
-/// Gives every rank what rank 0 has measured, and the link between the first rank and the last.
-void share_measurements(Ranks& ranks, Machine& machine);
-
 }  // namespace graphrun

@@ -5,6 +5,8 @@
 #include <set>
 #include <thread>
 
+#include "core/cost/measured.h"
+#include "core/engine/agreement.h"
 #include "core/exec/thread_pool.h"
 #include "core/trace/estimate.h"
 
@@ -42,6 +44,11 @@ double wake_us() {
   });
 }
 
+/// Returns the link on which a copy of next to nothing takes `small_us`, and one of `bytes` takes `large_us`.
+Link link_from_times(double small_us, double large_us, double bytes) {
+  return {small_us, bytes / std::max(large_us - small_us, large_us / 2)};
+}
+
 Link measure_link(Device& from, Device& to) {
   constexpr int64_t small = 64;
   constexpr int64_t large = int64_t{16} << 20U;
@@ -66,11 +73,34 @@ Link measure_link(Device& from, Device& to) {
   return link_from_times(latency, time, large);
 }
 
-}  // namespace
-
-Link link_from_times(double small_us, double large_us, double bytes) {
-  return {small_us, bytes / std::max(large_us - small_us, large_us / 2)};
+void fields(auto& archive, Hardware& hardware) {
+  archive(hardware.memory_bytes_per_us, hardware.handoff_us, hardware.wake_us, hardware.network,
+          hardware.links);
 }
+
+/// Returns half the median time for `bytes` to go to the last rank and back.
+double one_way_us(Ranks& ranks, size_t bytes, int trips) {
+  const int last = ranks.size() - 1;
+  std::vector<std::byte> buffer(bytes);
+  std::vector<double> times(trips);
+  for (double& time : times) {
+    const Clock::time_point start = Clock::now();
+    if (ranks.is_first()) ranks.send(last, buffer);
+    ranks.receive(last - ranks.rank(), buffer);
+    if (!ranks.is_first()) ranks.send(0, buffer);
+    time = microseconds_between(start, Clock::now()) / 2;
+  }
+  return median_of(std::move(times));
+}
+
+Link measure_network(Ranks& ranks) {
+  constexpr size_t large = size_t{4} << 20U;
+  const double latency = one_way_us(ranks, 8, 21);
+  const double time = one_way_us(ranks, large, 5);
+  return link_from_times(latency, time, large);
+}
+
+}  // namespace
 
 Hardware measure_hardware(const Machine& machine) {
   Hardware hardware;
@@ -92,6 +122,22 @@ Hardware measure_hardware(const Machine& machine) {
     }
   }
   return hardware;
+}
+
+void share_measurements(Ranks& ranks, Machine& machine) {
+  if (ranks.is_first() || ranks.rank() == ranks.size() - 1) machine.hardware.network = measure_network(ranks);
+  Packer packed;
+  if (ranks.is_first()) {
+    fields(packed, machine.hardware);
+    MeasuredCosts(*machine.measured).visit_tables(packed);
+  }
+  const std::string said = all_gather(ranks, "the measured costs", packed)[0];
+  Unpacker unpacker(said);
+  machine.hardware = {};
+  fields(unpacker, machine.hardware);
+  const auto costs = std::make_shared<MeasuredCosts>();
+  costs->visit_tables(unpacker);
+  machine.measured = costs;
 }
 
 }  // namespace graphrun

@@ -9,7 +9,7 @@ namespace graphrun {
 /// in each direction stands for all. One that cannot be timed is left out.
 Hardware measure_hardware(const Machine& machine);
 
-/// The link on which a copy of next to nothing takes `small_us`, and one of `bytes` takes `large_us`.
-Link link_from_times(double small_us, double large_us, double bytes);
+/// Gives every rank what rank 0 has measured, and the link between the first rank and the last.
+void share_measurements(Ranks& ranks, Machine& machine);
 
 }  // namespace graphrun

@@ -97,23 +97,22 @@ void trim_copies(Recording& all, const DeviceSpecs& devices) {
 
 }  // namespace
 
-ClockOffset measure_clock(Ranks* ranks) {
+ClockOffset measure_clock(Ranks& ranks) {
   constexpr int round_trips = 16;
-  if (ranks == nullptr) return {};
-  for (int other = 1; other < ranks->size() && ranks->is_first(); ++other) {
+  for (int other = 1; other < ranks.size() && ranks.is_first(); ++other) {
     for (int trip = 0; trip < round_trips; ++trip) {
-      receive_value<bool>(*ranks, other);
-      send_value(*ranks, other, Clock::now());
+      receive_value<bool>(ranks, other);
+      send_value(ranks, other, Clock::now());
     }
   }
-  if (ranks->is_first()) return {Clock::now()};
+  if (ranks.is_first()) return {Clock::now()};
   // Rank 0 read its clock between our two readings, which bounds the offset from both sides.
   Clock::duration least = Clock::duration::min();
   Clock::duration most = Clock::duration::max();
   for (int trip = 0; trip < round_trips; ++trip) {
     const Clock::time_point asked = Clock::now();
-    send_value(*ranks, 0, true);
-    const auto theirs = receive_value<Clock::time_point>(*ranks, 0);
+    send_value(ranks, 0, true);
+    const auto theirs = receive_value<Clock::time_point>(ranks, 0);
     least = std::max(least, theirs - Clock::now());
     most = std::min(most, theirs - asked);
   }
@@ -128,19 +127,19 @@ Clock::time_point aligned(Clock::time_point time, const ClockOffset& before, con
          std::chrono::duration_cast<Clock::duration>((after.offset - before.offset) * part);
 }
 
-Recording merge_recordings(Ranks* ranks, Recording own, const DeviceSpecs& devices,
+Recording merge_recordings(Ranks& ranks, Recording own, const DeviceSpecs& devices,
                            const ClockOffset& before) {
-  if (ranks == nullptr) return own;
+  if (ranks.size() == 1) return own;
   const ClockOffset after = measure_clock(ranks);
-  if (!ranks->is_first()) {
+  if (!ranks.is_first()) {
     for (Record& record : own.records)
       record.time = {aligned(record.time.start, before, after), aligned(record.time.end, before, after)};
-    send_recording(*ranks, own);
+    send_recording(ranks, own);
     return {};
   }
   const int first_workers = own.workers;
-  for (int rank = 1; rank < ranks->size(); ++rank)
-    add(own, first_workers, receive_recording(*ranks, rank), rank, devices);
+  for (int rank = 1; rank < ranks.size(); ++rank)
+    add(own, first_workers, receive_recording(ranks, rank), rank, devices);
   trim_copies(own, devices);
   std::ranges::stable_sort(own.records, {}, [](const Record& record) { return record.time.start; });
   return own;

@@ -12,15 +12,15 @@ struct ClockOffset {
   Clock::duration offset{};
 };
 
-/// By round trips to rank 0. Every rank calls it. With null `ranks` it is 0.
-ClockOffset measure_clock(Ranks* ranks);
+/// Measures the offset by round trips to rank 0. Every rank calls it.
+ClockOffset measure_clock(Ranks& ranks);
 
 /// A rank's `time` by rank 0's clock, if the two drifted evenly between the measurements.
 Clock::time_point aligned(Clock::time_point time, const ClockOffset& before, const ClockOffset& after);
 
 /// Every rank calls it, with what it recorded since `before`, and rank 0 gets the whole. The ranks' workers
 /// are numbered on from each other.
-Recording merge_recordings(Ranks* ranks, Recording own, const DeviceSpecs& devices,
+Recording merge_recordings(Ranks& ranks, Recording own, const DeviceSpecs& devices,
                            const ClockOffset& before);
 
 }  // namespace graphrun

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 
-#include "core/exec/ranks.h"
 #include "core/exec/thread_pool.h"
 
 namespace graphrun {
 
 bool is_own(const Machine& machine, const DeviceSpec& device) {
-  return device.name.task == (machine.ranks != nullptr ? machine.ranks->rank() : 0);
+  return device.name.task == machine.ranks->rank();
 }
 
 int cpu_device_count(const Machine& machine) {
@@ -71,7 +70,7 @@ PoolOptions pool_options(const Machine& machine, const PlanOptions& options, boo
   };
   // A pause would be counted in the step's time. After this long, it adds about 1%.
   if (has_real_gpu(machine)) pool.poll_spin_time = std::chrono::milliseconds(25);
-  if (machine.ranks != nullptr)
+  if (machine.ranks->size() > 1)
     pool.poll_spin_time = machine.crowded ? std::chrono::milliseconds(0) : rank_spin_time;
   pool.teams = std::min(pool.workers, cpu_device_count(machine));
   pool.team_of_worker = teams_of_workers(machine, pool.workers);

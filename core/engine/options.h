@@ -10,19 +10,19 @@
 #include "core/cost/cost.h"
 #include "core/cost/hardware.h"
 #include "core/device/device.h"
+#include "core/exec/ranks.h"
 #include "core/passes/passes.h"
 
 namespace graphrun {
 
-class Ranks;
 struct PoolOptions;
 
 /// The devices come from outside the core. Planning uses only their descriptions.
 struct Machine {
   DeviceSpecs devices;
   int cores = 1;
-  /// If it is not null, `devices` are those of all the ranks, and the rest is about this one.
-  Ranks* ranks = nullptr;
+  /// It is never null. `devices` are those of all the ranks, and the other members are about this rank.
+  Ranks* ranks = &one_process();
   bool crowded = false;  ///< Some ranks have to share a core.
   int64_t memory_bytes = INT64_MAX;
   std::string memory_reason;

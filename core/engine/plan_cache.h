@@ -21,7 +21,8 @@ struct ReadyStage {
   Stage stage;
   uint64_t progress_hash = 0;  ///< It is the hash of `stage.progress`.
   Plan plan;
-  Lineages weights;  ///< While the plan holds these, other plans need not fold them again.
+  Projection projection;  ///< This is this rank's part of the plan.
+  Lineages weights;       ///< While the plan holds these, other plans need not fold them again.
   std::unique_ptr<const LoadedPlan> loaded;
   bool needs_turn = false;                    ///< It uses variables that a request may write.
   mutable std::atomic<bool> evicted = false;  ///< The cache has let go of it, and so should the requests.

@@ -17,7 +17,7 @@ StageRequest all_of(const Region& region, const Workload& workload) {
   return {workload.outline, workload.origins, region, no_progress, region.results, {}, {}, {}, workload.seed};
 }
 
-void keep_results(const Stage& stage, const Addresses& addresses, Ranks* ranks, HostValues& values) {
+void keep_results(const Stage& stage, const Addresses& addresses, Ranks& ranks, HostValues& values) {
   for (const auto& [key, source] : stage.containers) {
     values.own[key] = match(
         source, [](Assembled) { return Datum(Sequence<Tensor>()); },
@@ -26,7 +26,7 @@ void keep_results(const Stage& stage, const Addresses& addresses, Ranks* ranks, 
   for (size_t k = 0; k < stage.results.size(); ++k) {
     const Use use = stage.results[k];
     // Every rank plans the next stage, and does the host's work before it.
-    Tensor tensor = from_first(ranks, is_first(ranks) ? addresses.result(k).clone() : Tensor());
+    Tensor tensor = broadcast(ranks, ranks.is_first() ? addresses.result(k).clone() : Tensor());
     Datum& place = values.own[{use.item, use.result}];
     if (use.element < 0) {
       place = std::move(tensor);
@@ -89,7 +89,7 @@ void Request::run(std::span<const Tensor> inputs, Recorder* recorder) {
   } else {
     run_in_stages();
   }
-  if (ranks_ != nullptr) ranks_->barrier();
+  ranks_.barrier();
   if (watchdog_ && !watchdog_->step_ended()) {
     abort(timeout_error());
     within(workload_.model.file, [&] { context_.throw_if_aborted(); });
@@ -123,9 +123,10 @@ void Request::bind_inputs() {
 
 std::unique_ptr<Executor> Request::make_executor(const ReadyStage& ready) {
   // Making a collective blocks until its members come, so first all must have loaded.
-  if (ranks_ != nullptr) ranks_->barrier();
-  return within(workload_.model.file,
-                [&] { return std::make_unique<Executor>(ready.plan, *ready.loaded, context_); });
+  ranks_.barrier();
+  return within(workload_.model.file, [&] {
+    return std::make_unique<Executor>(ready.plan, ready.projection, *ready.loaded, context_);
+  });
 }
 
 Executor& Request::executor_for(const StagePointer& ready) {
@@ -243,7 +244,7 @@ NamedTensors Request::values(const std::vector<NamedUse>& wanted) const {
   NamedTensors tensors;
   for (const auto& [name, use] : wanted) {
     const std::optional<size_t> index = stages_.is_static() ? stages_.first_result_index(use) : std::nullopt;
-    tensors.push_back({name, index ? to_first(ranks_, first_result(*index)) : values_.tensor(use)});
+    tensors.push_back({name, index ? gather_to_first(ranks_, first_result(*index)) : values_.tensor(use)});
   }
   return tensors;
 }
@@ -264,7 +265,7 @@ Error Request::timeout_error() const {
   } else if (!stages_.is_static()) {
     lines.emplace_back("on the host, between two stages of a graph whose shapes depend on the run");
   }
-  if (lines.empty() && ranks_ != nullptr) lines.emplace_back("waiting for the other ranks to end the step");
+  if (lines.empty() && ranks_.size() > 1) lines.emplace_back("waiting for the other ranks to end the step");
   lines.erase(std::ranges::unique(lines).begin(), lines.end());
   std::string text = fmt::format("the step timed out after {:g} s", options_.timeout_s.value_or(0));
   for (size_t k = 0; k < std::min(lines.size(), most_lines); ++k) text += "\n  " + lines[k];

@@ -74,7 +74,7 @@ class Request {
 
   Stages& stages_;
   Workload& workload_;
-  Ranks* ranks_;
+  Ranks& ranks_;
   Turn& turn_;
   const RunOptions& options_;
   std::unique_lock<std::mutex> turn_lock_;  ///< It comes first, so that it is released last.

@@ -22,14 +22,14 @@ Session::Session(Workload& workload, const Machine& machine, const PlanOptions& 
     : workload_(workload),
       run_options_(std::move(run_options)),
       runtime_(open_devices(machine), pool_options(machine, options, run_options_.flush_denormals),
-               run_options_.inspector, machine.ranks),
+               run_options_.inspector, *machine.ranks),
       stages_(workload, machine, options, runtime_, log, run_options_.on_load) {
   // Ranks meet in a fixed order, and a real GPU has one fault and one stop flag for all its streams.
-  turn_.always = machine.ranks != nullptr || has_real_gpu(machine);
+  turn_.always = machine.ranks->size() > 1 || has_real_gpu(machine);
   add_request();
   // Rank 0 needs only bytes from the others between steps. They may wait for as long as it takes to write
   // files.
-  if (run_options_.timeout_s && machine.ranks != nullptr && machine.ranks->is_first())
+  if (run_options_.timeout_s && machine.ranks->is_first())
     machine.ranks->limit_waits(from_microseconds(*run_options_.timeout_s * 1e6) + std::chrono::minutes(1));
 }
 
@@ -95,7 +95,7 @@ NamedTensors Session::checkpoint() {
   NamedTensors tensors;
   for (const NamedUse& variable : workload_.outline.variables) {
     const OriginId first_copy = workload_.outline.items[variable.use.item].variables[0];
-    const Tensor value = to_first(runtime_.ranks(), runtime_.value_of(first_copy));
+    const Tensor value = gather_to_first(runtime_.ranks(), runtime_.value_of(first_copy));
     tensors.push_back(
         {variable.name,
          value ? value : workload_.model.variables[workload_.outline.items[first_copy].index].value});

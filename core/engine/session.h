@@ -41,7 +41,7 @@ class Session {
   const Plan& plan() const { return stages_.first().plan; }
   bool is_static() const { return stages_.is_static(); }
   int workers() { return runtime_.pool().options().workers; }
-  Ranks* ranks() const { return runtime_.ranks(); }
+  Ranks& ranks() const { return runtime_.ranks(); }
 
   /// Returns the type of a value, unless a later stage makes it.
   std::optional<DType> type_of(Use use) const;

@@ -49,7 +49,7 @@ Stages::Stages(Workload& workload, const Machine& machine, const PlanOptions& op
       options_(options),
       runtime_(runtime),
       log_(log),
-      costs_{.handoff_us = agree_on_handoff(machine.ranks, runtime.pool().measure_handoff_us()),
+      costs_{.handoff_us = agree_on_handoff(*machine.ranks, runtime.pool().measure_handoff_us()),
              .measured = machine.measured} {
   first_ = prepare(workload.lower_first(), log, progress);
   for (size_t k = 0; k < first_->stage.results.size(); ++k)
@@ -72,7 +72,7 @@ std::shared_ptr<ReadyStage> Stages::prepare(LoweredStage lowered, DecisionLog& l
     ready->plan = make_plan(std::move(lowered.program), whole_program, machine_, options, costs_, log,
                             whole_program ? nullptr : &weights_);
     ready->weights = weights_.take_kept();
-    require_same_plan(machine_.ranks, ready->plan);
+    require_same_plan(*machine_.ranks, ready->plan);
     if (const std::optional<std::string> objection = memory_objection(ready->plan, machine_, options_))
       refuse("{}", *objection);
     if (is_first && all_ranks_need_inputs(ready->stage)) {
@@ -80,15 +80,16 @@ std::shared_ptr<ReadyStage> Stages::prepare(LoweredStage lowered, DecisionLog& l
     }
     ready->loaded = std::make_unique<LoadedPlan>(ready->plan, runtime_, progress);
   });
+  ready->projection = project(ready->plan, machine_.ranks->rank());
   ready->needs_turn = needs_turn(ready->plan, whole_program);
   return ready;
 }
 
 bool Stages::all_ranks_need_inputs(const Stage& first) const {
-  return machine_.ranks != nullptr && (!first.last || options_.placement.leave_data_on_devices);
+  return machine_.ranks->size() > 1 && (!first.last || options_.placement.leave_data_on_devices);
 }
 
-bool Stages::has_inputs() const { return is_first(machine_.ranks) || all_ranks_need_inputs(first_->stage); }
+bool Stages::has_inputs() const { return machine_.ranks->is_first() || all_ranks_need_inputs(first_->stage); }
 
 void Stages::check_inputs(std::span<const Tensor> inputs) const {
   const std::vector<BoundInput>& planned = workload_.inputs.all();
@@ -149,7 +150,7 @@ bool Stages::reschedule(const std::map<NodeKey, double>& measured_us) {
   schedule_for(plan, machine_, options_, costs_, silent);
   const bool same = same_tasks(plan.main, first_->plan.main) &&
                     std::ranges::equal(plan.regions, first_->plan.regions, same_tasks);
-  require_same_plan(machine_.ranks, plan);
+  require_same_plan(*machine_.ranks, plan);
   if (memory_objection(plan, machine_, options_)) return false;
   if (same) {
     // What a profile says of each node should rest on the measurement, even where the tasks stay.
@@ -159,6 +160,7 @@ bool Stages::reschedule(const std::map<NodeKey, double>& measured_us) {
     return false;
   }
   first_->plan = std::move(plan);
+  first_->projection = project(first_->plan, machine_.ranks->rank());
   return true;
 }
 

@@ -43,8 +43,8 @@ void warm_up(Session& session, const StepCounts& counts, Measurement& measuremen
   // A GPU captures its graphs in a step that is not profiled, and that must not be a timed one.
   const int64_t spared = std::ranges::any_of(session.plan().devices, &DeviceSpec::replays) ? 1 : 0;
   const int64_t available = counts.warmup ? *counts.warmup - spared : last_profiled;
-  Ranks* const ranks = session.ranks();
-  const bool refines = session.is_static() && any_says(ranks, session.workers() > 1) && available >= 3;
+  Ranks& ranks = session.ranks();
+  const bool refines = session.is_static() && any_of_ranks(ranks, session.workers() > 1) && available >= 3;
   const int64_t profiled_until = refines ? std::min(last_profiled, available) : 0;
   Recorder recorder(session.workers(), 0);
   Steadiness steadiness;
@@ -54,7 +54,7 @@ void warm_up(Session& session, const StepCounts& counts, Measurement& measuremen
                ? done < *counts.warmup
                : !steadiness.reached() || (spared > 0 && done <= std::max<int64_t>(profiled_until, 1));
   };
-  while (first_says(ranks, goes_on())) {
+  while (broadcast(ranks, goes_on())) {
     steadiness.add(session.run({}, done >= 1 && done < profiled_until ? &recorder : nullptr)->time_us());
     if (++done == profiled_until) {
       std::map<NodeKey, double> measured;
@@ -77,7 +77,7 @@ Measurement time_steps(Session& session, const StepCounts& counts, Recorder* rec
   Measurement measurement;
   warm_up(session, counts, measurement, progress);
   const Clock::time_point start = Clock::now();
-  for (double fraction = 0; first_says(session.ranks(), fraction < 1);) {
+  for (double fraction = 0; broadcast(session.ranks(), fraction < 1);) {
     if (recorder != nullptr) recorder->start_step(measurement.latencies.count());
     Outputs& step = measurement.last_step;
     step.reset();  // The next step can then reuse the request.

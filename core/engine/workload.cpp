@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "core/base/text.h"
-#include "core/engine/agreement.h"
 #include "core/engine/guess_dims.h"
 #include "core/model/batched_scan.h"
 #include "core/model/optional_inputs.h"
@@ -97,7 +96,7 @@ Workload::Workload(Model source, WorkloadOptions options, DecisionLog& log,
       pins(std::move(options.pins)),
       seed(options.seed),
       first_draws(std::move(options.first_draws)),
-      ranks(options.ranks) {
+      sharer(options.sharer) {
   warn_of_newer_opset(model, log);
   if (problems != nullptr && !problems->empty()) return;
   selection = select(outline, options.fetches, options.targets);
@@ -146,8 +145,7 @@ const Tensor& Workload::input(size_t index) {
 }
 
 const Tensor& Workload::share_input(size_t index) {
-  if (ranks != nullptr)
-    inputs.set_value(index, from_first(ranks, ranks->is_first() ? inputs.value(index) : Tensor()));
+  if (sharer) inputs.set_value(index, sharer(inputs, index));
   return inputs.value(index);
 }
 

@@ -1,6 +1,7 @@
 // A model, and all that the user has said about what to do with it, checked and ready to be lowered.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <mutex>
 #include <string>
@@ -13,7 +14,8 @@
 
 namespace graphrun {
 
-class Ranks;
+/// Under several ranks, only rank 0 has the inputs' elements. This returns those of an input on every rank.
+using InputSharer = std::function<Tensor(Inputs& inputs, size_t index)>;
 
 struct PinRule {
   std::string glob;
@@ -30,7 +32,7 @@ struct WorkloadOptions {
   std::vector<PinRule> pins;
   uint64_t seed = 0;
   DrawCounts first_draws;
-  Ranks* ranks = nullptr;  ///< With several, only rank 0 has the elements of `inputs`.
+  InputSharer sharer;  ///< Without one, the workload uses only this process's inputs.
 };
 
 /// Its parts refer to each other, so it stays where it is made.
@@ -51,7 +53,7 @@ class Workload {
   /// Returns an input's own value, which it generates if it must. Any thread may call it.
   const Tensor& input(size_t index);
 
-  /// An input's value, which rank 0 first gives to the others. Every rank calls it.
+  /// Returns an input's value, which rank 0 first gives to the others. Every rank calls it.
   const Tensor& share_input(size_t index);
 
   /// How many of the user's nodes there are, with those in subgraphs, and each replica's.
@@ -66,7 +68,7 @@ class Workload {
   std::vector<PinRule> pins;
   uint64_t seed;
   DrawCounts first_draws;  ///< Where a checkpoint left the random nodes.
-  Ranks* ranks;
+  InputSharer sharer;
 
  private:
   std::mutex inputs_mutex_;

@@ -18,8 +18,8 @@ namespace graphrun {
 
 class Executor final : private Run {
  public:
-  /// All three arguments must outlive the executor.
-  Executor(const Plan& plan, const LoadedPlan& loaded, RequestContext& request);
+  /// The arguments must outlive the executor.
+  Executor(const Plan& plan, const Projection& projection, const LoadedPlan& loaded, RequestContext& request);
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
   ~Executor() override;
@@ -52,16 +52,14 @@ class Executor final : private Run {
   struct Agenda;
 
   // executor_setup.cpp
-  void build(RegionId region);
-  void prepare(LiveTask& live, const Task& task, RegionId region);
+  void build(RegionId region, const ProjectedSegment& projected);
+  void prepare(LiveTask& live, Duty duty);
   void prepare_captured_graph(LiveTask& live, const Graph& graph);
   void prepare_recv(LiveTask& live, const Recv& recv);
   LiveSegment& segment(RegionId region);
 
   // executor_ranks.cpp
-  bool prepare_crossing(LiveTask& live);
-  void prepare_decision(LiveTask& live);
-  void prepare_rank_collectives(LiveSegment& live);
+  void prepare_exchange(LiveSegment& live, const PlannedExchange& planned);
   void cross(LiveTask& recv, Agenda& agenda);
   bool share_condition(LiveTask& task, Agenda& agenda);
   void await_crossing(LiveTask& task, Agenda& agenda);

@@ -4,7 +4,8 @@
 
 namespace graphrun {
 
-Executor::Executor(const Plan& plan, const LoadedPlan& loaded, RequestContext& request)
+Executor::Executor(const Plan& plan, const Projection& projection, const LoadedPlan& loaded,
+                   RequestContext& request)
     : plan_(plan),
       loaded_(loaded),
       request_(request),
@@ -17,7 +18,7 @@ Executor::Executor(const Plan& plan, const LoadedPlan& loaded, RequestContext& r
     segments_.push_back(std::make_unique<LiveSegment>());
     tasks += plan.segment(region).schedule.tasks.size();
   }
-  for (const RegionId region : plan.segment_ids()) build(region);
+  for (const RegionId region : plan.segment_ids()) build(region, projection.at(region));
   if (runtime_.inspector()) prepare_inspection();
   pool_.reserve(tasks);
   request.reserve_scratch(loaded.scratch_bytes());
@@ -29,27 +30,34 @@ Executor::LiveSegment& Executor::segment(RegionId region) { return *segments_[se
 
 int64_t Executor::runs_of(RegionId region) const { return segments_[segment_index(region)]->runs; }
 
-void Executor::build(RegionId region) {
+void Executor::build(RegionId region, const ProjectedSegment& projected) {
   LiveSegment& live = segment(region);
   live.region = region;
   for (const Task& task : plan_.segment(region).schedule.tasks) {
     LiveTask& added = live.tasks.emplace_back(*this, task, live);
     if (task.predecessors.empty()) live.roots.push_back(&added);
     for (const TaskId before : task.predecessors) live.tasks[before.index()].successors.push_back(&added);
-    prepare(added, task, region);
+    prepare(added, projected.duties[TaskId(live.tasks.size() - 1)]);
   }
   for (const LiveTask& task : live.tasks) live.sink_count += task.successors.empty() ? 1 : 0;
-  if (runtime_.ranks() != nullptr) prepare_rank_collectives(live);
+  for (const PlannedExchange& exchange : projected.exchanges) prepare_exchange(live, exchange);
 }
 
-void Executor::prepare(LiveTask& live, const Task& task, RegionId region) {
+void Executor::prepare(LiveTask& live, Duty duty) {
+  const Task& task = live.task;
+  const RegionId region = live.segment.region;
   const Graph& graph = plan_.graph(region);
   live.priority = task.priority;
   live.team = plan_.devices[task.device].name.index % pool_.options().teams;
   for (const NodeId id : task.nodes)
     live.calls.push_back({loaded_.kernel(region, id), addresses_.of(region, id)});
   live.elsewhere = !runtime_.is_local(task.device);
-  if (runtime_.ranks() != nullptr && prepare_crossing(live)) return;
+  if (duty == Duty::skip) live.kind = TaskKind::fence;
+  if (duty == Duty::cross) {
+    live.pair_with_send(graph.nodes[task.nodes[0]].as<Recv>()->transfer);
+    live.crossing = std::make_unique<Crossing>();
+  }
+  if (duty != Duty::run) return;
   if (task.kind == TaskKind::enqueue) live.stream = &request_.stream(task.device, task.stream);
   for (const TaskId id : task.predecessors) {
     LiveTask& before = live.segment.tasks[id.index()];

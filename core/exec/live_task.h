@@ -15,21 +15,21 @@ struct Executor::Call {
   std::byte* const* buffers;
 };
 
-/// What a Recv, a loop or a branch has to do with other ranks.
+/// This holds what a Recv, a loop or a branch has to do with other ranks.
 struct Executor::Crossing {
-  /// Whether it may start: a collective in a queue starts on the later of its two calls.
+  /// Returns whether the exchange may start. A collective in a queue starts on the later of its two calls.
   bool take_turn() { return !queued || turns.fetch_add(1, std::memory_order_acq_rel) % 2 == 1; }
 
-  std::unique_ptr<Exchange> exchange;  ///< Null if it all happens on other ranks.
-  std::atomic<bool> waiting = false;   ///< For a time-out's report.
+  std::unique_ptr<Exchange> exchange;  ///< It is null if all of it happens on other ranks.
+  std::atomic<bool> waiting = false;   ///< A time-out reports the exchange while this is set.
 
-  // For a collective.
-  LiveTask* next = nullptr;  ///< The one that may start once this has.
+  // A collective uses these.
+  LiveTask* next = nullptr;  ///< That collective may start once this one has.
   bool queued = false;       ///< It is another's `next`.
   std::atomic<unsigned> turns = 0;
 
-  // For a loop or a branch.
-  std::byte condition{};  ///< As rank 0 sent it.
+  // A loop or a branch uses these.
+  std::byte condition{};  ///< Rank 0 has sent this.
   bool shared = false;
 };
 

@@ -8,12 +8,9 @@
 #include <memory>
 
 #include "core/exec/runtime.h"
-#include "core/plan/plan.h"
+#include "core/plan/projection.h"
 
 namespace graphrun {
-
-/// Returns a segment's position in Plan::segment_ids().
-inline size_t segment_index(RegionId region) { return region ? region.index() + 1 : 0; }
 
 /// Compiles a node that has a kernel.
 std::unique_ptr<Kernel> compile_node(const Plan& plan, RegionId region, NodeId id, Device& device,

@@ -26,7 +26,7 @@ std::vector<std::pair<DeviceId, OriginId>> RequestContext::running_on_streams() 
 }
 
 void RequestContext::abort(const Error& error) {
-  if (runtime_.ranks() != nullptr) runtime_.ranks()->abandon(error.at(graph_file_));
+  runtime_.ranks().abandon(error.at(graph_file_));
   {
     const std::scoped_lock lock(error_mutex_);
     if (!error_) error_ = error;

@@ -5,7 +5,7 @@
 
 namespace graphrun {
 
-Runtime::Runtime(Devices devices, PoolOptions pool, Inspector inspector, Ranks* ranks)
+Runtime::Runtime(Devices devices, PoolOptions pool, Inspector inspector, Ranks& ranks)
     : devices_(std::move(devices)), inspector_(std::move(inspector)), ranks_(ranks), pool_(std::move(pool)) {}
 
 void Runtime::on_each_device(void (Device::*action)()) {

@@ -15,10 +15,10 @@ namespace graphrun {
 /// Any thread may call any member, except where a comment says otherwise.
 class Runtime {
  public:
-  /// With `ranks`, the devices of the other ranks are null.
-  Runtime(Devices devices, PoolOptions pool, Inspector inspector = {}, Ranks* ranks = nullptr);
+  /// The devices of the other ranks are null.
+  Runtime(Devices devices, PoolOptions pool, Inspector inspector, Ranks& ranks);
 
-  Ranks* ranks() const { return ranks_; }
+  Ranks& ranks() const { return ranks_; }
   bool is_local(DeviceId id) const { return devices_[id] != nullptr; }
   Device& device(DeviceId id) { return *devices_[id]; }
   ThreadPool& pool() { return pool_; }
@@ -47,7 +47,7 @@ class Runtime {
   /// Returns the value of the variable with this origin, or no tensor if no plan has used it.
   Tensor value_of(OriginId variable);
 
-  /// How often each random node that has been loaded on this rank has drawn.
+  /// Returns how often each random node that has been loaded on this rank has drawn.
   std::map<OriginId, uint64_t> draw_counts();
 
   /// Sets every variable to its initial value again.
@@ -61,7 +61,7 @@ class Runtime {
 
   Devices devices_;
   Inspector inspector_;
-  Ranks* ranks_;
+  Ranks& ranks_;
   std::mutex mutex_;  ///< It guards the maps.
   /// The key is the variable's origin, whether it is `internal`, and its device.
   std::map<std::tuple<OriginId, bool, DeviceId>, Stored> variables_;

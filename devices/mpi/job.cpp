@@ -77,17 +77,21 @@ void Job::check_tag(int tag) const {
     refuse("the plan has more transfers than this MPI has tags, which is {}", port_.world.highest_tag);
 }
 
-std::unique_ptr<Exchange> Job::make_send(std::vector<int> to, int tag, int64_t bytes, std::string what) {
-  check_tag(tag);
-  return mpi::make_send({port_, *this, std::move(what)}, std::move(to), tag, bytes);
+std::unique_ptr<Exchange> Job::make_exchange(const PlannedExchange& planned) {
+  return std::visit([&](const auto& how) { return make(how, planned.name); }, planned.how);
 }
 
-std::unique_ptr<Exchange> Job::make_receive(int from, int tag, int64_t bytes, std::string what) {
-  check_tag(tag);
-  return mpi::make_receive({port_, *this, std::move(what)}, from, tag, bytes);
+std::unique_ptr<Exchange> Job::make(const RankSend& how, const std::string& what) {
+  check_tag(how.tag);
+  return make_send({port_, *this, what}, how.to, how.tag, how.bytes);
 }
 
-std::unique_ptr<Exchange> Job::make_collective(const RankCollective& collective, std::string what) {
+std::unique_ptr<Exchange> Job::make(const RankReceive& how, const std::string& what) {
+  check_tag(how.tag);
+  return make_receive({port_, *this, what}, how.from, how.tag, how.bytes);
+}
+
+std::unique_ptr<Exchange> Job::make(const RankCollective& collective, const std::string& what) {
   const std::vector<int>& members = collective.members;
   const auto [entry, fresh] = groups_.try_emplace({members, collective.lane});
   Group& group = entry->second;
@@ -96,7 +100,7 @@ std::unique_ptr<Exchange> Job::make_collective(const RankCollective& collective,
       return library.make_group(members.data(), static_cast<int>(members.size()), group);
     });
   }
-  return mpi::make_collective({port_, *this, std::move(what)}, group, collective);
+  return make_collective({port_, *this, what}, group, collective);
 }
 
 void Job::gather(const void* own, int count, void* all, const std::vector<int>& counts) {
@@ -108,7 +112,7 @@ void Job::gather(const void* own, int count, void* all, const std::vector<int>& 
   });
 }
 
-std::vector<std::string> Job::share(std::string_view own) {
+std::vector<std::string> Job::all_gather(std::string_view own) {
   GRAPHRUN_ASSERT(std::ssize(own) < INT_MAX / size());
   const auto count = static_cast<int>(own.size());
   std::vector<int> counts(size());

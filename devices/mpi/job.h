@@ -22,10 +22,8 @@ class Job final : public Ranks {
 
   int rank() const override { return port_.world.rank; }
   int size() const override { return port_.world.size; }
-  std::unique_ptr<Exchange> make_send(std::vector<int> to, int tag, int64_t bytes, std::string what) override;
-  std::unique_ptr<Exchange> make_receive(int from, int tag, int64_t bytes, std::string what) override;
-  std::unique_ptr<Exchange> make_collective(const RankCollective& collective, std::string what) override;
-  std::vector<std::string> share(std::string_view own) override;
+  std::unique_ptr<Exchange> make_exchange(const PlannedExchange& planned) override;
+  std::vector<std::string> all_gather(std::string_view own) override;
   void broadcast(std::span<std::byte> bytes) override;
   void barrier() override;
   void send(int to, std::span<const std::byte> bytes) override;
@@ -34,6 +32,9 @@ class Job final : public Ranks {
   [[noreturn]] void abandon(const Error& error) override;
 
  private:
+  std::unique_ptr<Exchange> make(const RankSend& how, const std::string& what);
+  std::unique_ptr<Exchange> make(const RankReceive& how, const std::string& what);
+  std::unique_ptr<Exchange> make(const RankCollective& collective, const std::string& what);
   template <typename Call>
   void call(const Call& body);
   template <typename Start>

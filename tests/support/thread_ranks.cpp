@@ -104,20 +104,23 @@ class ThreadRank final : public Ranks {
   int rank() const override { return rank_; }
   int size() const override { return static_cast<int>(meeting_.said.size()); }
 
-  std::unique_ptr<Exchange> make_send(std::vector<int> to, int tag, int64_t bytes,
-                                      std::string /*what*/) override {
-    return std::make_unique<Pending>(to.size(), bytes, [=, this](Side side) {
-      for (const int other : to) meeting_.join({message, rank_, other, tag}, 0, 2, side, copy_across);
+  std::unique_ptr<Exchange> make_exchange(const PlannedExchange& planned) override {
+    return std::visit([&](const auto& how) { return make(how); }, planned.how);
+  }
+
+  std::unique_ptr<Exchange> make(const RankSend& how) {
+    return std::make_unique<Pending>(how.to.size(), how.bytes, [=, this](Side side) {
+      for (const int other : how.to) meeting_.join({message, rank_, other, how.tag}, 0, 2, side, copy_across);
     });
   }
 
-  std::unique_ptr<Exchange> make_receive(int from, int tag, int64_t bytes, std::string /*what*/) override {
-    return std::make_unique<Pending>(1, bytes, [=, this](Side side) {
-      meeting_.join({message, from, rank_, tag}, 1, 2, side, copy_across);
+  std::unique_ptr<Exchange> make(const RankReceive& how) {
+    return std::make_unique<Pending>(1, how.bytes, [=, this](Side side) {
+      meeting_.join({message, how.from, rank_, how.tag}, 1, 2, side, copy_across);
     });
   }
 
-  std::unique_ptr<Exchange> make_collective(const RankCollective& how, std::string /*what*/) override {
+  std::unique_ptr<Exchange> make(const RankCollective& how) {
     std::vector<int> key = how.members;
     key.push_back(how.lane);
     const auto member = std::ranges::find(how.members, rank_) - how.members.begin();
@@ -126,7 +129,7 @@ class ThreadRank final : public Ranks {
     });
   }
 
-  std::vector<std::string> share(std::string_view own) override {
+  std::vector<std::string> all_gather(std::string_view own) override {
     meeting_.said[rank_] = own;
     barrier();
     std::vector<std::string> all = meeting_.said;
@@ -136,18 +139,18 @@ class ThreadRank final : public Ranks {
 
   void broadcast(std::span<std::byte> bytes) override {
     const std::string first =
-        share({reinterpret_cast<const char*>(bytes.data()), is_first() ? bytes.size() : 0})[0];
+        all_gather({reinterpret_cast<const char*>(bytes.data()), is_first() ? bytes.size() : 0})[0];
     if (!is_first()) std::ranges::copy(std::as_bytes(std::span(first)), bytes.begin());
   }
 
   void barrier() override { meeting_.all.arrive_and_wait(); }
 
   void send(int to, std::span<const std::byte> bytes) override {
-    await(*make_send({to}, -1, std::ssize(bytes), {}), nullptr, bytes.data());
+    await(*make(RankSend{{to}, -1, std::ssize(bytes)}), nullptr, bytes.data());
   }
 
   void receive(int from, std::span<std::byte> bytes) override {
-    await(*make_receive(from, -1, std::ssize(bytes), {}), bytes.data(), nullptr);
+    await(*make(RankReceive{from, -1, std::ssize(bytes)}), bytes.data(), nullptr);
   }
 
   void limit_waits(Clock::duration /*limit*/) override {}

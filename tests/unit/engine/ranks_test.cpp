@@ -15,14 +15,13 @@ namespace {
 constexpr int steps = 3;
 
 /// Rank 0's outputs of each step, and then of a step after a warm-up has formed the tasks again.
-std::vector<Tensors> results_on(Ranks* ranks, const std::string& json, Setup setup) {
+std::vector<Tensors> results_on(Ranks& ranks, const std::string& json, Setup setup) {
   Machine machine = machine_for(setup);
   machine.crowded = true;
-  if (ranks != nullptr) join_machines(*ranks, machine);
+  if (ranks.size() > 1) join_machines(ranks, machine);
   Model model = parse_json_model(json, "graph.json");
-  if (!is_first(ranks)) setup.workload.inputs.clear();
-  announce_inputs(ranks, model, setup.workload.inputs);
-  setup.workload.ranks = ranks;
+  if (!ranks.is_first()) setup.workload.inputs.clear();
+  announce_inputs(ranks, model, setup.workload);
   DecisionLog log(false);
   Workload workload(std::move(model), setup.workload, log);
   Session session(workload, machine, setup.plan, {.timeout_s = 100}, log);
@@ -31,7 +30,7 @@ std::vector<Tensors> results_on(Ranks* ranks, const std::string& json, Setup set
     Recorder recorder(session.workers(), 0);
     const Measurement timed = time_steps(session, {.warmup = &outputs == &results.back() ? 3 : 0}, &recorder);
     for (const auto& [name, tensor] : timed.last_step->values(workload.selection.fetches)) {
-      if (is_first(ranks)) outputs[name] = tensor.clone();
+      if (ranks.is_first()) outputs[name] = tensor.clone();
     }
   }
   return results;
@@ -69,10 +68,10 @@ TEST_CASE("a graph spread over any ranks gives the serial run's results") {
   serial.give(inputs);
   CAPTURE(seed, size, setup.plan.level);
 
-  const std::vector<Tensors> wanted = results_on(nullptr, json, serial);
+  const std::vector<Tensors> wanted = results_on(one_process(), json, serial);
   std::vector<Tensors> got;
   on_ranks(size, [&](Ranks& ranks) {
-    std::vector<Tensors> own = results_on(&ranks, json, setup);
+    std::vector<Tensors> own = results_on(ranks, json, setup);
     if (ranks.is_first()) got = std::move(own);
   });
   for (size_t step = 0; step < wanted.size(); ++step) {
@@ -87,9 +86,9 @@ TEST_CASE("a graph spread over any ranks gives the serial run's results") {
 TEST_CASE("ranks that have come to different points of a run say so, and do not wait for each other") {
   const auto diverge = [](Ranks& ranks) {
     if (ranks.is_first()) {
-      any_says(&ranks, true);
+      any_of_ranks(ranks, true);
     } else {
-      from_first(&ranks, Tensor());
+      broadcast(ranks, Tensor());
     }
   };
   REQUIRE_THROWS_WITH(on_ranks(2, diverge),
