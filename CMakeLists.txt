@@ -12,11 +12,11 @@ include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 # A folder of core may include only those above it here; cmake/check_layers.py reads this order.
-graphrun_layer(core/base PUBLIC fmt::fmt Threads::Threads)
+graphrun_layer(core/base PUBLIC fmt::fmt Threads::Threads PRIVATE simdutf::simdutf)
 graphrun_layer(core/tensor PUBLIC graphrun_base)
 graphrun_layer(core/model PUBLIC graphrun_tensor)
 graphrun_layer(core/formats PUBLIC graphrun_model PRIVATE nlohmann_json::nlohmann_json ONNX::onnx_proto
-  ONNX::onnx protobuf::libprotobuf ZLIB::ZLIB)
+  ONNX::onnx protobuf::libprotobuf miniz::miniz simdutf::simdutf ZLIB::ZLIB)
 graphrun_layer(core/ir PUBLIC graphrun_tensor)
 graphrun_layer(core/device PUBLIC graphrun_ir)
 graphrun_layer(core/ops PUBLIC graphrun_ir graphrun_model PRIVATE graphrun_formats)

@@ -1,5 +1,7 @@
 // `diff`, and its comparison of two results of `explain --json`. Their inputs may differ: that a plan stays
 // the same from one batch size to another is one of the things to find out.
+#include "cli/diff.h"
+
 #include <fmt/ranges.h>
 
 #include <algorithm>
@@ -8,12 +10,9 @@
 
 #include "cli/commands.h"
 #include "cli/console.h"
-#include "cli/diff_timings.h"
 #include "cli/plan_report.h"
 #include "core/base/files.h"
 #include "core/base/text.h"
-#include "core/formats/json_text.h"
-#include "core/formats/problems.h"
 
 namespace graphrun::cli {
 namespace {
@@ -26,106 +25,101 @@ using Reasons = std::map<std::string, std::string>;
 
 struct Section {
   std::string_view name;
-  Facts (*facts)(const Json&);
-  Reasons (*reasons)(const Json& before, const Json& after) = nullptr;
+  Facts (*facts)(const StoredJson&);
+  Reasons (*reasons)(const StoredJson& before, const StoredJson& after) = nullptr;
 };
 
-std::string text_of(const Json& entry, const char* key) { return entry.at(key).get<std::string>(); }
-std::string name_in(const Json& entry) {
-  return display_name(text_of(entry, "name"), entry.value("replica", -1));
+std::string name_in(const StoredJson& entry) {
+  return display_name(text_in(entry, "name"), replica_in(entry));
+}
+Strings nodes_in(const StoredJson& cluster) {
+  return required_field(cluster, "nodes", graphrun::list_of(as_string));
 }
 
-std::string exact_bytes(const Json& entry, const char* key) {
-  const auto bytes = entry.at(key).get<int64_t>();
+std::string exact_bytes(const StoredJson& entry, const char* key) {
+  const int64_t bytes = required_field(entry, key, as_integer);
   return bytes < 1024 ? format_bytes(bytes)
                       : fmt::format("{} ({} B)", format_bytes(bytes), format_count(bytes));
 }
 
-Facts inputs_of(const Json& result) {
+Facts inputs_of(const StoredJson& result) {
   Facts facts;
-  for (const Json& input : result.at("inputs"))
-    facts[name_in(input)] = text_of(input, "dtype") + to_string(input.at("shape").get<Shape>());
+  for_each_in(result, "inputs", [&](const StoredJson& input) {
+    facts[name_in(input)] = text_in(input, "dtype") + shape_in(input);
+  });
   return facts;
 }
 
-std::string cluster_name(const Json& cluster) {
-  return display_name(fmt::format("{{{}}}", fmt::join(cluster.at("nodes").get<Strings>(), ", ")),
-                      cluster.value("replica", -1));
+std::string cluster_name(const StoredJson& cluster) {
+  return display_name(fmt::format("{{{}}}", fmt::join(nodes_in(cluster), ", ")), replica_in(cluster));
 }
 
-Facts clusters_of(const Json& result) {
+Facts clusters_of(const StoredJson& result) {
   Facts facts;
-  for (const Json& cluster : result.at("clusters")) facts[cluster_name(cluster)] = "one kernel";
+  for_each_in(result, "clusters",
+              [&](const StoredJson& cluster) { facts[cluster_name(cluster)] = "one kernel"; });
   return facts;
 }
 
-struct StoredDecision {
-  std::string action;
-  std::string node;
-  std::string sentence;
-};
-
-StoredDecision decision_in(const Json& entry) {
-  return {text_of(entry, "action"), display_name(text_of(entry, "node"), entry.value("replica", -1)),
-          fmt::format("{} [{}]", text_of(entry, "detail"), text_of(entry, "reason"))};
-}
-
-/// Each node's decisions with one of these actions, as sentences.
-std::multimap<std::string, std::string> decisions_of(const Json& result, const Strings& actions) {
+/// Returns each node's decisions with one of these actions, as sentences. It checks the other decisions too.
+std::multimap<std::string, std::string> decisions_of(const StoredJson& result, const Strings& actions) {
   std::multimap<std::string, std::string> sentences;
-  for (const Json& entry : result.at("decisions")) {
-    const auto [action, node, sentence] = decision_in(entry);
-    if (std::ranges::count(actions, action) > 0) sentences.emplace(node, sentence);
-  }
+  for_each_in(result, "decisions", [&](const StoredJson& entry) {
+    const std::string node = display_name(text_in(entry, "node"), replica_in(entry));
+    const std::string sentence = fmt::format("{} [{}]", text_in(entry, "detail"), text_in(entry, "reason"));
+    if (std::ranges::count(actions, text_in(entry, "action")) > 0) sentences.emplace(node, sentence);
+  });
   return sentences;
 }
 
-/// A cluster of one plan is absent from the other for what only that other declined to do with its nodes.
-Reasons why_clusters_differ(const Json& before, const Json& after) {
+/// The reason why one plan lacks a cluster of the other is a fusion of its nodes that only that plan
+/// declined.
+Reasons why_clusters_differ(const StoredJson& before, const StoredJson& after) {
   const Strings declined = {"not-fused", "not-chained", "not-recognized"};
   Reasons reasons;
   for (const auto& [with, without] : {std::tie(before, after), std::tie(after, before)}) {
     const auto own = decisions_of(with, declined);
     const std::set<std::pair<const std::string, std::string>> usual(own.begin(), own.end());
     const auto others = decisions_of(without, declined);
-    for (const Json& cluster : with.at("clusters")) {
-      for (const std::string& node : cluster.at("nodes").get<Strings>()) {
-        const auto [first, last] = others.equal_range(display_name(node, cluster.value("replica", -1)));
+    for_each_in(with, "clusters", [&](const StoredJson& cluster) {
+      for (const std::string& node : nodes_in(cluster)) {
+        const auto [first, last] = others.equal_range(display_name(node, replica_in(cluster)));
         const auto found =
             std::find_if(first, last, [&](const auto& entry) { return !usual.contains(entry); });
         if (found != last) reasons.emplace(cluster_name(cluster), found->second);
       }
-    }
+    });
   }
   return reasons;
 }
 
-Reasons why_placed(const Json& /*before*/, const Json& after) {
+Reasons why_placed(const StoredJson& /*before*/, const StoredJson& after) {
   const auto placed = decisions_of(after, {"placed"});
   return {placed.begin(), placed.end()};
 }
 
-Facts placement_of(const Json& result) {
+Facts placement_of(const StoredJson& result) {
   Facts facts;
-  for (const Json& node : result.at("nodes")) {
-    if (!node.at("device").is_null()) facts[name_in(node)] = text_of(node, "device");
-  }
+  for_each_in(result, "nodes", [&](const StoredJson& node) {
+    const std::string name = name_in(node);
+    if (const auto device = optional_field(node, "device", as_string)) facts[name] = *device;
+  });
   return facts;
 }
 
-Facts transfers_of(const Json& result) {
+Facts transfers_of(const StoredJson& result) {
   Facts facts;
-  for (const Json& transfer : result.at("transfers")) {
-    const std::string from = text_of(transfer, "from");
-    const std::string to = text_of(transfer, "to");
+  for_each_in(result, "transfers", [&](const StoredJson& transfer) {
+    const std::string from = text_in(transfer, "from");
+    const std::string to = text_in(transfer, "to");
     std::string& sizes =
-        facts[fmt::format("{} from {} to {}", text_of(transfer, "tensor"), from, to == from ? "all" : to)];
+        facts[fmt::format("{} from {} to {}", text_in(transfer, "tensor"), from, to == from ? "all" : to)];
     sizes += (sizes.empty() ? "" : " and ") + exact_bytes(transfer, "bytes");
-  }
+  });
   return facts;
 }
 
-Facts memory_of(const Json& result) {
+Facts memory_of(const StoredJson& result) {
   return {{"values", exact_bytes(result, "arena_bytes")}, {"weights", exact_bytes(result, "weight_bytes")}};
 }
 
@@ -134,38 +128,29 @@ constexpr std::array sections = {Section{"inputs", inputs_of},
                                  Section{"placement", placement_of, why_placed},
                                  Section{"transfers", transfers_of}, Section{"memory", memory_of}};
 
-/// Spells each bare NaN and Infinity as a string, as graphrun's own results do, so that none is read as a
-/// time or a size.
-std::string with_non_finite_quoted(const StrictJson& json) {
-  std::string text;
-  size_t copied = 0;
-  for (const auto& [offset, value] : json.non_finite) {
-    text.append(json.text, copied, json.text.find_last_not_of('-', offset - 1) + 1 - copied);
-    text += fmt::format("\"{}\"", value);
-    copied = std::min(json.text.find_first_not_of("0.", offset), json.text.size());
-  }
-  return text.append(json.text, copied);
-}
+bool is_timed(const StoredJson& result) { return result.find("latency_us") != nullptr; }
 
-Json read_result(const std::string& path) {
+StoredJson read_result(const std::string& path) {
   const auto file = MappedFile::open(path);
-  in_file(path, [&] { check_json(file->text()); });
-  Json result = Json::parse(with_non_finite_quoted(make_strict(file->text())), nullptr, false);
-  if (result.contains("error")) refuse("{}: it is the result of a command that failed", printable(path));
-  if (!result.contains("latency_us") && !result.contains("decisions"))
-    refuse("{}: it is not a result of `graphrun bench --json` or `graphrun explain --json`", printable(path));
-  return result;
+  return in_file(path, [&] {
+    StoredJson result = parse_json_file(file->text());
+    if (result.find("error") != nullptr) refuse("it is the result of a command that failed");
+    if (!is_timed(result) && result.find("decisions") == nullptr)
+      refuse("it is not a result of `graphrun bench --json` or `graphrun explain --json`");
+    return result;
+  });
 }
 
-std::vector<Facts> facts_in(const std::string& path, const Json& result) {
-  try {
-    for (const Json& decision : result.at("decisions")) decision_in(decision);
-    std::vector<Facts> facts;
-    for (const Section& section : sections) facts.push_back(section.facts(result));
-    return facts;
-  } catch (const Json::exception&) {
-    refuse("{}: it is not a whole result of `graphrun explain --json`", printable(path));
-  }
+std::vector<Facts> facts_in(const std::string& path, const StoredJson& result) {
+  std::vector<Facts> facts;
+  in_file(path, [&] {
+    inside({"it is not a whole result of `graphrun explain --json`"}, [&] {
+      require_keys(result, {"inputs", "clusters", "nodes", "transfers"});
+      decisions_of(result, {});
+      for (const Section& section : sections) facts.push_back(section.facts(result));
+    });
+  });
+  return facts;
 }
 
 Json changes_between(const Facts& before, const Facts& after, const Reasons& reasons) {
@@ -188,16 +173,15 @@ void print_changes(std::string_view section, const Json& changes) {
   print_line("{}: {}", section, changes.empty() ? "the same" : count_of(std::ssize(changes), "change"));
   for (size_t k = 0; k < std::min(changes.size(), most_shown); ++k) {
     const Json& change = changes[k];
-    const std::string name = printable(text_of(change, "name"));
+    const auto text = [&](const char* key) { return printable(change[key].get<std::string>()); };
+    const std::string name = text("name");
     if (change["before"].is_null() || change["after"].is_null()) {
       const bool added = change["before"].is_null();
-      print_line("  {} {}: {}", added ? '+' : '-', name,
-                 printable(text_of(change, added ? "after" : "before")));
+      print_line("  {} {}: {}", added ? '+' : '-', name, text(added ? "after" : "before"));
     } else {
-      print_line("    {}: {} -> {}", name, printable(text_of(change, "before")),
-                 printable(text_of(change, "after")));
+      print_line("    {}: {} -> {}", name, text("before"), text("after"));
     }
-    if (change.contains("why")) print_line("        {}", printable(text_of(change, "why")));
+    if (change.contains("why")) print_line("        {}", text("why"));
   }
   if (changes.size() > most_shown)
     print_line("    and {} more; --json lists them", changes.size() - most_shown);
@@ -206,10 +190,10 @@ void print_changes(std::string_view section, const Json& changes) {
 }  // namespace
 
 int diff_command(const Options& options) {
-  const Json first = read_result(options.graph);
-  const Json second = read_result(options.other);
-  const bool timed = first.contains("latency_us");
-  if (timed != second.contains("latency_us")) {
+  const StoredJson first = read_result(options.graph);
+  const StoredJson second = read_result(options.other);
+  const bool timed = is_timed(first);
+  if (timed != is_timed(second)) {
     refuse("{} is a result of `bench` and {} of `explain`; diff compares two of a kind",
            printable(timed ? options.graph : options.other),
            printable(timed ? options.other : options.graph));

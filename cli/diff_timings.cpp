@@ -1,24 +1,17 @@
-#include "cli/diff_timings.h"
-
-#include <algorithm>
+// The half of `diff` that compares two results of `bench --json`.
 #include <cmath>
 #include <map>
-#include <numeric>
 
 #include "cli/commands.h"
 #include "cli/console.h"
+#include "cli/diff.h"
 #include "cli/logs.h"
 #include "cli/plan_report.h"
 #include "core/base/text.h"
+#include "core/engine/attribution.h"
 
 namespace graphrun::cli {
 namespace {
-
-struct ProfileRow {
-  Strings nodes;  ///< The one that it is named after comes first.
-  std::string op;
-  double step_us = 0;
-};
 
 struct Result {
   double p50_us = 0;
@@ -33,69 +26,56 @@ struct Result {
   TimedRun run() const { return {p50_us, samples_us, (max_us - p50_us) / static_cast<double>(steps)}; }
 };
 
-struct NodeChange : PartTimes {
-  Strings nodes;
-  std::string op;
+double as_positive(const StoredJson& json) { return as_number_in(json, 1e-18, 1e18, "a positive number"); }
 
-  double change_us() const { return after_us - before_us; }
-};
-
-std::vector<ProfileRow> profile_in(const Json& json, double steps) {
-  std::vector<ProfileRow> rows;
-  for (const bool copies : {false, true}) {
-    for (const Json& entry : json.value(copies ? "copies" : "nodes", Json::array())) {
-      const int replica = entry.value("replica", -1);
-      const std::string name = entry.at("name");
-      ProfileRow row{
-          {display_name(copies ? fmt::format("{} to {}", name, entry.value("device", "")) : name, replica)},
-          entry.at("op"),
-          entry.at("total_us").get<double>() / steps};
-      for (const std::string& node : copies ? Strings() : entry.value("nodes", Strings())) {
-        if (node != name) row.nodes.push_back(display_name(node, replica));
-      }
-      rows.push_back(std::move(row));
-    }
+ProfileRow row_in(const StoredJson& entry, bool is_copy, double steps) {
+  const std::string name = text_in(entry, "name");
+  const std::string shown = is_copy ? name + " to " + field_or_empty(entry, "device", as_string) : name;
+  const double total_us = required_field(
+      entry, "total_us", [](const StoredJson& time) { return as_finite(time) == 0 ? 0 : as_positive(time); });
+  ProfileRow row{{display_name(shown, replica_in(entry))}, text_in(entry, "op"), total_us / steps};
+  for (const std::string& node :
+       is_copy ? Strings() : field_or_empty(entry, "nodes", graphrun::list_of(as_string))) {
+    if (node != name) row.nodes.push_back(display_name(node, replica_in(entry)));
   }
-  return rows;
+  return row;
 }
 
-Result parse_result(const Json& json) {
-  if (const double version = json.value("graphrun_result", 1.0); version != result_format_version)
-    refuse("it is in result format {}, and this graphrun reads format {}", version, result_format_version);
-  Result result{json.at("latency_us").at("p50"), json.at("samples_us")};
-  const auto is_time = [](double time) { return time > 0 && time < 1e18; };
-  const double steps = json.at("steps");
-  if (!is_time(result.p50_us) || !is_time(steps) || !std::ranges::all_of(result.samples_us, is_time))
-    refuse("its times and its count of steps must be positive numbers");
+Result parse_result(const StoredJson& json) {
+  require_keys(json, {"latency_us", "inputs", "devices"});
+  const StoredJson& latency = *json.find("latency_us");
+  Result result{required_field(latency, "p50", as_positive),
+                required_field(json, "samples_us", graphrun::list_of(as_positive))};
+  const double steps = required_field(json, "steps", as_positive);
   result.steps = static_cast<int64_t>(std::ceil(steps));
-  result.max_us = json.at("latency_us").value("max", result.p50_us);
-  for (const Json& input : json.at("inputs"))
-    result.shapes[input.at("name")] = to_string(input.at("shape").get<Shape>());
+  result.max_us = optional_field(latency, "max", as_finite).value_or(result.p50_us);
+  for_each_in(json, "inputs",
+              [&](const StoredJson& input) { result.shapes[text_in(input, "name")] = shape_in(input); });
   Strings devices;
-  for (const Json& device : json.at("devices")) {
-    devices.push_back(fmt::format("{} ({})", device.value("name", ""), device.value("model", "")));
-    result.simulated |= device.value("simulated", false);
-  }
-  result.settings = {{"graph", json.value("graph", "")}, {"devices", list_of(devices)}};
+  for_each_in(json, "devices", [&](const StoredJson& device) {
+    as_object(device);
+    devices.push_back(fmt::format("{} ({})", field_or_empty(device, "name", as_string),
+                                  field_or_empty(device, "model", as_string)));
+    result.simulated |= field_or_empty(device, "simulated", as_bool);
+  });
+  result.settings = {{"graph", field_or_empty(json, "graph", as_string)}, {"devices", list_of(devices)}};
   for (const char* key : {"threads", "inter_op", "intra_op", "streams"})
-    result.settings.emplace_back(key, fmt::to_string(json.value(key, 0.0)));
-  if (json.contains("nodes")) result.profile = profile_in(json, steps);
-  for (const ProfileRow& row : result.profile.value_or(std::vector<ProfileRow>())) {
-    if (row.step_us != 0 && !is_time(row.step_us))
-      refuse("the time of {} must be a positive number", quote(row.nodes[0]));
-  }
+    result.settings.emplace_back(key, fmt::to_string(field_or_empty(json, key, as_finite)));
+  if (json.find("nodes") == nullptr) return result;
+  std::vector<ProfileRow>& rows = result.profile.emplace();
+  for_each_in(json, "nodes", [&](const StoredJson& entry) { rows.push_back(row_in(entry, false, steps)); });
+  for_each_in(json, "copies", [&](const StoredJson& entry) { rows.push_back(row_in(entry, true, steps)); });
   return result;
 }
 
-Result read_result(const std::string& path, const Json& json) {
-  try {
-    return within(printable(path), [&] { return parse_result(json); });
-  } catch (const Json::exception&) {
-    refuse(
-        "{}: it is not a whole result of `graphrun bench --json`: a key is missing, or holds a NaN or a "
-        "value of another kind",
-        printable(path));
-  }
+Result read_result(const std::string& path, const StoredJson& json) {
+  return in_file(path, [&] {
+    if (const double version = optional_field(json, "graphrun_result", as_finite).value_or(1);
+        version != result_format_version)
+      refuse("it is in result format {}, and this graphrun reads format {}", version, result_format_version);
+    return inside({"it is not a whole result of `graphrun bench --json`"},
+                  [&] { return parse_result(json); });
+  });
 }
 
 void require_same_shapes(const Options& options, const Result& before, const Result& after) {
@@ -110,59 +90,6 @@ void require_same_shapes(const Options& options, const Result& before, const Res
              printable(options.other));
     }
   }
-}
-
-/// Kernels that share a node count as one, so that the two runs may be fused differently.
-std::vector<NodeChange> match_nodes(const std::vector<ProfileRow>& before,
-                                    const std::vector<ProfileRow>& after) {
-  std::vector<ProfileRow> rows = after;
-  rows.insert(rows.end(), before.begin(), before.end());
-  std::vector<size_t> parent(rows.size());
-  std::iota(parent.begin(), parent.end(), 0);
-  const auto root = [&](size_t row) {
-    while (parent[row] != row) row = parent[row] = parent[parent[row]];
-    return row;
-  };
-  std::map<std::string_view, size_t> first_row;
-  for (size_t row = 0; row < rows.size(); ++row) {
-    for (const std::string& node : rows[row].nodes) {
-      const size_t own = root(row);
-      const size_t other = root(first_row.try_emplace(node, row).first->second);
-      parent[std::max(own, other)] = std::min(own, other);
-    }
-  }
-  std::vector<NodeChange> changes(rows.size());
-  for (size_t row = 0; row < rows.size(); ++row) {
-    NodeChange& change = changes[root(row)];
-    if (change.nodes.empty()) change.op = rows[row].op;
-    (row < after.size() ? change.after_us : change.before_us) += rows[row].step_us;
-    for (const std::string& node : rows[row].nodes) {
-      if (first_row.at(node) == row) change.nodes.push_back(node);
-    }
-  }
-  std::erase_if(changes, [](const NodeChange& change) { return change.nodes.empty(); });
-  return changes;
-}
-
-/// The fewest nodes that account for nine tenths of what was lost, or gained, up to a screenful. Also the
-/// whole of that.
-std::pair<std::vector<NodeChange>, double> account_for(const Change& whole,
-                                                       const std::vector<NodeChange>& all) {
-  constexpr size_t most_nodes = 10;
-  if (whole.step.low <= 0 && whole.step.high >= 0) return {};
-  const double direction = whole.step.value > 0 ? 1 : -1;
-  std::vector<NodeChange> changes = whole.standouts.empty() ? all : std::vector<NodeChange>();
-  for (const size_t index : whole.standouts) changes.push_back(all[index]);
-  std::erase_if(changes, [&](const NodeChange& change) { return direction * change.change_us() <= 0; });
-  std::ranges::stable_sort(changes, std::greater(),
-                           [](const NodeChange& change) { return std::abs(change.change_us()); });
-  const double total = std::transform_reduce(changes.begin(), changes.end(), 0.0, std::plus(),
-                                             std::mem_fn(&NodeChange::change_us));
-  size_t count = 0;
-  for (double sum = 0; count < std::min(changes.size(), most_nodes) && sum / total < 0.9; ++count)
-    sum += changes[count].change_us();
-  changes.resize(count);
-  return {changes, total};
 }
 
 std::string_view verdict_of(const Estimate& change) {
@@ -214,7 +141,7 @@ DecisionLog cautions(const Options& options, const Result& before, const Result&
 
 }  // namespace
 
-int diff_timings(const Options& options, const Json& before_json, const Json& after_json) {
+int diff_timings(const Options& options, const StoredJson& before_json, const StoredJson& after_json) {
   const Result before = read_result(options.graph, before_json);
   const Result after = read_result(options.other, after_json);
   require_same_shapes(options, before, after);

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "cli/console.h"
-#include "cli/diff_timings.h"
+#include "cli/diff.h"
 #include "cli/plan_report.h"
 #include "core/base/text.h"
 #include "core/plan/totals.h"

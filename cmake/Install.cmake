@@ -2,10 +2,12 @@
 
 file(STRINGS ${HWLOC_INCLUDE_DIR}/hwloc/autogen/config.h hwloc_VERSION REGEX "^#define HWLOC_VERSION \"")
 string(REGEX MATCH "[0-9.]+" hwloc_VERSION "${hwloc_VERSION}")
+file(STRINGS ${SIMDUTF_INCLUDE_DIR}/simdutf/simdutf_version.h simdutf_VERSION REGEX "^#define SIMDUTF_VERSION \"")
+string(REGEX MATCH "[0-9.]+" simdutf_VERSION "${simdutf_VERSION}")
 string(JOIN "\\n  " libraries ""
   "oneDNN ${dnnl_VERSION}" "Highway ${hwy_VERSION}" "hwloc ${hwloc_VERSION}" "ONNX ${ONNX_VERSION}"
   "Protocol Buffers ${Protobuf_VERSION}" "zlib ${ZLIB_VERSION_STRING}" "JSON for Modern C++ ${nlohmann_json_VERSION}"
-  "CLI11 ${CLI11_VERSION}" "fmt ${fmt_VERSION}" "spdlog ${spdlog_VERSION}")
+  "miniz ${miniz_VERSION}" "simdutf ${simdutf_VERSION}" "CLI11 ${CLI11_VERSION}" "fmt ${fmt_VERSION}" "spdlog ${spdlog_VERSION}")
 set_source_files_properties(cli/flags.cpp PROPERTIES
   COMPILE_DEFINITIONS "GRAPHRUN_VERSION=\"${PROJECT_VERSION}\";GRAPHRUN_LIBRARIES=\"${libraries}\"")
 

@@ -1,9 +1,11 @@
 #include "core/base/text.h"
 
 #include <fmt/format.h>
+#include <simdutf.h>
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <numeric>
 #include <vector>
 
@@ -12,24 +14,18 @@ namespace {
 
 /// The length of the character that `text` starts with, or 0 if it is invalid or a control character.
 size_t printable_length(std::string_view text) {
-  const auto byte = [&](size_t i) { return i < text.size() ? static_cast<uint8_t>(text[i]) : 0U; };
-  const unsigned lead = byte(0);
+  const auto lead = static_cast<uint8_t>(text[0]);
   if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
-  if (lead < 0xc2 || lead > 0xf4) return 0;
-  const size_t length = 2 + (lead >= 0xe0 ? 1 : 0) + (lead >= 0xf0 ? 1 : 0);
-  unsigned code = lead & (0x7fU >> length);
-  for (size_t i = 1; i < length; ++i) {
-    if ((byte(i) & 0xc0U) != 0x80) return 0;
-    code = (code << 6U) | (byte(i) & 0x3fU);
-  }
-  // The two-byte minimum also leaves out the C1 controls.
-  constexpr std::array<unsigned, 5> least = {0, 0, 0xa0, 0x800, 0x10000};
-  const bool surrogate = code >= 0xd800 && code <= 0xdfff;
+  const std::string_view bytes = text.substr(0, std::min(4, std::countl_one(lead)));
+  std::array<char32_t, 4> decoded{};
+  if (simdutf::convert_utf8_to_utf32(bytes.data(), bytes.size(), decoded.data()) != 1) return 0;
+  const char32_t code = decoded[0];
+  const bool control = code < 0xa0;
   // These break a line, or reverse the direction of the text after them.
   const bool rearranges = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
   // These would make two names look the same.
   const bool invisible = code == 0x200b || code == 0x2060 || code == 0xfeff;
-  return code >= least[length] && code <= 0x10ffff && !surrogate && !rearranges && !invisible ? length : 0;
+  return control || rearranges || invisible ? 0 : bytes.size();
 }
 
 /// Insertions, deletions, replacements and swaps of neighbours that turn `a` into `b`.
@@ -120,11 +116,7 @@ bool glob_matches(std::string_view pattern, std::string_view text) {
   return pattern.find_first_not_of('*', p) == std::string_view::npos;
 }
 
-std::string format_count(int64_t count) {
-  std::string text = std::to_string(count);
-  for (auto place = std::ssize(text) - 3; place > (count < 0 ? 1 : 0); place -= 3) text.insert(place, ",");
-  return text;
-}
+std::string format_count(int64_t count) { return fmt::format("{}", fmt::group_digits(count)); }
 
 std::string format_bytes(int64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);

@@ -4,7 +4,10 @@
 #include <cmath>
 #include <set>
 
+#include "core/base/text.h"
 #include "core/cost/measured.h"
+#include "core/engine/device_choice.h"
+#include "core/engine/measure_hardware.h"
 #include "core/engine/pipeline.h"
 #include "core/engine/timing.h"
 
@@ -263,6 +266,28 @@ std::shared_ptr<const MeasuredCosts> measure_costs(Workload& workload, const Mac
     attempt(pair, " on " + to_string(device.name));
   }
   return costs;
+}
+
+bool worth_measuring(const Machine& machine, const PlanOptions& options) {
+  return searches(options.placement) && machine.devices.size() > 1 && !options.deterministic;
+}
+
+void measure_machine(Machine& target, std::string_view file, Machine here, Workload& workload,
+                     const PlanOptions& options, MeasuringOptions how, DecisionLog& log) {
+  if (here.devices[host].model != target.devices[host].model) {
+    log.warn(
+        "costs-not-measured",
+        fmt::format("the CPU in {} is {} and this one is {}, so its costs are estimates", printable(file),
+                    quote(target.devices[host].model), quote(here.devices[host].model)));
+  }
+  std::erase_if(here.devices, [&](const DeviceSpec& spec) {
+    return spec.name != DeviceName() &&
+           std::ranges::count(target.devices, spec.model, &DeviceSpec::model) == 0;
+  });
+  how.on_each_model = searches(options.placement) || !file.empty();
+  how.many_threads = choose_concurrency(options.concurrency, target).intra_op > 1;
+  target.measured = measure_costs(workload, here, options, how, log);
+  if (file.empty()) target.hardware = measure_hardware(here);
 }
 
 }  // namespace graphrun

@@ -23,4 +23,13 @@ std::shared_ptr<const MeasuredCosts> measure_costs(Workload& workload, const Mac
                                                    const PlanOptions& options, const MeasuringOptions& how,
                                                    DecisionLog& log);
 
+/// Says whether a run measures its costs when no flag decides. Measurements vary, and the plan with them, so
+/// a deterministic run does not.
+bool worth_measuring(const Machine& machine, const PlanOptions& options);
+
+/// Times the graph's kernels on `here`, for the plans that will be made for `target`. If `target` was read
+/// from the machine file `file`, only the models of device that both machines have are timed.
+void measure_machine(Machine& target, std::string_view file, Machine here, Workload& workload,
+                     const PlanOptions& options, MeasuringOptions how, DecisionLog& log);
+
 }  // namespace graphrun

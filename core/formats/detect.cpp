@@ -1,11 +1,12 @@
 #include "core/formats/detect.h"
 
+#include <simdutf.h>
+
 #include <algorithm>
 #include <array>
 #include <utility>
 
 #include "core/base/error.h"
-#include "core/formats/json_text.h"
 
 namespace graphrun {
 namespace {
@@ -29,10 +30,13 @@ bool is_safetensors(std::string_view contents) {
          "\"} \t\r\n"sv.find(contents[9]) != std::string_view::npos;
 }
 
-/// Protobuf messages start with small tags, which are control characters.
+/// A protobuf message starts with small tags, which are control characters. UTF-16 and UTF-32 without a mark
+/// count as text, so that the JSON parser says what is wrong with them.
 bool is_text(std::string_view contents) {
-  const auto control = [](uint8_t c) { return c < ' ' && c != '\t' && c != '\n' && c != '\r'; };
-  return is_wide_text(contents) || std::ranges::none_of(contents.substr(0, 16), control);
+  const auto control = [](uint8_t c) { return c != 0 && c < ' ' && c != '\t' && c != '\n' && c != '\r'; };
+  const size_t examined = contents.substr(0, 2).find('\0') == std::string_view::npos ? 16 : 2;
+  return simdutf::BOM::check_bom(contents.data(), contents.size()) != simdutf::unspecified ||
+         std::ranges::none_of(contents.substr(0, examined), control);
 }
 
 }  // namespace

@@ -1,8 +1,10 @@
 #include "core/formats/json.h"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
+#include <cfloat>
+#include <cmath>
 
 #include "core/base/overloaded.h"
 #include "core/base/text.h"
@@ -66,6 +68,16 @@ int64_t as_integer_in(const Json& json, int64_t least, int64_t most) {
   return number;
 }
 
+double as_finite(const Json& json) { return as_number_in(json, -DBL_MAX, DBL_MAX, "a finite number"); }
+
+double as_number_in(const Json& json, double least, double most, std::string_view wanted) {
+  const auto* number = json.get_if<Number>();
+  const double value =
+      number == nullptr ? NAN : std::visit([](auto x) { return static_cast<double>(x); }, *number);
+  if (!(value >= least && value <= most)) json.refuse_as(wanted);
+  return value;
+}
+
 bool as_bool(const Json& json) {
   const auto* number = json.get_if<Number>();
   if (number == nullptr || !holds(DType::boolean, *number)) json.refuse_as("true or false");
@@ -84,11 +96,7 @@ void check_key(const Json::Member& member, std::span<const JsonKey> known) {
   std::vector<std::string_view> names;
   for (const JsonKey& entry : known) names.push_back(entry.name);
   std::string hint = suggestion(key, names);
-  if (hint.empty()) {
-    hint = "; the keys here are";
-    for (const JsonKey& entry : known)
-      hint += fmt::format("{} {}", &entry == known.data() ? "" : ",", entry.name);
-  }
+  if (hint.empty()) hint = fmt::format("; the keys here are {}", fmt::join(names, ", "));
   throw LineError({Fault::bad_input, "unknown key " + quote(key) + hint}, member.value.line);
 }
 

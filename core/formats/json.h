@@ -64,6 +64,8 @@ std::string as_string(const Json& json);
 std::string as_name(const Json& json);  ///< A string that is not empty.
 int64_t as_integer(const Json& json);   ///< 4.0 is 4.
 int64_t as_integer_in(const Json& json, int64_t least, int64_t most);
+double as_finite(const Json& json);
+double as_number_in(const Json& json, double least, double most, std::string_view wanted);
 bool as_bool(const Json& json);
 Shape as_shape(const Json& json);
 
@@ -78,6 +80,14 @@ void for_each_item(const Json& json, Visit&& visit) {
   if (list == nullptr) return visit(json);
   for (const Number& number : list->numbers) visit(Json{number, json.line});
   for (const Json& item : list->rest) visit(item);
+}
+
+/// Calls `read` with each item of the list `key`, if there is one. An error names the key and the line.
+template <typename Read>
+void for_each_in(const Json& object, std::string_view key, const Read& read) {
+  const Json* list = object.find(key);
+  if (list != nullptr)
+    for_each_item(*list, [&](const Json& item) { inside({"", key, item.line}, [&] { read(item); }); });
 }
 
 /// From a function that reads one item, makes one that reads a list of them.

@@ -66,9 +66,15 @@ class TreeBuilder {
   explicit TreeBuilder(std::string_view contents) : source_(make_strict(contents)) {}
 
   Json build() {
+    if (const size_t zero = source_.text.find('\0'); zero != std::string::npos) {
+      position_ += zero + 1;
+      refuse_at(
+          line(),
+          "it holds a zero byte, so it is either UTF-16 or UTF-32 without a byte-order mark, or not text; "
+          "save it as UTF-8");
+    }
     const char* end = begin_ + source_.text.size();
     nlohmann::json::sax_parse(Cursor{&position_}, Cursor{&end}, this);
-    if (position_ != end) refuse_at(line(), "the text holds a zero byte");
     return std::move(root_);
   }
 
@@ -177,8 +183,6 @@ Json parse_json_file(std::string_view contents) {
   if (detect_format(contents) != Format::json) refuse("it is not JSON");
   return parse_json(contents);
 }
-
-void check_json(std::string_view contents) { parse_json_file(contents); }
 
 Json parse_json(std::string_view contents) { return TreeBuilder(contents).build(); }
 

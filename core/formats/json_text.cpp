@@ -1,8 +1,8 @@
 #include "core/formats/json_text.h"
 
+#include <simdutf.h>
+
 #include <algorithm>
-#include <array>
-#include <filesystem>
 #include <limits>
 
 #include "core/base/error.h"
@@ -13,52 +13,28 @@ namespace graphrun {
 namespace {
 
 constexpr size_t none = std::string::npos;
-constexpr char32_t byte_order_mark = 0xfeff;
 
-struct WideEncoding {
-  size_t width;
-  bool big_endian;
-
-  char32_t unit(std::string_view text, size_t offset) const {
-    char32_t code = 0;
-    for (size_t i = 0; i < width; ++i) {
-      code = (code << 8U) | static_cast<uint8_t>(text[offset + (big_endian ? i : width - 1 - i)]);
-    }
-    return code;
-  }
-};
-
-/// Without a mark, JSON starts with an ASCII character, whose zero bytes show the encoding.
-const WideEncoding* wide_encoding(std::string_view text) {
-  static constexpr std::array<WideEncoding, 4> encodings = {{{4, false}, {4, true}, {2, false}, {2, true}}};
-  constexpr std::u32string_view starts = U"\ufeff{[/# \t\r\n";
-  for (const WideEncoding& encoding : encodings) {
-    if (text.size() >= encoding.width && starts.find(encoding.unit(text, 0)) != none) return &encoding;
-  }
-  return nullptr;
-}
-
-template <typename Unit>
-std::string narrow(std::string_view text, const WideEncoding& encoding) {
+template <typename Unit, size_t (*convert)(const Unit*, size_t, char*)>
+std::string transcode(std::string_view text, bool big_endian) {
   if (text.size() % sizeof(Unit) != 0) refuse("its UTF-{} text is cut short", 8 * sizeof(Unit));
-  std::basic_string<Unit> units;
-  for (size_t offset = 0; offset < text.size(); offset += sizeof(Unit)) {
-    const char32_t code = encoding.unit(text, offset);
-    if (offset > 0 || code != byte_order_mark) units += static_cast<Unit>(code);
-  }
-  try {
-    // The standard library's only conversion to UTF-8 that is not deprecated.
-    return std::filesystem::path(units).string();
-  } catch (const std::filesystem::filesystem_error&) {
-    refuse("its text is not valid UTF-{}", 8 * sizeof(Unit));
-  }
+  // simdutf takes aligned units, and takes those of UTF-32 only in the machine's byte order.
+  std::vector<Unit> units(text.size() / sizeof(Unit));
+  char* const bytes = reinterpret_cast<char*>(units.data());
+  for (size_t at = 0; at < text.size(); ++at) bytes[big_endian ? at ^ (sizeof(Unit) - 1) : at] = text[at];
+  std::string result(units.size() * (sizeof(Unit) + 1), '\0');
+  result.resize(convert(units.data(), units.size(), result.data()));
+  if (result.empty() && !text.empty()) refuse("its text is not valid UTF-{}", 8 * sizeof(Unit));
+  return result;
 }
 
+/// The byte-order mark gives the encoding. Text without a mark is UTF-8.
 std::string to_utf8(std::string_view text) {
-  if (const WideEncoding* encoding = wide_encoding(text)) {
-    return encoding->width == 2 ? narrow<char16_t>(text, *encoding) : narrow<char32_t>(text, *encoding);
-  }
-  while (text.starts_with("\xef\xbb\xbf")) text.remove_prefix(3);
+  const simdutf::encoding_type encoding = simdutf::BOM::check_bom(text.data(), text.size());
+  text.remove_prefix(simdutf::BOM::bom_byte_size(encoding));
+  if (encoding == simdutf::UTF16_LE || encoding == simdutf::UTF16_BE)
+    return transcode<char16_t, simdutf::convert_utf16_to_utf8>(text, encoding == simdutf::UTF16_BE);
+  if (encoding == simdutf::UTF32_LE || encoding == simdutf::UTF32_BE)
+    return transcode<char32_t, simdutf::convert_utf32_to_utf8>(text, encoding == simdutf::UTF32_BE);
   return std::string(text);
 }
 
@@ -114,8 +90,6 @@ size_t replace_non_finite(StrictJson& json, size_t at) {
 }
 
 }  // namespace
-
-bool is_wide_text(std::string_view contents) { return wide_encoding(contents) != nullptr; }
 
 StrictJson make_strict(std::string_view contents) {
   StrictJson json{to_utf8(contents)};

@@ -7,9 +7,6 @@
 
 namespace graphrun {
 
-/// Whether `contents` start like UTF-16 or UTF-32.
-bool is_wide_text(std::string_view contents);
-
 struct StrictJson {
   /// A bare NaN or Infinity, as Python writes them. The text has a floating-point zero there.
   struct NonFinite {
@@ -22,8 +19,5 @@ struct StrictJson {
 };
 
 StrictJson make_strict(std::string_view contents);
-
-/// For text that another parser is to read: refuses, with its line, what parse_json_file() would.
-void check_json(std::string_view contents);
 
 }  // namespace graphrun

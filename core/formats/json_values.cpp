@@ -103,19 +103,13 @@ Distribution as_distribution(const Json& json) {
   json.refuse_as(R"("normal" or "uniform")");
 }
 
-double as_scale(const Json& json) {
-  const double scale = std::visit([](auto x) { return static_cast<double>(x); }, as_number(json));
-  if (!std::isfinite(scale)) json.refuse_as("a finite number");
-  return scale;
-}
-
 Tensor drawn_tensor(const Json& json, const Declared& declared, std::string_view name) {
   const auto [dtype, shape] = generated_type(declared);
   check_expansion(byte_size(DType::float32, shape));
   const std::optional<int64_t> seed = optional_field(json, "seed", as_integer);
   const Distribution distribution = required_field(json, "random", as_distribution);
   const uint64_t key = seed ? static_cast<uint64_t>(*seed) : hash_text(name);
-  const double scale = optional_field(json, "scale", as_scale).value_or(1);
+  const double scale = optional_field(json, "scale", as_finite).value_or(1);
   constexpr double farthest_normal = 5.77;  // It comes from the least uniform number, 2^-24.
   if (is_float(dtype) && !holds(dtype == DType::float64 ? DType::float32 : dtype,
                                 scale * (distribution == Distribution::normal ? farthest_normal : 1))) {

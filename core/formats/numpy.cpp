@@ -173,11 +173,10 @@ Members read_npz(const FileBytes& bytes) {
 }
 
 void write_npz(AtomicFile& file, const NamedTensors& values) {
-  ZipWriter zip(file);
-  for (const NamedTensor& value : values) {
-    zip.add(value.name + std::string(extension), npy_head(value.tensor), value.tensor.raw());
-  }
-  zip.finish();
+  std::vector<NewZipMember> members;
+  for (const NamedTensor& value : values)
+    members.push_back({value.name + std::string(extension), npy_head(value.tensor), value.tensor.raw()});
+  write_zip(file, members);
 }
 
 }  // namespace graphrun

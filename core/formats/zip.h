@@ -1,10 +1,9 @@
-// As much of the zip format as .npz files use: stored and deflated members, and zip64.
+// Reads and writes the zip archives that .npz files are, through miniz.
 #pragma once
 
 #include <cstddef>
 #include <span>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "core/formats/bytes.h"
@@ -16,23 +15,18 @@ struct ZipMember {
   FileBytes contents;
 };
 
-/// Checks each member's CRC. Stored members stay in the file.
+/// Checks each member's CRC. A member that is not compressed stays in the file.
 std::vector<ZipMember> read_zip(const FileBytes& bytes);
 
-/// Members are stored, each on a 64-byte boundary so that it can be used where it lies.
-class ZipWriter {
- public:
-  explicit ZipWriter(AtomicFile& file) : file_(file) {}
-
-  /// Adds a member that is `head` followed by `body`.
-  void add(std::string_view name, std::string_view head, std::span<const std::byte> body);
-  void finish();
-
- private:
-  AtomicFile& file_;
-  uint64_t offset_ = 0;
-  uint64_t count_ = 0;
-  std::string directory_;
+/// The contents of a new member are `head` followed by `body`.
+struct NewZipMember {
+  std::string name;
+  std::string head;
+  std::span<const std::byte> body;
 };
+
+/// Stores each member uncompressed and on a 64-byte boundary, so that a reader can use it where it lies. The
+/// archive holds no dates, so equal members give equal files.
+void write_zip(AtomicFile& file, std::span<const NewZipMember> members);
 
 }  // namespace graphrun

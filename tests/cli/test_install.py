@@ -57,7 +57,16 @@ def test_it_needs_only_glibc_from_outside_and_has_the_licences_of_the_rest(prefi
     assert outside and all(map(GLIBC.match, outside))
     licences = prefix / "share" / "graphrun" / "licenses"
     named = re.findall(r"^(\S+) [\d.]+: ", (licences / "INDEX").read_text(), re.MULTILINE)
-    assert {"onednn", "libstdcxx", "libhwloc", "libprotobuf", "cli11", "nlohmann_json"} <= set(named)
+    assert {
+        "onednn",
+        "libstdcxx",
+        "libhwloc",
+        "libprotobuf",
+        "cli11",
+        "nlohmann_json",
+        "miniz",
+        "simdutf",
+    } <= set(named)
     assert all(any((licences / name).iterdir()) for name in named)
 
 

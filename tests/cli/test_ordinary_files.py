@@ -35,7 +35,7 @@ def replacing(*pairs):
 SAME = {
     "byte-order mark": lambda text: text.encode("utf-8-sig"),
     "UTF-16 and CRLF": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "UTF-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "UTF-32": lambda text: text.encode("utf-32"),
     "comments": replacing("{\n", "// a\n{ # b\n", "[", "[ /* c */"),
     "trailing commas": replacing("]", ",]", "\n}", ",\n}"),
     "operators in another case": replacing(
@@ -94,6 +94,16 @@ def test_what_cannot_be_read_is_refused_with_its_line_and_cause(refusal, files, 
         said = refusal(*files(model, values))
         assert f"{name}.json:2: " in said
         assert cause in said
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_wide_text_without_a_mark_is_refused_with_that_cause(refusal, files, encoding):
+    values = '{"\u0436": 1}'
+    for graph, inputs in [
+        (GRAPH.encode(encoding), VALUES.encode()),
+        (GRAPH.encode(), values.encode(encoding)),
+    ]:
+        assert "UTF-16 or UTF-32 without a byte-order mark" in refusal(*files(graph, inputs))
 
 
 def test_conversion_spells_operators_as_onnx_does(graphrun, files, tmp_path):

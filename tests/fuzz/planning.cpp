@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "cli/machine_file.h"
+#include "core/engine/machine_file.h"
 #include "core/engine/memory_limit.h"
 #include "core/engine/pipeline.h"
 #include "core/engine/tuning.h"
@@ -15,6 +15,9 @@
 #include "core/formats/model_writers.h"
 #include "core/formats/parse.h"
 #include "core/ir/verifier.h"
+#include "devices/cpu/cpu_device.h"
+#include "devices/cuda/gpus.h"
+#include "devices/sim/sim_device.h"
 #include "tests/fuzz/target.h"
 #include "tests/support/random_graph.h"
 #include "tests/support/temp_dir.h"
@@ -47,6 +50,11 @@ PlanOptions options_of(const Json& doc) {
           .deterministic = flag("deterministic")};
 }
 
+DeviceSpec typical_device(DeviceName name, bool simulated) {
+  if (name.kind == DeviceKind::cpu) return cpu::spec(name.index, "CPU");
+  return simulated ? sim::spec(name.index) : cuda::nominal_spec(name.index, {});
+}
+
 /// As `explain` does, with the verifier after each pass.
 void plan(const FileBytes& input) {
   const Json json = parse_json(input.text);
@@ -54,7 +62,7 @@ void plan(const FileBytes& input) {
   if (doc == nullptr) refuse("it has no options");
   const PlanOptions options = options_of(*doc);
   const Machine machine =
-      required_field(*doc, "machine", [](const Json& it) { return cli::as_machine(it, {}); });
+      required_field(*doc, "machine", [](const Json& it) { return as_machine(it, typical_device, false); });
   WorkloadOptions wanted;
   if (const auto batch = optional_field(*doc, "batch", as_integer); batch >= 0) wanted.dims["batch"] = *batch;
 

@@ -179,6 +179,21 @@ TEST_CASE("written values read back bit for bit, in order") {
   }
 }
 
+TEST_CASE("a .npz keeps long names and more members than a plain zip archive can, and holds no date") {
+  const TempDir dir;
+  NamedTensors values = {{"/" + std::string(2000, 'n'), Tensor::of<float>({1}, {3})}};
+  for (int k = 0; k < 65536; ++k) values.push_back({std::to_string(k), values[0].tensor});
+  write_values(dir / "v.npz", values);
+  const std::vector<NamedValue> read = read_values(dir / "v.npz");
+  REQUIRE(read.size() == values.size());
+  CHECK(read[0].name == values[0].name);
+  CHECK(show(read.back().value) == "float32[1] 3");
+  CHECK(contents_of(dir / "v.npz").substr(10, 4) ==
+        std::string(4, '\0'));  // The first member's time and date.
+  CHECK_THROWS_WITH(write_values(dir / "v.npz", {{std::string("a\0b", 3), values[0].tensor}}),
+                    ContainsSubstring("zero byte"));
+}
+
 TEST_CASE("values that a format cannot hold are refused, and the old file is kept") {
   const TempDir dir;
   const Tensor half = Tensor::filled(DType::bfloat16, {1}, 1);

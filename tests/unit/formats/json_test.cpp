@@ -195,21 +195,24 @@ TEST_CASE("comments, trailing commas and any line ending leave strings and lines
   }
 }
 
-TEST_CASE("UTF-8, UTF-16 and UTF-32 are read, with or without a byte-order mark") {
+TEST_CASE("text is read by its byte-order mark, and UTF-16 or UTF-32 without one is named as the cause") {
 #define GRAPH "\ufeff{\"name\": \"\u00e9\U0001f600\", \"nodes\": [], \"outputs\": []}"
   const TempDir dir;
   const auto name_in = [&](std::string_view contents) { return read_model(dir.write("g", contents)).name; };
   CHECK(name_in(GRAPH) == "\u00e9\U0001f600");
-  for (const size_t start : {0, 1}) {
-    for (const bool big_endian : {false, true}) {
-      CHECK(name_in(encode(std::u16string_view(u"" GRAPH).substr(start), big_endian)) == "\u00e9\U0001f600");
-      CHECK(name_in(encode(std::u32string_view(U"" GRAPH).substr(start), big_endian)) == "\u00e9\U0001f600");
-    }
+  for (const bool big_endian : {false, true}) {
+    const std::string utf16 = encode(std::u16string_view(u"" GRAPH), big_endian);
+    const std::string utf32 = encode(std::u32string_view(U"" GRAPH), big_endian);
+    CHECK(name_in(utf16) == "\u00e9\U0001f600");
+    CHECK(name_in(utf32) == "\u00e9\U0001f600");
+    CHECK_THROWS_WITH(name_in(utf16.substr(2)), ContainsSubstring("without a byte-order mark"));
+    CHECK_THROWS_WITH(name_in(utf32.substr(4)), ContainsSubstring("without a byte-order mark"));
+    CHECK_THROWS_WITH(name_in(utf32.substr(0, 9)), ContainsSubstring("UTF-32 text is cut short"));
   }
 #undef GRAPH
   CHECK_THROWS_WITH(name_in("{\"name\": \"caf\xe9\"}"), ContainsSubstring("save it as UTF-8"));
-  CHECK_THROWS_WITH(name_in(encode(std::u16string_view(u"[\"\xdc00\"]"), false)),
-                    ContainsSubstring("UTF-16"));
+  CHECK_THROWS_WITH(name_in(encode(std::u16string_view(u"\ufeff[\"\xdc00\"]"), false)),
+                    ContainsSubstring("not valid UTF-16"));
 }
 
 TEST_CASE("broken JSON is refused at its line") {

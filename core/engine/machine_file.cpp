@@ -1,4 +1,4 @@
-#include "cli/machine_file.h"
+#include "core/engine/machine_file.h"
 
 #include <algorithm>
 
@@ -6,15 +6,13 @@
 #include "core/base/text.h"
 #include "core/engine/tuning.h"
 #include "core/formats/json.h"
-#include "devices/cpu/cpu_device.h"
-#include "devices/sim/sim_device.h"
 
-namespace graphrun::cli {
+namespace graphrun {
 namespace {
 
 constexpr int64_t most_devices = 1024;
 
-// With those that `devices` writes only for people.
+// The keys include those that `devices` writes only for people to read.
 constexpr auto machine_keys = std::to_array<JsonKey>({{"graphrun_machine"},
                                                       {"devices"},
                                                       {"links"},
@@ -47,19 +45,11 @@ constexpr auto link_keys = std::to_array<JsonKey>({{"latency_us"}, {"gb_per_s"},
 constexpr auto peak_keys =
     std::to_array<JsonKey>({{"gflops_per_s"}, {"gb_per_s"}, {"core_gflops_per_s"}, {"core_gb_per_s"}});
 
-/// The bounds keep every time that is worked out from these finite.
-double number_from(const Json& json, double least, std::string_view wanted) {
-  const auto* number = json.get_if<Number>();
-  const double value =
-      number == nullptr ? -1 : std::visit([](auto x) { return static_cast<double>(x); }, *number);
-  if (!(value >= least && value <= 1e12)) json.refuse_as(wanted);
-  return value;
-}
+/// The bounds keep every time that is worked out from the file finite.
+double as_microseconds(const Json& json) { return as_number_in(json, 0, 1e12, "a time from 0 to 1e12"); }
 
-double as_microseconds(const Json& json) { return number_from(json, 0, "a time from 0 to 1e12"); }
-
-/// From billions in a second, to so many in a microsecond.
-double as_rate(const Json& json) { return 1e3 * number_from(json, 1e-9, "a rate from 1e-9 to 1e12"); }
+/// The file gives billions for each second; the result is a count for each microsecond.
+double as_rate(const Json& json) { return 1e3 * as_number_in(json, 1e-9, 1e12, "a rate from 1e-9 to 1e12"); }
 
 auto count_up_to(int64_t most) {
   return [most](const Json& json) { return as_integer_in(json, 1, most); };
@@ -77,19 +67,18 @@ Link read_link(const Json& json, std::span<const JsonKey> keys) {
   return {required_field(json, "latency_us", as_microseconds), required_field(json, "gb_per_s", as_rate)};
 }
 
-DeviceSpec read_device(const Json& json, const cuda::Options& gpu_options) {
+DeviceSpec read_device(const Json& json, const DescribeDevice& describe, bool deterministic) {
   check_keys(json, device_keys);
   const DeviceName name = required_field(json, "name", as_device_name);
-  DeviceSpec spec = cpu::spec(name.index, "CPU");
+  const bool simulated = name.kind == DeviceKind::gpu && field_or_empty(json, "simulated", as_bool);
+  DeviceSpec spec = describe(name, simulated);
   if (name.kind == DeviceKind::gpu) {
-    const bool simulated = optional_field(json, "simulated", as_bool).value_or(false);
-    spec = simulated ? sim::spec(name.index) : cuda::nominal_spec(name.index, gpu_options);
     if (!simulated) spec.model = "GPU";
-    if (optional_field(json, "all_reduce", as_bool).value_or(false) && !gpu_options.deterministic)
+    if (optional_field(json, "all_reduce", as_bool).value_or(false) && !deterministic)
       spec.collective_types = float_types;
     // Only a number that was given is a limit, and the driver never gives 0.
     read_into(spec.peak_flops_per_us, json, "peak_gflops_per_s",
-              [](const Json& peak) { return 1e3 * number_from(peak, 0, "a rate from 0 to 1e12"); });
+              [](const Json& peak) { return 1e3 * as_number_in(peak, 0, 1e12, "a rate from 0 to 1e12"); });
   }
   spec.name = name;
   spec.absent = true;
@@ -110,20 +99,12 @@ DeviceSpec read_device(const Json& json, const cuda::Options& gpu_options) {
   return spec;
 }
 
-/// Calls `read` with each item of the list `key`, naming it and its line in any error.
-template <typename Read>
-void for_each_in(const Json& object, std::string_view key, const Read& read) {
-  const Json* list = object.find(key);
-  if (list != nullptr)
-    for_each_item(*list, [&](const Json& item) { inside({"", key, item.line}, [&] { read(item); }); });
-}
-
-void read_devices(Machine& machine, const Json& json, const cuda::Options& gpu_options) {
+void read_devices(Machine& machine, const Json& json, const DescribeDevice& describe, bool deterministic) {
   DeviceSpecs& devices = machine.devices;
   if (json.find("devices") == nullptr)
     refuse("\"devices\" is missing; `graphrun devices --json` writes a machine file");
   for_each_in(json, "devices", [&](const Json& item) {
-    const DeviceSpec spec = read_device(item, gpu_options);
+    const DeviceSpec spec = read_device(item, describe, deterministic);
     if (find_device(devices, spec.name)) refuse("{} is listed twice", to_string(spec.name));
     if (std::ssize(devices) == most_devices || spec.name.task >= most_devices ||
         spec.name.index >= most_devices)
@@ -173,7 +154,7 @@ void read_hardware(Machine& machine, const Json& json) {
 
 }  // namespace
 
-Machine as_machine(const Json& json, const cuda::Options& gpu_options) {
+Machine as_machine(const Json& json, const DescribeDevice& describe, bool deterministic) {
   as_object(json);
   const int64_t version = optional_field(json, "graphrun_machine", count_up_to(INT64_MAX)).value_or(1);
   if (version > machine_file_version)
@@ -185,16 +166,17 @@ Machine as_machine(const Json& json, const cuda::Options& gpu_options) {
   Machine machine;
   machine.cores = static_cast<int>(required_field(json, "threads", count_up_to(most_threads)));
   read_into(machine.memory_bytes, json, "memory_bytes", count_up_to(INT64_MAX));
-  read_devices(machine, json, gpu_options);
+  read_devices(machine, json, describe, deterministic);
   read_hardware(machine, json);
   return machine;
 }
 
-Machine read_machine_file(const std::string& path, const cuda::Options& gpu_options) {
+Machine read_machine_file(const std::string& path, const DescribeDevice& describe, bool deterministic) {
   const std::shared_ptr<const MappedFile> file = MappedFile::open(path);
-  Machine machine = in_file(path, [&] { return as_machine(parse_json_file(file->text()), gpu_options); });
+  Machine machine =
+      in_file(path, [&] { return as_machine(parse_json_file(file->text()), describe, deterministic); });
   machine.memory_reason = "the memory in " + printable(path);
   return machine;
 }
 
-}  // namespace graphrun::cli
+}  // namespace graphrun
