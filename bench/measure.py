@@ -46,11 +46,11 @@ def reference_outputs(workload: Workload, threads: int, from_onnx_runtime: Array
 
 
 @functools.cache
-def peak_gflops_per_s(binary: Path, threads: int, avx2: bool) -> float | None:
-    """The best multiply-add rate that graphrun measures on these threads' CPUs. An old binary has none."""
+def peak_gflops_per_s(binary: Path, threads: int, avx2: bool) -> float:
+    """The best multiply-add rate that graphrun measures on these threads' CPUs."""
     command = [*(CAPPED_TO_AVX2 if avx2 else []), str(binary), "devices", "--json"]
-    peaks = [machine.run(command, threads).document.get("peaks") for _ in range(3)]
-    return max((float(peak["gflops_per_s"]) for peak in peaks if peak), default=None)
+    peaks = [machine.run(command, threads).document["peaks"] for _ in range(3)]
+    return max(float(peak["gflops_per_s"]) for peak in peaks)
 
 
 def state_bytes(workload: Workload, document: machine.Document) -> int:
