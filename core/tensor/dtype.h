@@ -51,7 +51,6 @@ constexpr const DTypeInfo& info(DType dtype) { return dtype_table[static_cast<si
 constexpr std::string_view name_of(DType dtype) { return info(dtype).name; }
 constexpr int64_t size_of(DType dtype) { return info(dtype).size; }
 
-/// A set of types.
 struct DTypes {
   uint32_t bits = 0;
 
@@ -78,10 +77,10 @@ constexpr bool is_float(DType dtype) { return float_types.contains(dtype); }
 constexpr bool is_half(DType dtype) { return half_types.contains(dtype); }
 constexpr bool is_integer(DType dtype) { return integer_types.contains(dtype); }
 
-/// "float32, float64", or a word such as "integers" where one covers several.
+/// Lists the types, as "float32, float64". A word such as "integers" stands for a whole group.
 std::string to_string(DTypes types);
 
-/// Takes numpy's names, `bfloat16`, and ONNX's `float` and `double`, in any case; refuses the rest.
+/// Accepts numpy's names, `bfloat16`, and ONNX's `float` and `double`, ignoring case; refuses the rest.
 DType parse_dtype(std::string_view name);
 
 /// Refuses, by name, the ONNX types that graphrun lacks.

@@ -9,16 +9,16 @@
 
 namespace graphrun {
 
-/// uint64_t is only for what int64_t cannot hold.
+/// A Number is a uint64_t only if int64_t cannot hold it.
 using Number = std::variant<bool, int64_t, uint64_t, double>;
 
 /// A number, or a rectangular nested list of them.
 struct Literal {
   Shape shape;
-  std::vector<Number> numbers;  ///< Row-major.
+  std::vector<Number> numbers;  ///< The numbers are in row-major order.
 };
 
-/// The type that its spelling implies: bool, int64 (uint64 if it must be) or float32.
+/// Returns the type that the literal's spelling implies: bool, int64 (uint64 if it must be) or float32.
 DType natural_dtype(const Literal& literal);
 
 /// Whether `dtype` holds the number. An integer type holds the whole numbers in its range, 4.0 too. A float

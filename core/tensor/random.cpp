@@ -14,7 +14,7 @@ constexpr uint32_t high(uint64_t word) { return static_cast<uint32_t>(word >> 32
 // Libraries' log, sin and cos differ in the last bit. These series use only operations that IEEE 754 fixes,
 // so every machine gets the same numbers. A GPU's kernel repeats them, operation for operation.
 
-/// For x in (0, 1].
+/// Returns the natural logarithm of x, which must be in (0, 1].
 float logarithm(float x) {
   constexpr int32_t half_root_two = 0x3f3504f3;
   const int32_t exponent = (std::bit_cast<int32_t>(x) - half_root_two) >> 23;
@@ -25,7 +25,7 @@ float logarithm(float x) {
          2 * s * (1 + z * (1.0F / 3 + z * (1.0F / 5 + z * (1.0F / 7 + z * (1.0F / 9)))));
 }
 
-/// The cosine and the sine of a fraction of a turn, in [0, 1).
+/// Returns the cosine and the sine of the angle 2 * pi * `turn`, for `turn` in [0, 1).
 std::pair<float, float> direction(float turn) {
   const auto quarter = (static_cast<int>(turn * 8) + 1) / 2;
   const float a = (turn - static_cast<float>(quarter) * 0.25F) * (2 * std::numbers::pi_v<float>);

@@ -13,10 +13,10 @@
 namespace graphrun {
 
 struct Tensor::Storage {
-  Memory memory;  ///< With a file: the aligned copy, if one was needed.
+  Memory memory;  ///< For a tensor in a file, this holds the aligned copy, if one was needed.
   std::shared_ptr<const MappedFile> file;
   std::span<const std::byte> in_file;
-  std::function<Tensor()> make;  ///< Of a deferred tensor.
+  std::function<Tensor()> make;  ///< Only a deferred tensor has this.
   std::once_flag ready;
 };
 
@@ -126,7 +126,7 @@ std::string describe(DType dtype, std::span<const int64_t> shape) {
 std::string describe(const Tensor& tensor) { return describe(tensor.dtype(), tensor.shape()); }
 
 std::string format_element(const Tensor& tensor, int64_t index) {
-  if (std::isnan(tensor.double_at(index))) return "nan";  // Whatever its sign bit.
+  if (std::isnan(tensor.double_at(index))) return "nan";  // A NaN's sign bit is not shown.
   return with_type(tensor.dtype(), [&]<typename T>() {
     return fmt::format("{}", static_cast<Widened<T>>(tensor.values<T>()[index]));
   });

@@ -20,16 +20,16 @@ class MappedFile;
 
 class Tensor {
  public:
-  /// No tensor; it tests false.
+  /// Makes a null tensor, which converts to false.
   Tensor() = default;
 
-  /// Uninitialised elements.
+  /// Allocates the elements, and leaves them uninitialised.
   Tensor(DType dtype, Shape shape);
 
-  /// Elements that are already in `memory`.
+  /// Takes over the elements that are already in `memory`.
   Tensor(DType dtype, Shape shape, Memory memory);
 
-  /// Read-only elements that stay in a file, and are not touched until they are used. `bytes` lies in
+  /// Makes a read-only tensor whose elements stay in a file, untouched until they are used. `bytes` lies in
   /// `file`, has exactly the tensor's size and need not be aligned.
   Tensor(DType dtype, Shape shape, std::shared_ptr<const MappedFile> file, std::span<const std::byte> bytes);
 
@@ -41,8 +41,8 @@ class Tensor {
     return tensor;
   }
 
-  /// Read-only elements that `make` gives when they are first used. Until then they take no memory, so a
-  /// plan that is too large can be refused first.
+  /// Makes a read-only tensor whose elements `make` computes on first use. Until then they take no memory, so
+  /// a plan that is too large can be refused first.
   static Tensor deferred(DType dtype, Shape shape, std::function<Tensor()> make);
 
   /// Every element is `value`, converted as by Cast.
@@ -55,13 +55,13 @@ class Tensor {
   int64_t count() const { return count_; }
   int64_t byte_size() const { return count_ * size_of(dtype_); }
 
-  /// Aligned for the element type. A misaligned tensor in a file is copied on the first call.
+  /// The address is aligned for the element type. A misaligned tensor in a file is copied on the first call.
   const std::byte* data() const;
 
-  /// The bytes where they lie, perhaps misaligned: for those who only copy them.
+  /// Returns the bytes in place, perhaps misaligned, for callers that only copy them.
   std::span<const std::byte> raw() const;
 
-  /// For whoever made the tensor, before it is shared.
+  /// Only the tensor's creator may write its elements, and only before sharing it.
   std::byte* mutable_data();
 
   template <typename T>
@@ -76,18 +76,18 @@ class Tensor {
     return {reinterpret_cast<T*>(mutable_data()), static_cast<size_t>(count_)};
   }
 
-  /// One element in row-major order, converted as by Cast.
+  /// These return the element at a row-major index, converted as by Cast.
   double double_at(int64_t index) const;
   int64_t integer_at(int64_t index) const;
 
-  Tensor reshaped(Shape shape) const;  ///< Shares the elements.
-  Tensor cast(DType dtype) const;      ///< Shares them if the type is the same.
+  Tensor reshaped(Shape shape) const;  ///< The result shares the elements.
+  Tensor cast(DType dtype) const;      ///< The result shares the elements if the type is the same.
   Tensor clone() const;
 
-  /// The same for tensors that share their elements.
+  /// Tensors that share their elements have the same identity.
   const void* identity() const { return storage_.get(); }
 
-  /// Lets go of the file's pages, once the elements have been copied to where they are used.
+  /// Releases the mapped file's pages. Call it once the elements have been copied to where they are used.
   void release_pages() const;
 
  private:
@@ -106,14 +106,14 @@ struct NamedTensor {
 
 using NamedTensors = std::vector<NamedTensor>;
 
-/// The same type, shape and bytes.
+/// Returns whether the tensors have the same type, shape and bytes.
 bool identical(const Tensor& a, const Tensor& b);
 
-/// "float32[2,3]"
+/// Formats a type and a shape as "float32[2,3]".
 std::string describe(DType dtype, std::span<const int64_t> shape);
 std::string describe(const Tensor& tensor);
 
-/// One element, in the fewest digits that read back as the same value: "0.1", "-3", "true", "nan".
+/// Formats one element in the fewest digits that read back as the same value: "0.1", "-3", "true", "nan".
 std::string format_element(const Tensor& tensor, int64_t index);
 
 }  // namespace graphrun
