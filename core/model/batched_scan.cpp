@@ -11,12 +11,12 @@ namespace graphrun {
 namespace {
 
 constexpr int first_plain_opset = 9;
-constexpr int written_opset = 18;  ///< That of the nodes made here.
+constexpr int written_opset = 18;  ///< The nodes made here have this opset.
 
 Literal scalar(int64_t number) { return {{}, {number}}; }
 Literal list_of(int64_t number) { return {{1}, {number}}; }
 
-/// The body of the Scan over the batch.
+/// Builds the body of the Scan over the batch.
 class RowBuilder {
  public:
   explicit RowBuilder(const ModelNode& scan) : prefix_(scan.name + '/') {}
@@ -53,7 +53,7 @@ class RowBuilder {
     return graph_.nodes.back().outputs[0];
   }
 
-  /// Cuts the sequences to the row's length, and fills the stacked results up again with zeros.
+  /// Cuts the sequences to the row's length, and pads the stacked results with zeros to the full length.
   void shorten(ModelNode& row, size_t states) {
     const std::string steps = add("Range", {scalar(0), graph_.parameters.back(), scalar(1)});
     const std::string longest = add("Shape", {row.inputs[states]}, {{"end", scalar(1)}});

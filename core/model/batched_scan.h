@@ -5,7 +5,7 @@
 
 namespace graphrun {
 
-/// Each becomes a Scan over the batch, around a Scan named NAME/row over one sequence.
+/// Rewrites each such Scan as a Scan over the batch, around a Scan named NAME/row over one sequence.
 Model without_batched_scans(Model model);
 
 }  // namespace graphrun

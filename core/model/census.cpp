@@ -12,7 +12,7 @@
 namespace graphrun {
 namespace {
 
-/// What is wrong with the type that the node's attributes ask for, or nothing.
+/// Returns what is wrong with the type that the node's attributes ask for, or an empty string.
 std::string type_objection(const ModelNode& node) {
   for (const std::string_view name : {"to", "dtype", "output_dtype"}) {
     const auto* literal = std::get_if<Literal>(node.attribute(name));
@@ -51,7 +51,7 @@ void Census::add(std::string_view cause, std::string_view place) {
 }
 
 void Census::add_nodes(const Model& model, const OperatorCatalog& catalog) {
-  std::unordered_map<std::string_view, std::string> objections;  // By operator; empty if it is known.
+  std::unordered_map<std::string_view, std::string> objections;  // A known operator maps to "".
   for_each_node(model.graph, "", [&](const ModelNode& node, const std::string& prefix) {
     if (node.op.empty() || std::ssize(causes_) >= limits::problems) return;
     const auto [entry, is_new] = objections.try_emplace(node.op);

@@ -1,4 +1,4 @@
-// All that a model needs and graphrun lacks, counted, so that one refusal can name it all.
+// Counts the features that a model needs and graphrun lacks, so that one error can name them all.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@ class Census {
   /// Adds the nodes whose operators are unknown, and those that ask for a type that is not supported.
   void add_nodes(const Model& model, const OperatorCatalog& catalog);
 
-  /// Refuses with the list. One fault alone is left to the code that meets it, which can say more.
+  /// Refuses with the whole list. A single problem is left to the code that meets it, which can say more.
   void refuse_several() const;
 
  private:
@@ -31,7 +31,7 @@ class Census {
   int64_t total_ = 0;
 };
 
-/// `unknown operator "Rleu"; did you mean "Relu"?`, if the name is not that of an operator.
+/// Returns a message such as `unknown operator "Rleu"; did you mean "Relu"?`.
 std::string unknown_operator(std::string_view op, const OperatorCatalog& catalog);
 
 }  // namespace graphrun

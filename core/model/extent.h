@@ -9,7 +9,7 @@
 namespace graphrun {
 
 struct Extent {
-  /// About what one input, output or attribute takes, apart from its text.
+  /// One input, output or attribute takes about this many bytes, apart from its text.
   static constexpr int64_t entry_bytes = 64;
 
   int64_t nodes = 0;
@@ -17,14 +17,14 @@ struct Extent {
 
   /// Refuses an overflow.
   void add(Extent more, int64_t times = 1);
-  /// Refuses, as "SUBJECT over 1,024 nodes", more than `most_nodes` or than limits::graph_bytes.
+  /// Refuses more than `most_nodes` or limits::graph_bytes, with a message like "SUBJECT over 1,024 nodes".
   void check(int64_t most_nodes, std::string_view subject) const;
 };
 
-// These leave out subgraphs and their nodes, and tensors, which copies share. `prefix` is the length that
-// each name grows by.
+// These count no subgraphs, and no tensors, which copies share. Each name grows by `prefix` bytes. A node's
+// extent leaves out its attributes' values; a graph's counts only parameters, constants and outputs.
 Extent extent_of(const AttributeValue& value);
-Extent extent_of(const ModelNode& node, int64_t prefix);    ///< Without its attributes' values.
-Extent extent_of(const ModelGraph& graph, int64_t prefix);  ///< Its parameters, constants and outputs.
+Extent extent_of(const ModelNode& node, int64_t prefix);
+Extent extent_of(const ModelGraph& graph, int64_t prefix);
 
 }  // namespace graphrun

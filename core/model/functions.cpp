@@ -51,12 +51,12 @@ class Survey {
     Extent extent;
   };
 
-  /// The call whose body is walked. The main graph has no function.
+  /// The call whose body is being walked. For the main graph, `function` is null.
   struct Call {
     const ModelFunction* function = nullptr;
     const Call* outer = nullptr;
     std::span<const Given> attributes;
-    int64_t prefix = 0;  ///< The most that a name of the body grows by.
+    int64_t prefix = 0;  ///< A name in the body grows by at most this many bytes.
   };
 
   Extent charge(Extent extent, const Call& call) {
@@ -185,7 +185,7 @@ class Instance {
       if (name->empty()) operand = {};
     }
     for (std::string& name : node.outputs) rename(name);
-    // A subgraph that the call passes in speaks of the caller's names, so it comes after the renaming.
+    // A subgraph that the call passes in uses the caller's names, so it is added after the renaming.
     for_each_subgraph(node, [&](ModelGraph& graph) { adapt(graph); });
     for (const AttributeReference& reference : std::exchange(node.references, {})) {
       const Attribute* given = find_attribute(call_.attributes, reference.source);
@@ -198,7 +198,7 @@ class Instance {
   const ModelNode& call_;
   int opset_;
   Names& values_;
-  std::unordered_map<std::string, std::string> names_;  ///< Empty for an input that is left out.
+  std::unordered_map<std::string, std::string> names_;  ///< An omitted input maps to "".
 };
 
 class Inliner {
@@ -209,7 +209,7 @@ class Inliner {
   }
 
   void expand(ModelGraph& graph, int depth) {
-    check_depth(depth);  // A subgraph that a call passes in lies deeper here than where it was surveyed.
+    check_depth(depth);  // A subgraph that a call passes in lies deeper here than where Survey saw it.
     for (ModelNode& node : std::exchange(graph.nodes, {})) {
       for_each_subgraph(node, [&](ModelGraph& inner) { expand(inner, depth + 1); });
       const ModelFunction* function = find_(node.op);

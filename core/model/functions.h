@@ -10,12 +10,12 @@
 namespace graphrun {
 
 struct ModelFunction {
-  ModelGraph body;                  ///< It sees no names but its own.
-  std::vector<Attribute> defaults;  ///< For the attributes that a call leaves out.
-  int opset = 0;                    ///< Of its nodes; 0 for the model's.
+  ModelGraph body;                  ///< The body sees no names but its own.
+  std::vector<Attribute> defaults;  ///< These stand in for the attributes that a call leaves out.
+  int opset = 0;                    ///< The body's nodes have this opset; 0 means the model's.
 };
 
-/// The function that nodes with this operator call, or null. It stays where it is.
+/// Returns the function that nodes with this operator call, or null. The pointer must stay valid.
 using FunctionSource = std::function<const ModelFunction*(const std::string& op)>;
 
 /// The nodes and values of a call are named CALL/NAME. Refuses recursion, and a call that does not fit.

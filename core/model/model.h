@@ -27,7 +27,7 @@ struct Attribute {
   AttributeValue value;
 };
 
-/// In a function's body: an attribute that takes the value of the call's attribute `source`.
+/// An attribute in a function's body that takes the value of the call's attribute `source`.
 struct AttributeReference {
   std::string name;
   std::string source;
@@ -38,15 +38,15 @@ using ModelOperand = std::variant<std::monostate, std::string, Literal>;
 
 struct ModelNode {
   std::string name;
-  std::string op;  ///< Outside ONNX's default domain: "DOMAIN.OP".
+  std::string op;  ///< Outside ONNX's default domain, it is "DOMAIN.OP".
   std::vector<ModelOperand> inputs;
   std::vector<Attribute> attributes;
-  Strings outputs;     ///< Names for the results; an empty one is unused.
-  Strings after;       ///< Nodes that must finish first.
-  std::string device;  ///< The pin as written, or empty.
+  Strings outputs;     ///< These name the results; an empty name marks an unused result.
+  Strings after;       ///< These nodes must finish first.
+  std::string device;  ///< This is the pin as written, or empty.
   std::optional<bool> expensive;
-  int line = 0;   ///< Where it starts in a text file, or 0.
-  int opset = 0;  ///< If it is not the model's, as for a node from a function with imports of its own.
+  int line = 0;   ///< The node starts on this line of a text file; 0 means unknown.
+  int opset = 0;  ///< 0 means the model's. A node from a function with its own imports may differ.
   std::vector<AttributeReference> references;  ///< None are left once functions are inlined.
 
   const AttributeValue* attribute(std::string_view wanted) const {
@@ -58,8 +58,8 @@ struct ModelNode {
 };
 
 struct ModelGraph {
-  Strings parameters;      ///< A subgraph's inputs. The main graph's are Model::inputs.
-  NamedTensors constants;  ///< ONNX's initializers: values that no node makes.
+  Strings parameters;      ///< These are a subgraph's inputs. The main graph's are Model::inputs.
+  NamedTensors constants;  ///< These are ONNX's initializers: values that no node makes.
   std::vector<ModelNode> nodes;
   Strings outputs;
 };
@@ -70,30 +70,30 @@ using ModelDim = std::variant<int64_t, std::string>;
 struct ModelInput {
   std::string name;
   DType dtype = DType::float32;
-  std::optional<std::vector<ModelDim>> shape;  ///< Absent if the file leaves even the rank open.
-  Tensor default_value;                        ///< May be absent.
+  std::optional<std::vector<ModelDim>> shape;  ///< It is absent if the file leaves even the rank open.
+  Tensor default_value;                        ///< It is null if there is no default.
 };
 
 struct ModelVariable {
   std::string name;
   Tensor value;
-  std::string device;  ///< The pin as written, or empty.
+  std::string device;  ///< This is the pin as written, or empty.
 };
 
 inline constexpr int default_opset = 21;
-inline constexpr int newest_opset = 29;  ///< The last whose operators are known.
+inline constexpr int newest_opset = 29;  ///< This is the last opset whose operators are known.
 
 struct Model {
-  std::string file;  ///< As the user named it, made printable: messages start with it.
+  std::string file;  ///< Messages start with this: the path as the user gave it, made printable.
   std::string name;
   int opset = default_opset;
-  /// Whether all dimensions that share a symbol must have one size. In ONNX, given data settles each.
+  /// If true, dimensions that share a symbol must have one size. In ONNX, the data given sets each of them.
   bool strict_symbols = true;
   std::vector<ModelInput> inputs;  ///< See optional_inputs.h for one that has a constant's name.
   std::vector<ModelVariable> variables;
   ModelGraph graph;
-  std::vector<ModelInput> output_types;  ///< What the file says of its outputs. Only conversion uses it.
-  /// If the file asks for a later opset than graphrun knows, in any domain: a sentence that says which.
+  std::vector<ModelInput> output_types;  ///< The file declares these. Only conversion uses them.
+  /// If the file asks for a later opset than graphrun knows, in any domain, this sentence says which.
   std::string newer_opset;
 
   int opset_of(const ModelNode& node) const { return node.opset != 0 ? node.opset : opset; }

@@ -58,7 +58,7 @@ std::vector<OriginId> Ordering::sorted() const {
 
   std::vector<OriginId> order;
   std::vector<OriginId> path;
-  std::vector<std::vector<OriginId>> unvisited;  // For each item of the path.
+  std::vector<std::vector<OriginId>> unvisited;  // It has one list for each item of the path.
   const auto enter = [&](OriginId item) {
     if (mark_of(item) == Mark::open) refuse_cycle({std::ranges::find(path, item), path.end()});
     if (mark_of(item) != Mark::waiting) return;

@@ -20,23 +20,23 @@ class Ordering {
   void note_read(OriginId variable, OriginId item);
   void note_write(OriginId variable, OriginId item);
 
-  /// The item that read `variable` since it was last written, if any; later readers share it.
+  /// Returns the item that read `variable` since it was last written, if any; later readers share it.
   OriginId& snapshot(OriginId variable) { return accesses_[variable].snapshot; }
 
-  /// `user` takes the snapshot. It is sorted before the next write, but that write need not wait for it.
+  /// Records that `user` takes the snapshot. It sorts before the next write, which need not wait for it.
   void note_user(OriginId variable, OriginId user) { accesses_[variable].users.push_back(user); }
 
   /// Counts all the accesses of an inner region as made by `owner`, an item of this one.
   void note_accesses_of(const Ordering& inner, OriginId owner);
 
-  /// The items, each after its dependencies and otherwise in file order. Refuses a cycle.
+  /// Returns the items, each after its dependencies and otherwise in file order. Refuses a cycle.
   std::vector<OriginId> sorted() const;
 
  private:
   struct Accesses {
     OriginId last_write;
     OriginId snapshot;
-    std::vector<OriginId> reads;  ///< Since the last write.
+    std::vector<OriginId> reads;  ///< Only the reads since the last write are kept.
     std::vector<OriginId> users;
   };
 

@@ -39,7 +39,7 @@ Outline OutlineBuilder::build() {
   outline_.model = &model_;
   const std::vector<size_t> copies = count_copies(model_);
   within(model_.file, [&] { check_extent(model_, copies); });
-  // A variable is declared, and read at the end. Only subgraphs and other reads add to this.
+  // Each variable has two items: its declaration and its last read. Subgraphs and other reads add more.
   outline_.items.reserve(model_.inputs.size() + 2 * model_.variables.size() + model_.graph.constants.size() +
                          model_.graph.nodes.size());
   OpenRegion main{.ordering = Ordering(outline_), .first_item = OriginId(0)};
@@ -164,7 +164,7 @@ void OutlineBuilder::resolve_node(OriginId id, const Context& context) {
   if (role == Role::forward) inline_programs(id, context);
 }
 
-/// The pin and the control edges.
+/// Resolves the node's pin and its control edges.
 void OutlineBuilder::resolve_header(OriginId id, const Context& context) {
   const ModelNode& node = *item(id).node;
   item(id).pin = parse_pin(node.device, context);
@@ -172,7 +172,7 @@ void OutlineBuilder::resolve_header(OriginId id, const Context& context) {
   item(id).after = context.after;
   for (const std::string& name : node.after) {
     const OriginId before = within("after", [&] { return context.scope->node(name); });
-    // An edge from outside a loop or a branch holds back all of it.
+    // An edge from outside a loop or a branch makes that whole loop or branch wait.
     OriginId waiter = id;
     for (const OpenRegion* region = context.region; before < region->first_item; region = region->outer) {
       waiter = region->owner;
@@ -183,7 +183,7 @@ void OutlineBuilder::resolve_header(OriginId id, const Context& context) {
 
 void OutlineBuilder::resolve_inputs(OriginId id, const Context& context) {
   std::vector<Source> sources;
-  // An inlined body uses its inputs where it stands, long before the node that stood for it is done.
+  // An inlined body uses its inputs at its own place in the order, long before its node is done.
   const bool inlined = item(id).node->attribute("body") != nullptr || item(id).op == "ParallelExecute";
   const OriginId user = inlined && item(id).role != Role::loop ? OriginId() : id;
   for (const ModelOperand& operand : item(id).node->inputs)

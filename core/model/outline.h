@@ -33,32 +33,32 @@ using Source = std::variant<std::monostate, Use, const Literal*>;
 
 struct Region {
   std::vector<OriginId> parameters;
-  std::vector<OriginId> items;  ///< Each comes after all that it depends on.
+  std::vector<OriginId> items;  ///< The items are in topological order.
   std::vector<Use> results;
 };
 
 enum class Role : uint8_t {
-  input,       ///< Model::inputs[index]
-  constant,    ///< `tensor`
-  variable,    ///< One copy of Model::variables[index]. It is in no region.
-  parameter,   ///< Of a loop's region
-  read,        ///< A snapshot of variables[0]
-  assign,      ///< Sets all of `variables`. Sources: the old value, if it needs that, and the operand.
-  operation,   ///< An operator of the table
-  call,        ///< An operator that ONNX defines by a function body
-  container,   ///< An operator on sequences or optionals
-  forward,     ///< Its results are its sources: Send, Recv, Execute, ParallelExecute
-  split,       ///< Part `index` of `parts` of its source
-  join,        ///< Replicate: each result joins `parts` sources
-  all_reduce,  ///< One source for each replica
-  branch,      ///< Regions: then, else
-  loop,        ///< Regions: the body, and for While the condition
+  input,       ///< The item is Model::inputs[index].
+  constant,    ///< The item's value is `tensor`.
+  variable,    ///< The item is one copy of Model::variables[index], and is in no region.
+  parameter,   ///< The item is a parameter of a loop's region.
+  read,        ///< The item is a snapshot of variables[0].
+  assign,      ///< It sets all of `variables`. Its sources are the old value, if needed, and the operand.
+  operation,   ///< It is an operator of the operator table.
+  call,        ///< It is an operator that ONNX defines by a function body.
+  container,   ///< It is an operator on sequences or optionals.
+  forward,     ///< Its results are its sources, as for Send, Recv, Execute and ParallelExecute.
+  split,       ///< It is part `index` of its source, which is cut into `parts`.
+  join,        ///< It is a Replicate: each result joins `parts` sources.
+  all_reduce,  ///< It has one source for each replica.
+  branch,      ///< Its regions are the then branch and the else branch.
+  loop,        ///< Its regions are the body and, for While, the condition.
 };
 
 /// A node, or anything else that has a value.
 struct Item {
   Role role = Role::operation;
-  std::string name;  ///< With those of the nodes around it: "loop/step/guess".
+  std::string name;  ///< It starts with the names of the enclosing nodes: "loop/step/guess".
   std::string_view op;
   const ModelNode* node = nullptr;
   const Tensor* tensor = nullptr;
@@ -68,17 +68,17 @@ struct Item {
 
   std::vector<Source> sources;
   std::vector<OriginId> after;
-  std::vector<OriginId> earlier_accesses;  ///< To the same variables, which file order puts first.
+  std::vector<OriginId> earlier_accesses;  ///< These access the same variables earlier in the file.
   std::vector<OriginId> variables;
   std::vector<Region> regions;
-  std::vector<Use> captures;      ///< What its regions take from outside.
-  std::vector<OriginId> members;  ///< The items that were inlined from its subgraphs.
-  bool always_runs = false;       ///< It, or something in its regions, writes a variable or sends.
+  std::vector<Use> captures;      ///< The item's regions take these values from outside.
+  std::vector<OriginId> members;  ///< These items were inlined from this item's subgraphs.
+  bool always_runs = false;       ///< The item, or something in its regions, writes a variable or sends.
 
   std::optional<DeviceName> pin;
   int replica = -1;
-  OriginId replicate;  ///< The Replicate that it was inlined from.
-  OriginId execute;    ///< The Execute that it was inlined from. An Execute's own is itself.
+  OriginId replicate;  ///< The item was inlined from this Replicate, if any.
+  OriginId execute;    ///< The item was inlined from this Execute, if any. An Execute names itself.
 };
 
 struct NamedUse {
@@ -86,23 +86,23 @@ struct NamedUse {
   Use use;
 };
 
-/// It refers into the Model, which must outlive it.
+/// An Outline points into its Model, which must outlive it.
 struct Outline {
   const Model* model = nullptr;
   IdVector<OriginId, Item> items;
   Region main;
   std::vector<OriginId> inputs;
-  std::vector<NamedUse> variables;  ///< Each variable's value when the main graph ends.
+  std::vector<NamedUse> variables;  ///< These are the variables' values when the main graph ends.
 };
 
-/// The operators that the outline knows nothing about.
+/// Describes the operators that are not structural, which this layer does not know itself.
 struct OperatorCatalog {
-  std::vector<std::string_view> names;                        ///< Sorted.
-  std::function<void(const ModelNode&, int opset)> check;     ///< Refuses a malformed node.
-  std::function<bool(std::string_view, int opset)> has_body;  ///< For a name that is not among `names`.
+  std::vector<std::string_view> names;                        ///< The names are sorted.
+  std::function<void(const ModelNode&, int opset)> check;     ///< It refuses a malformed node.
+  std::function<bool(std::string_view, int opset)> has_body;  ///< It is asked only about other names.
 };
 
-/// Refuses the first problem; or, with `problems`, lists them all there, and leaves the faulty items
+/// Refuses the first problem. Given `problems`, it lists them all there instead, and leaves each faulty item
 /// with an empty `op`.
 Outline make_outline(const Model& model, const OperatorCatalog& catalog,
                      std::vector<std::string>* problems = nullptr);
@@ -113,7 +113,7 @@ class PlacedError : public Error {
   explicit PlacedError(const Error& error) : Error(error) {}
 };
 
-/// `model.json: node "h" (MatMul)`, for the start of a message.
+/// Returns the start of a message about an item: `model.json: node "h" (MatMul)`.
 std::string place_of(const Outline& outline, OriginId id);
 
 /// Calls `visit` with each item whose result or completion `item` needs.

@@ -31,7 +31,7 @@ class OutlineBuilder {
     Ordering ordering;
     OpenRegion* outer = nullptr;
     OriginId owner;
-    OriginId first_item;  ///< Items before this one are outside it.
+    OriginId first_item;  ///< Items with lower ids are outside the region.
     std::map<std::tuple<OriginId, int, std::string_view>, Message> messages;  ///< By Replicate, replica, key.
   };
 
@@ -40,7 +40,7 @@ class OutlineBuilder {
     OriginId item;
     const OpenRegion* region;
     std::vector<std::vector<DeviceName>> devices;
-    std::vector<std::vector<OriginId>> all_reduces;  ///< For each replica, in file order.
+    std::vector<std::vector<OriginId>> all_reduces;  ///< Each replica has a list, in file order.
   };
 
   /// What the nodes of a graph inherit from the nodes around it.
@@ -99,8 +99,8 @@ class OutlineBuilder {
   const OperatorCatalog& catalog_;
   std::vector<std::string>* problems_;
   Outline outline_;
-  IdVector<OriginId, OriginId> owners_;  ///< The branch or loop that each item is directly in.
-  std::vector<Copies> copies_;           ///< For each of the model's variables.
+  IdVector<OriginId, OriginId> owners_;  ///< It maps each item to its innermost branch or loop.
+  std::vector<Copies> copies_;           ///< It has an entry for each of the model's variables.
   int64_t control_edges_ = 0;
 };
 

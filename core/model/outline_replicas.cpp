@@ -19,7 +19,7 @@ size_t replica_count(const ModelNode& node) {
   try {
     return replica_devices(node).size();
   } catch (const Error&) {
-    return 1;  // The walk reports it, with the node's name.
+    return 1;  // The walk reports the error later, with the node's name.
   }
 }
 
@@ -39,7 +39,7 @@ void count_mentions(const ModelGraph& graph, size_t replicas, ReplicaCounts& cou
   }
 }
 
-/// Of a graph that is in `replicas` replicas, for each of them.
+/// Returns the extent of one copy of a graph that lies inside `replicas` replicas.
 Extent inlined_extent(const ModelGraph& graph, int64_t prefix, int64_t replicas) {
   Extent extent = extent_of(graph, prefix);
   extent.nodes += std::ssize(graph.parameters);
@@ -47,7 +47,7 @@ Extent inlined_extent(const ModelGraph& graph, int64_t prefix, int64_t replicas)
     extent.add(extent_of(node, prefix));
     for (const Attribute& attribute : node.attributes) extent.add(extent_of(attribute.value));
     if (node.op == "AllReduce") extent.add({.bytes = Extent::entry_bytes}, replicas);
-    // One inside another is refused when the walk comes to it.
+    // A Replicate inside another counts once, because the walk will refuse it.
     const auto copies =
         static_cast<int64_t>(node.op == "Replicate" && replicas == 1 ? replica_count(node) : 1);
     for_each_subgraph(node, [&](const ModelGraph& inner) {
@@ -114,7 +114,7 @@ std::vector<Use> OutlineBuilder::inline_graph(const ModelGraph& graph, std::span
   return walk(graph, scope, context, owner);
 }
 
-/// Execute and ParallelExecute.
+/// Inlines the subgraphs of an Execute or a ParallelExecute.
 void OutlineBuilder::inline_programs(OriginId id, const Context& context) {
   const ModelNode& node = *item(id).node;
   const bool execute = node.op == "Execute";

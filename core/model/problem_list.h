@@ -9,7 +9,7 @@
 
 namespace graphrun {
 
-/// Lists it once. If the list is full, throws too_many_problems() as a PlacedError of `file`.
+/// Adds the error unless it is listed. If the list is full, throws too_many_problems() as a PlacedError.
 void list_problem(std::vector<std::string>& problems, const Error& error, std::string_view file);
 
 Error too_many_problems();

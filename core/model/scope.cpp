@@ -32,7 +32,7 @@ void Scope::define_node(const ModelNode& node, OriginId item) {
   for (size_t k = 0; k < node.outputs.size(); ++k) {
     if (!node.outputs[k].empty()) define_value(node.outputs[k], Use{item, static_cast<int>(k)});
   }
-  // With no other name for its result, the node's own must not be hidden.
+  // A node with no named outputs defines its own name as a value, so that no other value can hide it.
   if (node.outputs.empty()) define_value(node.name, Use{item, 0});
 }
 
@@ -65,7 +65,7 @@ OriginId Scope::node(std::string_view name) const {
 }
 
 std::string Scope::nearest(std::string_view name, bool with_values) const {
-  // A large graph with many wrong names would otherwise take hours to list. The unit is about a nanosecond.
+  // Suggestions for many wrong names in a large graph would take hours. A unit of work is about 1 ns.
   constexpr int64_t most_work = 300'000'000;
   const int64_t length = std::min<int64_t>(std::ssize(name), 256) + 16;
   const Scope* outermost = this;

@@ -11,25 +11,25 @@
 
 namespace graphrun {
 
-/// Model::variables[index]
+/// A name that refers to Model::variables[index].
 struct VariableName {
   int index = 0;
 };
 
 using Meaning = std::variant<Use, VariableName>;
 
-/// It keeps views of the names, which must outlive it.
+/// A Scope keeps views of the names, which must outlive it.
 class Scope {
  public:
   explicit Scope(const Scope* outer = nullptr) : outer_(outer) {}
 
   void reserve(size_t more_names);
 
-  // Each refuses a name that is taken.
+  // These refuse a name that is taken.
   void define_value(std::string_view name, Meaning meaning);
   void define_node(const ModelNode& node, OriginId item);
 
-  // Each refuses an unknown name, with the nearest known one.
+  // These refuse an unknown name, and suggest the nearest known one.
   Meaning value(std::string_view name) const;
   OriginId node(std::string_view name) const;
 
@@ -39,14 +39,14 @@ class Scope {
   std::string nearest(std::string_view name, bool with_values) const;
 
   const Scope* outer_;
-  mutable int64_t suggestion_work_ = 0;  ///< Of the outermost scope, for all those in it.
+  mutable int64_t suggestion_work_ = 0;  ///< The outermost scope counts this for all its inner scopes.
   std::pmr::monotonic_buffer_resource
-      entries_;  ///< Side by side, they stay in the cache for a far larger graph.
+      entries_;  ///< Entries allocated side by side stay in the cache for a far larger graph.
   std::pmr::unordered_map<std::string_view, Meaning> values_{&entries_};
   std::pmr::unordered_map<std::string_view, OriginId> nodes_{&entries_};
 };
 
-/// "NAME:K" as NAME and K.
+/// Splits "NAME:K" into NAME and K.
 std::optional<std::pair<std::string_view, int>> split_result_name(std::string_view name);
 
 }  // namespace graphrun

@@ -17,7 +17,7 @@ std::string with_replica(std::string name, const Item& item) {
   return item.replica > 0 ? fmt::format("{}#{}", name, item.replica) : name;
 }
 
-/// The main graph's nodes, each with its first result.
+/// Returns the main graph's nodes, each with its first result.
 std::vector<NamedUse> nodes_of(const Outline& outline) {
   std::vector<NamedUse> nodes;
   for (const OriginId id : outline.main.items) {
@@ -72,7 +72,7 @@ std::vector<NamedUse> fetchable_values(const Outline& outline) {
     }
   }
   values.insert(values.end(), outline.variables.begin(), outline.variables.end());
-  add_numbered_results(outline, values);  // Last, because a value that is really called "a:1" wins.
+  add_numbered_results(outline, values);  // These go last, so that a value really named "a:1" wins.
   return values;
 }
 

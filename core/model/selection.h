@@ -14,17 +14,17 @@ struct Selection {
   std::vector<OriginId> targets;
 };
 
-/// The model's outputs; or, if there are any globs, what they match. Refuses a glob that matches nothing.
+/// Selects what the globs match, or the model's outputs if there are none. Refuses a glob with no match.
 Selection select(const Outline& outline, const Strings& fetch_globs, const Strings& target_globs);
 
-/// The values of the main graph that can be fetched, in the order in which they are made.
+/// Returns the values of the main graph that can be fetched, in the order in which they are made.
 std::vector<NamedUse> fetchable_values(const Outline& outline);
 
-/// The value with exactly this name, or the result NAME:K of a node.
+/// Finds the value with exactly this name, or the result NAME:K of a node.
 std::optional<Use> find_value(const Outline& outline, const std::vector<NamedUse>& fetchable,
                               std::string_view name);
 
-/// `; did you mean "h"?`, or nothing.
+/// Returns a hint such as `; did you mean "h"?`, or an empty string.
 std::string nearest_name(const std::vector<NamedUse>& known, std::string_view name);
 
 }  // namespace graphrun

@@ -15,37 +15,37 @@ struct StructuralOperator {
   std::string_view family;
   Role role;
   int least_inputs;
-  int most_inputs;  ///< -1 for any number.
+  int most_inputs;  ///< -1 means any number.
   std::vector<std::string_view> required_attributes;
   std::vector<std::string_view> optional_attributes;
 };
 
 std::span<const StructuralOperator> structural_operators();
 
-/// Null for any other operator.
+/// Returns null for an operator that is not structural.
 const StructuralOperator* find_structural(std::string_view name);
 
-/// Whether its results are sequences or optionals, whatever its inputs are.
+/// Returns whether the operator's results are sequences or optionals, whatever its inputs are.
 bool makes_container(std::string_view op);
 
 /// Refuses the wrong number of inputs, and unknown or missing attributes.
 void check_structural(const StructuralOperator& op, const ModelNode& node);
 
-// Required attributes, refused if they are of another kind.
+// These return a required attribute, and refuse one of another kind.
 const std::string& text_attribute(const ModelNode& node, std::string_view name);
 std::span<const ModelGraph> graphs_attribute(const ModelNode& node, std::string_view name);
 const ModelGraph& graph_attribute(const ModelNode& node, std::string_view name);
 
-/// Whole numbers; none if the attribute is absent.
+/// Returns an attribute's whole numbers, or none if the attribute is absent.
 std::vector<int64_t> integers_attribute(const ModelNode& node, std::string_view name);
 
-/// The entry `index` of a Scan's list attribute, or 0.
+/// Returns entry `index` of a Scan's list attribute, or 0 if there is no such entry.
 int64_t scan_setting(const ModelNode& node, std::string_view name, size_t index);
 
-/// The same, as an axis of a value of that rank.
+/// Returns scan_setting() as an axis in [0, rank). Refuses one that is out of range.
 int scan_axis(const ModelNode& node, std::string_view name, size_t index, int rank);
 
-/// A Replicate's devices: a list for each replica.
+/// Returns a Replicate's devices, as one list for each replica.
 std::vector<std::vector<DeviceName>> replica_devices(const ModelNode& node);
 
 }  // namespace graphrun
