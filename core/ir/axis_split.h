@@ -18,10 +18,10 @@ struct AxisSplit {
 
   AxisSplit(std::span<const int64_t> shape, int axis) : AxisSplit(shape, axis, axis + 1) {}
 
-  /// How many lines run along the middle axis.
+  /// Returns how many lines run along the middle axis.
   int64_t lines() const { return outer * inner; }
 
-  /// The row-major position of element `k` of a line.
+  /// Returns the row-major position of element `k` of a line.
   int64_t at(int64_t line, int64_t k) const { return (line / inner * length + k) * inner + line % inner; }
 };
 

@@ -1,4 +1,4 @@
-// Who reads what inside a Fused cluster, and inside a named kernel.
+// Queries about the inputs that each step of a Fused cluster, and each part of a named kernel, reads.
 #pragma once
 
 #include <span>
@@ -8,7 +8,7 @@
 
 namespace graphrun {
 
-/// The arguments of `step` that are earlier steps.
+/// Returns the arguments of `step` that refer to earlier steps.
 template <typename AnyStep>
 auto earlier_steps(AnyStep& step) {
   const std::span args(step.args);
@@ -28,15 +28,15 @@ struct PlacedPart {
   size_t end;  ///< The kernel's first input that belongs to a later part.
 };
 
-/// The parts in order, or none if the primitive is not a named kernel.
+/// Returns a named kernel's parts in order, or none for any other primitive.
 std::vector<PlacedPart> parts_of(const Primitive& primitive);
 
 struct ClusterInput {
   const Fused* cluster = nullptr;
-  int input = 0;  ///< As the cluster numbers it.
+  int input = 0;  ///< The index is into the cluster's own inputs.
 };
 
-/// The cluster that takes an input of a Fused or of a named kernel. It is null for any other primitive.
+/// Finds the cluster that takes an input of a Fused or of a named kernel; for other primitives it is null.
 ClusterInput cluster_input(const Primitive& primitive, size_t input);
 
 }  // namespace graphrun

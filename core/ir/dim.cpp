@@ -10,7 +10,7 @@
 namespace graphrun {
 namespace {
 
-/// The inverse of an odd number modulo 2^64. Each Newton step doubles the number of right bits.
+/// Returns the inverse of an odd number modulo 2^64. Each Newton iteration doubles the number of right bits.
 uint64_t inverse(uint64_t odd) {
   uint64_t x = odd;
   for (int step = 0; step < 5; ++step) x *= 2 - odd * x;

@@ -26,23 +26,23 @@ struct Dim {
   constexpr Dim() = default;
   constexpr Dim(int64_t value, uint64_t fingerprint = fixed) : size(value), formula(fingerprint) {}
 
-  /// The symbol `name`, bound to `size`.
+  /// Returns the symbol `name`, bound to `size`.
   static Dim symbol(std::string_view name, int64_t size);
 
-  /// `size`, made from `from` by some rule other than the operators below. Static if they all are.
+  /// Returns `size`, computed from `from` by a rule other than + - * /. It is static if all of `from` are.
   static Dim derived(int64_t size, std::string_view rule, std::span<const Dim> from);
 
   constexpr bool symbolic() const { return formula != fixed; }
 
-  /// The same size by the same formula. `dim == 1` is false for a symbol that is bound to 1.
+  /// Equal Dims have the same size and formula, so `dim == 1` is false for a symbol that is bound to 1.
   constexpr bool operator==(const Dim&) const = default;
 };
 
-// Overflow is refused.
+// These operators refuse an overflow.
 Dim operator+(Dim a, Dim b);
 Dim operator-(Dim a, Dim b);
 Dim operator*(Dim a, Dim b);
-Dim operator/(Dim a, Dim b);  ///< Truncates. b.size is not 0.
+Dim operator/(Dim a, Dim b);  ///< Division truncates. b.size must not be 0.
 
 using Dims = std::vector<Dim>;
 
@@ -62,7 +62,7 @@ struct Type {
   bool operator==(const Type&) const = default;
 };
 
-/// "float32[8,16]"
+/// Formats a type as "float32[8,16]".
 std::string to_string(const Type& type);
 
 }  // namespace graphrun

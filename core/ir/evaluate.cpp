@@ -24,7 +24,7 @@ std::vector<Type> types_of_results(const Primitive& primitive, Inputs inputs) {
   return result_types(primitive, pointers);
 }
 
-/// The step's elements, in any shape.
+/// Returns the elements of a cluster's step. The caller gives them their shape.
 Tensor evaluate_step(const Fused& fused, const Step& step, Inputs in, Inputs earlier) {
   const auto& args = step.args;
   switch (step.kind) {

@@ -1,4 +1,4 @@
-// The primitives that make each element on its own.
+// The evaluator's rules for the primitives that compute each element independently.
 #include <cstring>
 #include <numeric>
 

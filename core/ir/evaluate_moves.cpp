@@ -1,4 +1,4 @@
-// The primitives that move elements.
+// The evaluator's rules for the primitives that move elements.
 #include <algorithm>
 #include <cstring>
 #include <numeric>
@@ -31,7 +31,7 @@ void copy(const Tensor& from, Block source, Tensor& to, Block target, Shape shap
     const int64_t length = shape.back();
     const int64_t step = source.strides.back() * int64_t{sizeof(T)};
     do {
-      // The source may be misaligned, in a file.
+      // The source may be misaligned, if it lies in a file.
       const std::byte* in = from.raw().data() + source.at(row) * sizeof(T);
       T* out = reinterpret_cast<T*>(to.mutable_data()) + target.at(row);
       for (int64_t i = 0; i < length; ++i) std::memcpy(out + i, in + i * step, sizeof(T));

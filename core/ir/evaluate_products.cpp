@@ -1,4 +1,4 @@
-// Matrix products, and the primitives that slide a window.
+// The evaluator's rules for matrix multiplication, and for the primitives that slide a window.
 #include "core/ir/evaluate_rules.h"
 #include "core/ir/scalar_math.h"
 
@@ -11,7 +11,7 @@ struct Cover {
     int64_t in_window;
     int64_t in_data;
   };
-  std::vector<Tap> taps;  ///< Those that fall on the data.
+  std::vector<Tap> taps;  ///< Only the taps that fall on the data are listed.
   int64_t taps_with_pads = 0;
 };
 
@@ -38,7 +38,7 @@ Cover cover_at(const Shape& place, const Window& window, const Shape& size, cons
   return cover;
 }
 
-/// The tensor of `shape` whose elements are element(cover, image, channel).
+/// Returns the tensor of `shape` whose elements are element(cover, image, channel).
 template <typename Element>
 Tensor slide(const Window& window, const Shape& size, const Tensor& x, const Shape& shape,
              const Element& element) {

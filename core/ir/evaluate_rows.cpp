@@ -1,4 +1,4 @@
-// The primitives that work along an axis.
+// The evaluator's rules for the primitives that work along an axis.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -10,7 +10,7 @@
 namespace graphrun::evaluator {
 namespace {
 
-/// `x` after `change` has rewritten each row of its last axis, in double.
+/// Returns `x` after `change` has rewritten each row of its last axis, in double precision.
 template <typename Change>
 Tensor with_rows_changed(const Tensor& x, const Change& change) {
   std::vector<double> values = elements<double>(x);
@@ -111,7 +111,7 @@ Tensor compute(const Normalize& normalize, Inputs in, const Shape& shape) {
   const auto shift = in.size() > 2 ? elements<double>(in[2]) : std::vector<double>(length, 0);
   return with_rows_changed(in[0], [&](std::span<double> row) {
     const auto count = static_cast<double>(length);
-    // The second round takes away what the rounding of the first mean has left.
+    // The second round removes the rounding error of the first mean.
     for (int round = 0; normalize.centered && round < 2; ++round) {
       const double mean = std::accumulate(row.begin(), row.end(), 0.0) / count;
       for (double& x : row) x -= mean;

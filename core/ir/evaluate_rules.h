@@ -45,14 +45,14 @@ decltype(auto) with_widest(DType dtype, F&& f) {
   return f.template operator()<uint64_t>();
 }
 
-/// The elements, converted as by Cast.
+/// Returns the elements, converted to T as by Cast.
 template <typename T>
 std::vector<T> elements(const Tensor& tensor) {
   const Tensor converted = tensor.cast(dtype_of<T>());
   return {converted.values<T>().begin(), converted.values<T>().end()};
 }
 
-/// Moves `index` to the next row-major position in `shape`; false, and back at the start, after the last.
+/// Advances `index` in row-major order. After the last position, it wraps to the start and returns false.
 inline bool next_position(Shape& index, std::span<const int64_t> shape) {
   for (size_t axis = index.size(); axis-- > 0;) {
     if (++index[axis] < shape[axis]) return true;

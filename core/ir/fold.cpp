@@ -12,7 +12,7 @@ namespace {
 using Inputs = std::span<const Constant>;
 using Formulas = std::vector<uint64_t>;
 
-/// An element as a Dim. The size of a float is its bits, which serve as well in a fingerprint.
+/// Returns an element as a Dim. A float's bits stand in for its size, which is enough for a fingerprint.
 Dim dim_at(const Constant& x, int64_t index) {
   const int64_t size = is_float(x.value.dtype()) ? std::bit_cast<int64_t>(x.value.double_at(index))
                                                  : x.value.integer_at(index);
@@ -23,7 +23,7 @@ Tensor formulas_of(const Constant& x) {
   return x.formulas ? x.formulas : Tensor::filled(DType::uint64, x.value.shape(), Dim::fixed);
 }
 
-/// The formula of an integer `function` of two elements. Unlike Dim's, these integers may wrap.
+/// Returns the formula of an integer `function` of two elements, which may wrap, unlike a Dim's size.
 uint64_t arithmetic_formula(Function function, Dim a, Dim b) {
   const Dim unit_a(1, a.formula);
   const Dim unit_b(1, b.formula);
@@ -69,7 +69,7 @@ Tensor reduced(const Reduce& reduce, const Constant& x, const Tensor& result) {
   return Tensor::of(result.shape(), formulas);
 }
 
-/// Every element is made of all the inputs.
+/// Gives every element of the result one formula, derived from all the symbolic inputs.
 Tensor mixed(const Primitive& primitive, Inputs in, const Tensor& result) {
   Dims from;
   for (const Constant& input : in) {
@@ -79,7 +79,7 @@ Tensor mixed(const Primitive& primitive, Inputs in, const Tensor& result) {
                     Formulas(result.count(), Dim::derived(0, name_of(primitive), from).formula));
 }
 
-/// The formulas of a primitive that only moves elements. Its second input may be indices, which say where.
+/// Moves the formulas as the primitive moves the elements. The second input of Gather or Scatter is indices.
 Tensor moved(const Primitive& primitive, Inputs in, const Tensor& result) {
   const bool indexed = is_any_of<Gather, Scatter>(primitive);
   if (indexed && in[1].formulas) return mixed(primitive, in, result);

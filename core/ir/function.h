@@ -13,8 +13,8 @@ namespace graphrun {
 enum class ResultRule : uint8_t {
   same,
   boolean,
-  chosen,  ///< Any type: the Map says which.
-  second,  ///< The first argument is a bool, and the type is that of the others.
+  chosen,  ///< The result may have any type, which the Map specifies.
+  second,  ///< The first argument is a bool, and the result has the type of the others.
 };
 
 inline constexpr DTypes bit_types = integer_types | DType::boolean;
@@ -97,7 +97,7 @@ constexpr const FunctionInfo& info(Function function) {
   return function_table[static_cast<size_t>(function)];
 }
 
-/// Whether some arguments of this type are an error, not a value.
+/// Returns whether the function raises an error for some arguments of this type.
 constexpr bool can_fail(Function function, DType dtype) {
   const bool divides = function == Function::div || function == Function::mod || function == Function::rem;
   return function == Function::wrap_index || (divides && is_integer(dtype));

@@ -18,28 +18,28 @@ struct Origin {
   std::string op;
   std::optional<DeviceName> pin;
   std::optional<bool> expensive;
-  std::vector<std::string> result_names;  ///< Those that the user gave; some may be empty.
-  bool is_node = false;                   ///< Not an input, a constant or a variable.
+  std::vector<std::string> result_names;  ///< These are the user's names; some may be empty.
+  bool is_node = false;                   ///< It is false for an input, a constant or a variable.
   int replica = -1;
-  OriginId replicate;    ///< The Replicate that it is in.
-  OriginId execute;      ///< The Execute that it is in.
-  bool follows = false;  ///< It only cuts a value up, so it goes where that value is.
+  OriginId replicate;    ///< This is the enclosing Replicate, if any.
+  OriginId execute;      ///< This is the enclosing Execute, if any.
+  bool follows = false;  ///< The node only splits a value, so it is placed where that value is.
 };
 
-/// `node "h" (MatMul)`
+/// Formats an origin as `node "h" (MatMul)`.
 std::string describe(const Origin& origin);
 
 /// Where a value's elements lie, once layouts are chosen.
 struct Layout {
-  ValueId base;  ///< The value that owns the bytes: itself, unless it is a view.
+  ValueId base;  ///< The base owns the bytes. A value that is not a view is its own base.
   int64_t offset = 0;
   Strides strides;
-  /// For a base that is not in the arena but in a variable: which, and from which element on.
+  /// If a base lies in a variable and not in the arena, these give the variable and the first element.
   VariableId variable;
   int64_t variable_offset = 0;
 };
 
-/// Which result of which of the user's nodes a value is, if it is one.
+/// Identifies a value as one result of one of the user's nodes. Other values have no `origin`.
 struct Label {
   OriginId origin;
   int result = 0;
@@ -56,9 +56,9 @@ struct Node {
   Primitive primitive;
   std::vector<ValueId> inputs;
   std::vector<ValueId> outputs;
-  std::vector<NodeId> after;     ///< Control edges.
-  OriginId origin;               ///< The user's node that it is named after.
-  std::vector<OriginId> covers;  ///< If it does the work of several: all of them, in order.
+  std::vector<NodeId> after;     ///< These are the control edges.
+  OriginId origin;               ///< The node is named after this user's node.
+  std::vector<OriginId> covers;  ///< If the node does the work of several user's nodes, this lists them all.
   DeviceId device;
 
   template <typename... Kinds>
@@ -66,22 +66,22 @@ struct Node {
     return is_any_of<Kinds...>(primitive);
   }
 
-  /// The primitive, or null if it is of another kind.
+  /// Returns the primitive, or null if it is of another kind.
   template <typename Kind>
   const Kind* as() const {
     return std::get_if<Kind>(&primitive);
   }
 
-  /// The user's nodes whose work it does.
+  /// Returns the user's nodes whose work this node does.
   std::span<const OriginId> origins() const { return covers.empty() ? std::span(&origin, 1) : covers; }
 };
 
 struct Graph {
-  IdVector<NodeId, Node> nodes;  ///< Each comes after all that it depends on.
+  IdVector<NodeId, Node> nodes;  ///< The nodes are in topological order.
   IdVector<ValueId, Value> values;
   std::vector<ValueId> results;
   std::vector<NodeId>
-      targets;  ///< Nodes that run even if nothing uses them, as writes, loops and branches do.
+      targets;  ///< These nodes run even if nothing uses them, as writes, loops and branches do.
 
   const Type& type(ValueId value) const { return values[value].type; }
   const Node& producer(ValueId value) const { return nodes[values[value].producer]; }
@@ -92,11 +92,11 @@ struct Graph {
 
 struct Variable {
   OriginId origin;
-  /// Absent for a temporary, which means nothing outside the step that writes it.
+  /// A temporary has no initial value, and means nothing outside the step that writes it.
   Tensor initial;
-  bool internal = false;  ///< The runtime's own state, such as a random node's count of draws.
-  bool shard = false;     ///< One replica's part of a user's variable, while a loop runs.
-  int64_t bytes = 0;      ///< For a temporary.
+  bool internal = false;  ///< The variable is the runtime's own, such as a random node's count of draws.
+  bool shard = false;     ///< The variable is one replica's part of a user's variable, while a loop runs.
+  int64_t bytes = 0;      ///< Only a temporary sets this.
   DeviceId device;
 
   int64_t byte_size() const { return initial ? initial.byte_size() : bytes; }
@@ -110,7 +110,7 @@ struct Collective {
     all_gather,      ///< Every Recv gets all that the Sends offer, end to end.
   };
 
-  TransferId first;  ///< The others follow it.
+  TransferId first;  ///< The members' transfers have consecutive ids, from this one on.
   int members = 0;
   Combiner combiner = Combiner::sum;
   Kind kind = Kind::all_reduce;
@@ -119,17 +119,17 @@ struct Collective {
 
 /// One value, or one control edge, on its way between two devices.
 struct Transfer {
-  std::string tensor;  ///< The value's name.
+  std::string tensor;  ///< This is the value's name.
   DeviceId from;
   DeviceId to;
   int64_t bytes = 0;
   OriginId producer;
   std::vector<OriginId> consumers;
-  std::string_view reason;  ///< "input", "output", "edge", "control", or a collective's kind.
+  std::string_view reason;  ///< It is "input", "output", "edge", "control", or a collective's kind.
   std::optional<Collective> collective;
 };
 
-/// All that the passes work on.
+/// A Program holds everything that the passes work on.
 struct Program {
   Graph graph;
   IdVector<RegionId, Graph> regions;
@@ -145,19 +145,19 @@ void for_each_graph(AnyProgram& program, const Visit& visit) {
   visit(program.graph);
 }
 
-/// The variable that a Read or a Write accesses; nothing for any other node.
+/// Returns the variable that a Read or a Write accesses, or a null id for any other node.
 VariableId accessed_by(const Node& node);
 
-/// The regions of an If or a Loop; none for any other node.
+/// Returns the regions of an If or a Loop, or none for any other node.
 std::vector<RegionId> regions_of(const Node& node);
 
-/// The user's name for a value, or for the node that it is a part of.
+/// Returns the user's name for a value, or else for the node that computes it as an intermediate.
 std::string name_of(const Program& program, const Graph& graph, ValueId value);
 
-/// For each value, the nodes that take it, in order and once each.
+/// Returns, for each value, the nodes that take it, in order and once each.
 IdVector<ValueId, std::vector<NodeId>> users_of(const Graph& graph);
 
-/// The same, and for each result of the graph one more entry, which refers to no node.
+/// Like users_of(), but adds a null id for each time that the value is a result of the graph.
 IdVector<ValueId, std::vector<NodeId>> uses_of(const Graph& graph);
 
 /// Calls `visit` with each node that `node` depends on, perhaps more than once.
@@ -167,10 +167,10 @@ void for_each_predecessor(const Graph& graph, const Node& node, const Visit& vis
   for (const NodeId before : node.after) visit(before);
 }
 
-/// The value that `value` is a view of, through any number of views; or `value` itself.
+/// Returns the value that `value` is a view of, through any number of views; or `value` itself.
 ValueId view_source(const Graph& graph, ValueId value);
 
-/// The Constant that `value` is, or is a view of; or null.
+/// Returns the Constant that `value` is, or is a view of; or null.
 const Constant* constant_behind(const Graph& graph, ValueId value);
 
 }  // namespace graphrun

@@ -2,7 +2,7 @@
 //
 // Nothing broadcasts or converts implicitly. Only Map, Gather and the primitives that merely move
 // elements (Concat, Pad, Delay, Scatter that replaces) take float16 and bfloat16: lowering widens the rest.
-// On a device with `half_products`, MatMul and Conv take such factors too, and give float32.
+// On a device with `half_products`, MatMul and Conv take such operands too, and give float32.
 #pragma once
 
 #include <array>
@@ -31,7 +31,7 @@ struct Input {
 
 struct Constant {
   Tensor value;
-  /// For numbers that came from symbolic dimensions: the Dim::formula of each element, as uint64.
+  /// If the numbers came from symbolic dimensions, this holds the Dim::formula of each element, as uint64.
   /// Passes must not test the elements of such a constant.
   Tensor formulas;
 
@@ -39,7 +39,7 @@ struct Constant {
   bool operator==(const Constant& other) const;
 };
 
-/// The same elements in the same row-major order.
+/// Gives the same elements another shape, in the same row-major order.
 struct Reshape {
   Dims dims;
   bool operator==(const Reshape&) const = default;
@@ -51,7 +51,7 @@ struct Transpose {
   bool operator==(const Transpose&) const = default;
 };
 
-/// Along each axis, `dims` elements from `starts` on, `steps` apart. A step may be negative.
+/// Takes, along each axis, `dims` elements from `starts` on, `steps` apart. The `steps` may be negative.
 struct Slice {
   Dims starts;
   Shape steps;
@@ -65,7 +65,7 @@ struct Broadcast {
   bool operator==(const Broadcast&) const = default;
 };
 
-/// Another way to index the input: strides, not a copy.
+/// A View indexes its input in another way, by strides and without a copy.
 struct View {
   std::variant<Reshape, Transpose, Slice, Broadcast> how;
   bool operator==(const View&) const = default;
@@ -100,7 +100,7 @@ struct Reduce {
   bool operator==(const Reduce&) const = default;
 };
 
-/// The int64 position of the largest or smallest element on an axis, which stays, with size 1.
+/// Finds the int64 position of the largest or smallest element on an axis, which stays, with size 1.
 struct ArgReduce {
   Combiner combiner = Combiner::max;
   int axis = 0;
@@ -108,7 +108,7 @@ struct ArgReduce {
   bool operator==(const ArgReduce&) const = default;
 };
 
-/// Running sums or products along an axis.
+/// Computes running sums or products along an axis.
 struct Prefix {
   Combiner combiner = Combiner::sum;
   int axis = 0;
@@ -117,15 +117,15 @@ struct Prefix {
   bool operator==(const Prefix&) const = default;
 };
 
-/// The first `count` of the last axis in stable sorted order, NaN counting as the largest. Two
-/// results: the values, and their int64 positions.
+/// Sorts the last axis stably, with NaN as the largest, and keeps the first `count` elements. The two results
+/// are the values and their int64 positions.
 struct Sort {
   Dim count;
   bool descending = false;
   bool operator==(const Sort&) const = default;
 };
 
-/// [..., M, K] by [K, N], or by [..., K, N] with the same leading sizes.
+/// Multiplies [..., M, K] by [K, N], or by [..., K, N] with the same leading sizes.
 struct MatMul {
   bool operator==(const MatMul&) const = default;
 };
@@ -139,12 +139,12 @@ struct Window {
   bool operator==(const Window&) const = default;
 };
 
-/// Data [N, C, ...] and weights [M, C / groups, ...]. A bias is a separate Map.
+/// Convolves data [N, C, ...] with weights [M, C / groups, ...]. A bias is a separate Map.
 struct Conv {
   Window window;
   int64_t groups = 1;
-  /// If not 0, a device may compute squares of this many results a side by Winograd's method, within the
-  /// bound that core/ir/winograd.h states.
+  /// If this is not 0, a device may use Winograd's method on square tiles with this many results a side,
+  /// within the error bound that core/ir/winograd.h states.
   int winograd_tile = 0;
   bool operator==(const Conv&) const = default;
 };
@@ -160,15 +160,15 @@ struct Pool {
   bool operator==(const Pool&) const = default;
 };
 
-/// Data and int32 or int64 indices: ONNX's Gather. A negative index counts from the end; one out of
-/// range fails.
+/// Takes data and int32 or int64 indices, as ONNX's Gather does. A negative index counts from the end; an
+/// index out of range fails.
 struct Gather {
   int axis = 0;
   bool operator==(const Gather&) const = default;
 };
 
-/// Data [N, W], int64 rows [M] in [0, N), and updates [M, W], which replace those rows of a copy of
-/// the data, or are combined with them, in order.
+/// Takes data [N, W], int64 rows [M] in [0, N), and updates [M, W]. In order, the updates replace those rows
+/// of a copy of the data, or are combined with them.
 struct Scatter {
   std::optional<Combiner> combiner;
   bool operator==(const Scatter&) const = default;
@@ -179,29 +179,29 @@ struct Concat {
   bool operator==(const Concat&) const = default;
 };
 
-/// Data, and the scalar that surrounds it. No amount is negative.
+/// Surrounds its first input with its second, a scalar. No amount is negative.
 struct Pad {
   Dims before;
   Dims after;
   bool operator==(const Pad&) const = default;
 };
 
-/// Over the last axis.
+/// Softmax works over the last axis.
 struct Softmax {
   bool logarithm = false;
   bool operator==(const Softmax&) const = default;
 };
 
-/// Over the last axis: (x - mean) / sqrt(variance + epsilon), or x / sqrt(mean(x^2) + epsilon) if not
-/// `centered`. A centered row of equal numbers gives exactly 0. Inputs after x, each as long as that axis:
-/// none, a scale, or a scale and a shift.
+/// Computes (x - mean) / sqrt(variance + epsilon) over the last axis, or x / sqrt(mean(x^2) + epsilon) if not
+/// `centered`. A centered row of equal numbers gives exactly 0. A scale, or a scale and a shift, may follow x
+/// as inputs, each as long as that axis.
 struct Normalize {
   double epsilon = 0;
   bool centered = true;
   bool operator==(const Normalize&) const = default;
 };
 
-/// float32 numbers from fill_random(). The input is the draw, a uint64 scalar.
+/// Makes float32 numbers with fill_random(). The input is the number of the draw, a uint64 scalar.
 struct Random {
   Distribution distribution = Distribution::uniform;
   uint64_t key = 0;
@@ -218,7 +218,7 @@ struct Delay {
 
 // ---- A fused cluster: one pass over memory, described for any device.
 
-/// One value of a cluster's formula, for each row-major position. Steps refer to earlier steps.
+/// A cluster's step computes one value at each row-major position. It may refer only to earlier steps.
 struct Step {
   enum class Kind : uint8_t {
     load,      ///< The element of input args[0] at this position in that input's own shape.
@@ -232,23 +232,23 @@ struct Step {
   DType dtype = DType::float32;
   Function function = Function::cast;
   std::array<int, 3> args{};
-  OriginId origin;  ///< Whom to blame if it fails.
+  OriginId origin;  ///< This user's node is blamed if the step fails.
   bool operator==(const Step&) const = default;
 };
 
 struct Fused {
   struct Result {
     int step = 0;
-    Dims dims;  ///< As many elements as `space`.
+    Dims dims;  ///< The dims hold as many elements as `space`.
     bool operator==(const Result&) const = default;
   };
 
-  /// A product of the first two inputs, which the steps then finish.
+  /// The head is an optional MatMul or Conv of the first two inputs. The steps then work on its result.
   std::variant<std::monostate, MatMul, Conv> head;
-  Dims space;  ///< The positions: the shape of the head's result, or of the tail's input, if there is one.
+  Dims space;  ///< The steps run over this shape: that of the head's result or of the tail's input, if any.
   std::vector<Step> steps;
   std::vector<Result> results;
-  /// Reduces the last of `results`, whose dims are `space`, in place of storing it. Never with a head.
+  /// A cluster with no head may reduce the last of `results`, of dims `space`, instead of storing it.
   std::optional<Reduce> tail;
   bool operator==(const Fused&) const = default;
 };
@@ -260,14 +260,14 @@ struct Fused {
 /// kernel's inputs are the parts' other inputs, in order.
 struct KernelPart {
   Fused cluster;
-  int inputs = 0;  ///< How many of the kernel's inputs it takes.
+  int inputs = 0;  ///< The part takes this many of the kernel's inputs.
   bool operator==(const KernelPart&) const = default;
 };
 
 struct Attention {
-  KernelPart scores;  ///< A MatMul of the queries by the keys. A Softmax of its result follows.
-  std::optional<KernelPart> weights;  ///< Element-wise steps on the result of that Softmax.
-  KernelPart mix;                     ///< A MatMul by the values.
+  KernelPart scores;  ///< This MatMul multiplies the queries by the keys. A Softmax of its result follows.
+  std::optional<KernelPart> weights;  ///< These element-wise steps follow that Softmax.
+  KernelPart mix;                     ///< This MatMul multiplies the weights by the values.
   bool operator==(const Attention&) const = default;
 };
 
@@ -279,24 +279,24 @@ struct DepthwiseBlock {
   bool operator==(const DepthwiseBlock&) const = default;
 };
 
-// ---- The runtime's own.
+// ---- Primitives that the runtime itself handles.
 
-/// A snapshot of a variable.
+/// Takes a snapshot of a variable.
 struct Read {
   VariableId variable;
   Type type;
   bool operator==(const Read&) const = default;
 };
 
-/// Sets a variable's elements, in row-major order from `first` on, to those of the input. No result.
+/// Copies the input into a variable, in row-major order from element `first` on. It has no result.
 struct Write {
   VariableId variable;
   int64_t first = 0;
   bool operator==(const Write&) const = default;
 };
 
-// Values leave a region, and go from one trip to the next, through temporary variables; so neither of
-// these has results. Their inputs are the parameters of their regions.
+// Values leave a region, and go from one iteration to the next, through temporary variables; so If and Loop
+// have no results. Their inputs are the parameters of their regions.
 
 /// Runs one of two regions, by a bool scalar in a variable.
 struct If {
@@ -313,14 +313,14 @@ struct Loop {
   bool operator==(const Loop&) const = default;
 };
 
-/// One replica's copy of the combination of all its inputs, one from each replica, in their order.
+/// Combines its inputs, one from each replica in order, and gives one replica its copy of the result.
 struct AllReduce {
   Combiner combiner = Combiner::sum;
   bool mean = false;
   bool operator==(const AllReduce&) const = default;
 };
 
-/// Offers its input, or with none only the news that it ran, to the Recv of the same transfer.
+/// Sends its input to the Recv of the same transfer. With no input, it only signals that it ran.
 struct Send {
   TransferId transfer;
   bool operator==(const Send&) const = default;
@@ -328,7 +328,7 @@ struct Send {
 
 struct Recv {
   TransferId transfer;
-  std::optional<Type> type;  ///< Absent for a control edge.
+  std::optional<Type> type;  ///< A control edge has no type.
   bool operator==(const Recv&) const = default;
 };
 
@@ -342,17 +342,17 @@ bool is_any_of(const Primitive& primitive) {
   return (std::holds_alternative<Kinds>(primitive) || ...);
 }
 
-/// "MatMul"
+/// Returns the name of the primitive's kind, such as "MatMul".
 std::string_view name_of(const Primitive& primitive);
 std::string_view name_of(Combiner combiner);
 
-/// The scalar function that combines two elements.
+/// Returns the scalar function that combines two elements.
 constexpr Function function_of(Combiner combiner) {
   constexpr std::array functions = {Function::add, Function::mul, Function::max, Function::min};
   return functions[static_cast<size_t>(combiner)];
 }
 
-/// Whether the results depend on the inputs alone, so that it may be evaluated early, or once for two.
+/// A pure primitive's results depend on its inputs alone, so it may be folded, or merged with a duplicate.
 bool is_pure(const Primitive& primitive);
 
 }  // namespace graphrun

@@ -8,7 +8,7 @@
 
 namespace graphrun {
 
-/// The primitive with its main parameters: "Reduce sum 1..2". A symbolic size is marked: "8?". Unequal
+/// Formats a primitive with its main parameters: "Reduce sum 1..2". A symbolic size is marked: "8?". Unequal
 /// primitives may have the same text, so compare them with ==.
 std::string to_string(const Primitive& primitive);
 

@@ -14,11 +14,11 @@ class Rewriter {
 
   Graph& graph() { return to_; }
 
-  /// What an old value has become; nothing, if its node was dropped or is still to come.
+  /// Returns what an old value has become, or a null id if its node was dropped or is still to come.
   ValueId operator[](ValueId old) const { return values_[old]; }
   NodeId operator[](NodeId old) const { return nodes_[old]; }
 
-  /// An old node, with its inputs and control edges in the new graph's terms.
+  /// Returns a copy of an old node whose inputs and control edges refer to the new graph.
   Node translate(NodeId old) const;
 
   /// Appends `node` in the place of `old`.
@@ -41,7 +41,7 @@ class Rewriter {
   IdVector<NodeId, NodeId> nodes_;
 };
 
-/// A kernel that copies its input, whatever the strides of the two.
+/// Returns a cluster that copies its input, whatever the strides of the input and the result.
 Fused copy_primitive(const Type& type);
 
 /// Drops the nodes that no result, target or effect needs.

@@ -40,7 +40,7 @@ constexpr T negate(T x) {
   return static_cast<T>(-static_cast<Wrapping<T>>(x));
 }
 
-/// The functions of several roundings, in double so that a float result is rounded only once.
+/// Computes the functions of several operations in double, so that a float result is rounded only once.
 template <Function F>
 inline double composite(double x) {
   using enum Function;
@@ -79,7 +79,7 @@ inline T of_float(T x) {
   // clang-format on
 }
 
-/// The quotient truncated, as in C; a divisor of 0 counts as 1.
+/// Divides and truncates, as C does. A divisor of 0 counts as 1.
 template <typename T>
 constexpr T quotient(T a, T b) {
   if (is_negative(b) && b == static_cast<T>(-1)) return negate(a);
@@ -109,8 +109,8 @@ constexpr T power(T base, T exponent) {
   return static_cast<T>(result);
 }
 
-/// A function of one argument, other than cast, which is convert(). Callers widen halves to float, and
-/// round each result back.
+/// Applies a function of one argument, other than cast, which is convert(). Callers widen 16-bit floats to
+/// float, and round each result back.
 template <Function F, typename T>
 inline auto apply(T x) {
   using enum Function;
@@ -161,7 +161,7 @@ inline T multiply_add(T a, T b, T sum) {
   return apply<Function::add>(sum, apply<Function::mul>(a, b));
 }
 
-/// Whether these arguments are an error. Only for a function and type that can_fail().
+/// Returns whether these arguments are an error. Call it only for a function and type that can_fail().
 template <Function F, typename T>
 constexpr bool fails(T a, T b) {
   if constexpr (F == Function::wrap_index) {
@@ -176,12 +176,12 @@ inline std::string index_failure(int64_t index, int64_t bound) {
   return "index " + std::to_string(index) + " is out of range for an axis of size " + std::to_string(bound);
 }
 
-/// What to tell the user about arguments that fails() reports.
+/// Returns the message for arguments that fails() reports.
 inline std::string failure(Function function, int64_t a, int64_t b) {
   return function == Function::wrap_index ? index_failure(a, b) : "division by zero";
 }
 
-/// The element that `index` names on an axis of size `bound`, counting from the end if it is negative.
+/// Resolves `index` on an axis of size `bound`, counting from the end if negative. Fails if out of range.
 inline int64_t checked_index(int64_t index, int64_t bound) {
   if (fails<Function::wrap_index>(index, bound)) [[unlikely]]
     fail("{}", index_failure(index, bound));
@@ -199,7 +199,7 @@ constexpr T identity(Combiner combiner) {
   }
 }
 
-/// For loops that need not be fast.
+/// This branches on `combiner` at each call, so it is for loops that need not be fast.
 template <typename T>
 inline T combine(Combiner combiner, T a, T b) {
   switch (combiner) {
@@ -210,7 +210,7 @@ inline T combine(Combiner combiner, T a, T b) {
   }
 }
 
-/// Sort's ascending order.
+/// Defines Sort's ascending order, in which NaN comes last.
 template <typename T>
 constexpr bool sorts_before(T a, T b) {
   return a < b || (is_nan(b) && !is_nan(a));

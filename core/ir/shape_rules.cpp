@@ -55,7 +55,7 @@ DTypes types_for(Combiner combiner) {
   return orders ? arithmetic_types | DType::boolean : arithmetic_types;
 }
 
-/// Of two dimensions of one size, the one that the result takes.
+/// Chooses the result's dimension from two of the same size, preferring a static one.
 Dim agreed(Dim first, Dim other) { return first.symbolic() && !other.symbolic() ? other : first; }
 
 // ---- Views.
@@ -124,7 +124,7 @@ void check_window(const Window& window, const Type& x, const Shape& size) {
   check(window.pads_after, "pads", 0);
 }
 
-/// The shape of `x` once a window of `size` has slid over it.
+/// Returns the shape of the result of sliding a window of `size` over `x`.
 Dims slid(const Window& window, const Type& x, const Shape& size, bool round_up) {
   check_window(window, x, size);
   Dims dims = x.dims;
@@ -135,7 +135,7 @@ Dims slid(const Window& window, const Type& x, const Shape& size, bool round_up)
     const int64_t pads = checked_add(window.pads_before[k], window.pads_after[k]);
     const int64_t extent = checked_add(checked_mul(size[k] - 1, window.dilations[k]), 1);
     const int64_t padded = checked_add(length, pads);
-    // One addition, so that a window which keeps the size keeps the formula too.
+    // There is only one addition, so that a window which keeps the size keeps the formula too.
     const Dim reach = dim + checked_add(pads - extent, stride);
     dim = reach / stride;
     const bool overhangs = reach.size > 0 && reach.size % stride != 0;
@@ -373,7 +373,7 @@ Type rule(const Random& random, Inputs in) {
 
 Type rule(const Delay& /*delay*/, Inputs in) { return only_input(in); }
 
-/// Passes build clusters from nodes that the rules above have accepted, so a misfit is our own bug.
+/// Passes build clusters from nodes that the rules above have accepted, so a mismatch is our own bug.
 void check_step(const Fused& fused, int index, Inputs in, const Type& space) {
   const Step& step = fused.steps[index];
   const auto input = [&](int arg) {

@@ -14,7 +14,7 @@ std::optional<Strides> reshaped_strides(const Shape& shape, const Strides& strid
   if (is_row_major(shape, strides)) return row_major_strides(wanted);
   Strides result(wanted.size(), 0);
   size_t old_axis = shape.size();
-  int64_t unfilled = 1;  // What remains of the current run.
+  int64_t unfilled = 1;  // This many elements of the current run have no new axis yet.
   int64_t stride = 0;
   for (size_t axis = wanted.size(); axis-- > 0;) {
     while (unfilled % wanted[axis] != 0) {

@@ -7,20 +7,20 @@
 
 namespace graphrun {
 
-/// The layout of `view` over an input of this shape and layout. Nothing, if it is a Reshape that no
+/// Returns the layout of `view` over an input of this shape and layout, or nothing for a Reshape that no
 /// strides can express.
 std::optional<Layout> layout_of_view(const View& view, const Shape& shape, const Layout& layout);
 
-/// Strides with no gaps, for axes given from the outermost to the innermost.
+/// Returns strides that leave no gaps. `order` lists the axes from the outermost to the innermost.
 Strides strides_in_order(const Shape& shape, const Axes& order);
 
-/// The axes from the outermost to the innermost, if the strides leave no gaps and repeat nothing.
+/// Returns the axes from the outermost to the innermost, if the strides leave no gaps and repeat nothing.
 std::optional<Axes> dense_order(const Shape& shape, const Strides& strides);
 
-/// Whether the two lead to the same elements: they may differ only on axes of size 1.
+/// Returns whether `a` and `b` address the same elements: they may differ only on axes of size 1.
 bool same_strides(const Shape& shape, const Strides& a, const Strides& b);
 
-/// 0, 2, 3, ..., 1
+/// Returns the axes 0, 2, 3, ..., 1.
 Axes channels_last_order(int rank);
 
 }  // namespace graphrun

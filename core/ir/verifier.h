@@ -1,4 +1,4 @@
-// Checks that a pass left the program whole.
+// Checks that a pass left the program valid.
 #pragma once
 
 #include "core/ir/graph.h"

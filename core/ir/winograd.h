@@ -10,20 +10,20 @@
 namespace graphrun {
 
 /// Where a filter's channels agree on the sign at each tap, their rounding errors add up. A filter's
-/// agreement is the magnitudes of its taps' sums over the channels, as a share of all its magnitudes. Above
-/// this the planner objects, and the kernel trusts the filter less.
+/// agreement is the sum over its taps of |sum over channels|, divided by the sum of all its magnitudes. Above
+/// this limit the planner avoids the method, and the kernel trusts the filter less.
 inline constexpr float winograd_most_agreement = 0.5F;
 
-/// How many products of matrices the method itself makes: one for each pixel under a tile.
+/// Returns how many matrix multiplications the method itself makes: one for each pixel under a tile.
 constexpr int winograd_planes(int tile) { return (tile + 2) * (tile + 2); }
 
 /// The lower bound is taken for each 2x2 block of a tile's results.
 constexpr int winograd_blocks(int tile) { return tile * tile / 4; }
 
-/// The method's planes, then one that measures the tile, and one for the bound of each block.
+/// The data has the method's planes, one that measures the tile, and one for the bound of each block.
 constexpr int winograd_data_planes(int tile) { return winograd_planes(tile) + 1 + winograd_blocks(tile); }
 
-/// How many numbers are kept for each 3x3 weights. The blocks share one plane.
+/// Returns how many numbers are kept for each 3x3 of weights. The blocks share one plane.
 constexpr int winograd_weight_planes(int tile) { return winograd_planes(tile) + 2; }
 
 }  // namespace graphrun
