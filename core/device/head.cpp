@@ -8,7 +8,7 @@
 namespace graphrun {
 namespace {
 
-/// The step that takes `step`, if nothing else does and it does so once.
+/// Returns the step that takes `step`, if that is the only use of its value.
 std::optional<int> only_user(const Fused& fused, int step) {
   if (std::ranges::count(fused.results, step, &Fused::Result::step) != 0) return std::nullopt;
   std::vector<int> users;
@@ -18,7 +18,7 @@ std::optional<int> only_user(const Fused& fused, int step) {
   return users.size() == 1 ? std::optional(users[0]) : std::nullopt;
 }
 
-/// The only user of the step `value`, if that is a post-op.
+/// Returns the only user of the step `value`, if that is a post-op.
 std::optional<PostOp> post_op_on(int value, const Fused& fused, std::span<const Operand> inputs) {
   using enum Function;
   const std::optional<int> user = only_user(fused, value);

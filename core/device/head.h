@@ -1,5 +1,5 @@
-// Takes apart a cluster that has a head, for a device whose libraries compute the product and some of what
-// follows it.
+// Takes apart a cluster that has a head, for a device whose libraries compute the MatMul or Conv and some of
+// the steps that follow it.
 #pragma once
 
 #include <optional>
@@ -10,45 +10,45 @@
 
 namespace graphrun {
 
-/// The axis of the head's result that holds a MatMul's columns or a Conv's filters.
+/// Returns the axis of the head's result that holds a MatMul's columns or a Conv's filters.
 int channel_axis(const Fused& fused);
 
-/// The head's result, with its channels innermost.
+/// Describes the head's result, laid out with its channels innermost.
 Operand product_of(const Fused& fused, DType dtype);
 
 bool reads_input(const Step& step, int input);
 
-/// The strides that visit the operand's elements, in their row-major order, in another shape.
+/// Returns strides that view the operand as `shape`, keeping its row-major order, if there are any.
 std::optional<Strides> strides_in(const Operand& operand, const Shape& shape);
 
-/// Whether the two have the elements of each row-major position at the same offset.
+/// Returns whether the two operands keep the element of each row-major position at the same offset.
 bool laid_out_as(const Operand& operand, const Operand& other);
 
 /// A function of the head's result so far, which is its first argument. A second argument is an input.
 struct PostOp {
-  /// How that input lies against the head's result.
+  /// Says how that input is broadcast against the head's result.
   enum class Spread : uint8_t {
     scalar,
-    channel,  ///< One element for each column of a MatMul or filter of a Conv, with a stride of 1.
-    whole,    ///< Laid out as product_of() is.
+    channel,  ///< It has one element for each column of a MatMul or filter of a Conv, with a stride of 1.
+    whole,    ///< It is laid out as the head's result is in product_of().
   };
   Function function;
-  int step = 0;  ///< The cluster's step that it stands for.
+  int step = 0;  ///< The post-op stands for this step of the cluster.
   size_t input = 0;
-  Spread spread = Spread::scalar;  ///< The first of these that fits the input.
+  Spread spread = Spread::scalar;  ///< This is the first Spread that fits the input.
   bool casts_input = false;        ///< The input has another type, and is cast first.
 };
 
 bool spreads_as(const Fused& fused, const Operand& input, PostOp::Spread spread);
 
-/// The steps that follow a cluster's head, for as long as nothing else needs the values on the way. Each
-/// device takes as many of the first as its kernel or its library can do.
+/// Returns the steps that follow a cluster's head, for as long as nothing else needs the intermediate values.
+/// Each device takes the longest prefix that its kernel or its library can do.
 std::vector<PostOp> find_epilogue(const Fused& fused, std::span<const Operand> inputs);
 
-/// The step whose value is known once these first post-ops are done.
+/// Returns the cluster's step whose value is known once the post-ops `done` have run.
 int step_after(const Fused& fused, std::span<const PostOp> done);
 
-/// The cluster that is left once the value of the step `done` can be loaded from `input`.
+/// Returns the cluster that is left once the value of the step `done` can be loaded from `input`.
 Fused rest_of(const Fused& fused, int done, int input);
 
 }  // namespace graphrun

@@ -7,8 +7,8 @@
 namespace graphrun {
 namespace {
 
-/// Steps run in order at each position, and a result is stored no sooner than its step. So the input
-/// must be read only at that position, and only by steps up to the result's.
+/// A cluster's steps run in order at each position, and a result is stored no sooner than its step. So the
+/// input must be read only at that position, and only by steps up to the result's.
 bool fused_may_overwrite(const Fused& fused, int input, size_t output) {
   if (!std::holds_alternative<std::monostate>(fused.head) || fused.tail) return false;
   const int stored = fused.results[output].step;

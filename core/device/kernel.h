@@ -15,7 +15,7 @@ struct Operand {
   DType dtype = DType::float32;
   Shape shape;
   Strides strides;
-  /// If the elements are known now: the tensor that holds them, from element `offset` on.
+  /// If the elements are known at compile time, this tensor holds them, from element `offset` on.
   Tensor constant;
   int64_t offset = 0;
   /// The address of the first element is a multiple of this, and of the element's size.
@@ -29,7 +29,7 @@ struct Operand {
 /// Operands are row-major, except that:
 /// - what a Fused step loads, and what Concat takes, may have any strides;
 /// - the results of Concat, and of Fused with no head or tail, may have their axes in any order;
-/// - a MatMul's factors need only a stride of 1 on one of the last two axes, and none negative;
+/// - a MatMul's operands need only a stride of 1 on one of the last two axes, and none negative;
 /// - a Conv's weights may have any strides if they are constant;
 /// - the data and the results of Conv and Pool have axis 1 innermost, on a device that is `channels_last`.
 ///
@@ -39,17 +39,17 @@ struct KernelRequest {
   const Primitive& primitive;
   std::vector<Operand> inputs;
   std::vector<Operand> outputs;
-  int threads = 1;  ///< The most that it may use. Its results must not depend on how many turn up.
+  int threads = 1;  ///< The kernel may use up to this many. Its results must not depend on how many it gets.
 };
 
-/// Whether every device's kernel stays right when the output `output` lies on the input `input`, with
-/// the same element size and strides.
+/// Returns whether every device's kernel stays right when the output `output` shares the bytes of the input
+/// `input`, with the same element size and strides.
 bool may_overwrite(const Primitive& primitive, size_t input, size_t output);
 
 /// What the thread that runs a kernel lends to it.
 struct Workspace {
   Parallel& parallel;
-  std::byte* scratch;  ///< Kernel::scratch_bytes() of aligned memory, with no meaning between runs.
+  std::byte* scratch;  ///< It has Kernel::scratch_bytes() aligned bytes, which are not kept between runs.
   const Cancellation& cancellation;
 };
 
@@ -62,12 +62,12 @@ class Kernel {
   /// data, such as an index, throws Error. Only its own device's streams run a GPU's kernel.
   virtual void run(std::byte* const* buffers, const Workspace& workspace) const = 0;
 
-  /// The implementation that was chosen, for people.
+  /// Names the implementation that was chosen, for reports.
   virtual std::string name() const = 0;
 
   virtual int64_t scratch_bytes() const { return 0; }
 
-  /// The bytes of the kernel's own copy of a constant input, or 0. With a copy, it ignores that buffer.
+  /// Returns the size of the kernel's own copy of a constant input, or 0. With a copy, that buffer is unused.
   virtual int64_t packed_bytes(size_t /*input*/) const { return 0; }
 };
 

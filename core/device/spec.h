@@ -24,16 +24,16 @@ struct Rates {
 struct NamedKernels {
   bool attention = false;
   bool depthwise_block = false;
-  /// A block is slower than its parts for an image with fewer places than this on a line.
+  /// A DepthwiseBlock is slower than its parts on an image with fewer pixels than this on a line.
   int64_t shortest_block_line = 0;
-  /// The most lines that a block's depthwise filter may span.
+  /// A DepthwiseBlock's filter may span at most this many lines of the image.
   int64_t longest_block_reach = 0;
 };
 
 /// What Winograd's method costs a device, in units of one multiply-add.
 struct WinogradCosts {
-  double fetch = 0;           ///< Of reading one weight from memory.
-  double transform = 0;       ///< Of one element of one plane, into that plane or out of it.
+  double fetch = 0;           ///< This is the cost of reading one weight from memory.
+  double transform = 0;       ///< This is the cost of transforming one element into or out of a plane.
   int64_t widest_vector = 1;  ///< Channels cost as much as the next multiple of this.
 };
 
@@ -41,36 +41,36 @@ struct DeviceSpec {
   DeviceName name;
   std::string model;
   bool simulated = false;
-  bool absent = false;        ///< Named by the graph, but not on this machine.
+  bool absent = false;        ///< The graph names the device, but this machine lacks it.
   bool asynchronous = false;  ///< Its work is queued on streams.
   bool channels_last = true;
-  int64_t memory_bytes = 0;          ///< 0 if it uses the host's.
-  DTypes product_types = all_types;  ///< Those on which it runs MatMul and Conv.
-  bool half_products = false;        ///< Those take factors of float16 and bfloat16 without widening them.
-  bool replays = false;              ///< It can record a batch of kernels, and replay it with one call.
-  DTypes collective_types;           ///< Those that it can AllReduce with its peers through a library.
-  std::string capability;            ///< A GPU's, such as "9.0".
-  double peak_flops_per_us = 0;      ///< Of float32 multiply-adds; 0 if it is not known.
+  int64_t memory_bytes = 0;          ///< 0 means that the device uses the host's memory.
+  DTypes product_types = all_types;  ///< The device runs MatMul and Conv on these types.
+  bool half_products = false;        ///< MatMul and Conv take float16 and bfloat16 without widening them.
+  bool replays = false;              ///< The device can capture many kernels, and replay them with one call.
+  DTypes collective_types;           ///< The device can AllReduce these types with its peers by a library.
+  std::string capability;            ///< This is a GPU's compute capability, such as "9.0".
+  double peak_flops_per_us = 0;      ///< The peak is for float32 multiply-adds; 0 means unknown.
   Rates rates;
   NamedKernels named_kernels;
-  std::optional<WinogradCosts> winograd;  ///< Nothing if it lacks the method.
+  std::optional<WinogradCosts> winograd;  ///< It is empty if the device lacks Winograd's method.
 
-  /// Why it cannot run `node`, as the end of a sentence about it; nothing if it can.
+  /// Says why the device cannot run `node` ("has no MatMul for int32"), or returns nothing if it can.
   std::optional<std::string> objection(const Graph& graph, const Node& node) const;
 };
 
-/// The first is always cpu:0.
+/// The first device is always cpu:0.
 using DeviceSpecs = IdVector<DeviceId, DeviceSpec>;
 
 inline constexpr DeviceId host{0};
 
-/// Nothing if there is none of that name.
+/// Returns a null id if no device has that name.
 DeviceId find_device(const DeviceSpecs& devices, DeviceName name);
 
-/// What would give the machine a device that it lacks: "--sim-gpus=2 would simulate it".
+/// Says how to get a device that the machine lacks: "--sim-gpus=2 would simulate it".
 std::string how_to_get(DeviceName name);
 
-/// "gpu:0", or "gpu:0 (simulated)".
+/// Returns "gpu:0", or "gpu:0 (simulated)".
 std::string label_of(const DeviceSpec& spec);
 
 }  // namespace graphrun
