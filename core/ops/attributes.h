@@ -1,4 +1,4 @@
-// A node's attributes, read as the kind of value that its operator wants. One of another kind is refused.
+// Reads a node's attributes as the kinds of value that its operator wants, and refuses any other kind.
 #pragma once
 
 #include <initializer_list>
@@ -23,25 +23,25 @@ class Attributes {
   /// One number counts as a list of one.
   std::optional<Shape> integers(std::string_view name) const;
 
-  std::vector<double> reals(std::string_view name) const;  ///< None if it is absent.
+  std::vector<double> reals(std::string_view name) const;  ///< An absent attribute gives an empty list.
 
-  std::string_view text(std::string_view name) const;         ///< Empty if it is absent.
+  std::string_view text(std::string_view name) const;         ///< An absent attribute gives "".
   std::optional<Strings> texts(std::string_view name) const;  ///< An empty list counts as absent.
 
-  /// One of `choices`; the first, if it is absent.
+  /// Returns one of `choices`: the first, if the attribute is absent.
   std::string_view choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
 
-  /// Given by name, or by ONNX's number.
+  /// The type may be given by name, or by ONNX's number.
   DType dtype(std::string_view name, DType fallback = DType::float32) const;
 
-  /// The same for an attribute whose number 0 means that it is absent.
+  /// Like dtype(), but returns nothing if the attribute is absent or is the number 0.
   std::optional<DType> optional_dtype(std::string_view name) const;
 
-  /// No tensor if it is absent. A literal takes `literal_type`, or else the type of its spelling.
+  /// An absent attribute gives a null tensor. A literal takes `literal_type`, or else its natural_dtype().
   Tensor tensor(std::string_view name, std::optional<DType> literal_type = {}) const;
 
  private:
-  /// No tensor if it is absent. `kind` says what is wanted, for the message.
+  /// An absent attribute gives a null tensor. `kind` says what is wanted, for the message.
   Tensor numbers(std::string_view name, DType dtype, std::string_view kind, bool single) const;
 
   const ModelNode& node_;

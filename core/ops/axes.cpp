@@ -196,7 +196,7 @@ Term is_inside(Term index, Dim size) { return less_equal(0, index) & less(index,
 
 Term reduce(Combiner combiner, Term x, Axes axes) {
   std::ranges::sort(axes);
-  // One Reduce for each run of adjacent axes, innermost first.
+  // Each run of adjacent axes gets one Reduce, innermost first.
   while (!axes.empty()) {
     const int end = axes.back() + 1;
     int first = end;
@@ -208,8 +208,8 @@ Term reduce(Combiner combiner, Term x, Axes axes) {
 
 namespace {
 
-/// The mean of 64-bit integers, rounded toward 0. Their sum may overflow, but the sums of their quotients and
-/// remainders by the count do not.
+/// Returns the mean of 64-bit integers, rounded toward 0. Their sum may overflow, but the sums of their
+/// quotients and remainders by the count do not.
 Term mean_of_wide_integers(Term x, const Axes& axes, Dim count) {
   const Term remainders = reduce(Combiner::sum, map(Function::rem, {x, count}), axes);
   const Term whole = reduce(Combiner::sum, x / count, axes) + remainders / count;

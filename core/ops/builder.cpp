@@ -11,7 +11,7 @@
 namespace graphrun {
 namespace {
 
-/// Shape arithmetic is on no more elements than this.
+/// A value of at most this many elements counts as shape arithmetic.
 constexpr int64_t small_value = 4096;
 
 /// Each element of a parameter is a symbol of its own.
@@ -50,7 +50,7 @@ const Constant& Builder::elements(ValueId value) {
   return known_.at(value);
 }
 
-/// The nodes to fold, in order, before `value` is known. Looks up the parameters among them, so that
+/// Returns the nodes to fold, in order, before `value` is known. Looks up the parameters among them, so that
 /// nothing is computed for a value that turns out to be unknown.
 std::vector<NodeId> Builder::unfolded_ancestors(ValueId value) {
   std::unordered_set<NodeId> found;
@@ -96,7 +96,7 @@ bool Builder::takes_real_work(std::span<const NodeId> nodes) const {
   return false;
 }
 
-/// About how many operations it takes to evaluate those of these nodes that are not small.
+/// Estimates how many operations it takes to evaluate the nodes, leaving out the small ones.
 double Builder::large_work(std::span<const NodeId> nodes) const {
   const auto count = [&](ValueId value) { return static_cast<double>(graph_.type(value).count()); };
   double total = 0;

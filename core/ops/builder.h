@@ -18,35 +18,35 @@ struct ValueUnknown {
 
 class Builder {
  public:
-  /// Gives a parameter's elements when a shape depends on them, or no tensor if they are not known.
+  /// Gives a parameter's elements when a shape depends on them, or a null tensor if they are not known.
   using ParameterSource = std::function<Tensor(int index)>;
 
   Builder(Program& program, Graph& graph, ParameterSource parameters);
 
-  /// What follows is emitted for `origin`, and waits for the nodes `after`.
+  /// The nodes emitted from now on belong to `origin`, and wait for the nodes `after`.
   void start_node(OriginId origin, std::vector<NodeId> after);
 
   const Graph& graph() const { return graph_; }
   Type type(ValueId value) const { return graph_.type(value); }
 
-  /// It waits for the nodes `after` too.
+  /// The new node waits for `after`, as well as for the nodes given to start_node().
   NodeId emit_node(Primitive primitive, std::vector<ValueId> inputs, std::vector<NodeId> after = {});
-  ValueId emit(Primitive primitive, std::vector<ValueId> inputs);  ///< Its first result.
+  ValueId emit(Primitive primitive, std::vector<ValueId> inputs);  ///< It returns the node's first result.
 
-  /// The elements of a value that depends only on constants, shapes and known parameters. Those of a
+  /// Returns the elements of a value that depends only on constants, shapes and known parameters. Those of a
   /// parameter count as symbolic. Throws ValueUnknown for any other value, and for one that earlier nodes
   /// compute from much data or from huge constants: that is work for a device.
   const Constant& elements(ValueId value);
 
   ValueId constant(Tensor value);
-  ValueId reshape(ValueId x, Dims dims);  ///< `x` itself, if it has those dims.
+  ValueId reshape(ValueId x, Dims dims);  ///< It returns `x` itself if that has these dims.
 
-  /// A uint64 scalar that counts this node's earlier runs, kept in an internal variable.
+  /// Returns a uint64 scalar that counts this node's earlier runs, kept in an internal variable.
   ValueId next_draw();
 
-  // For an operator that is a loop.
+  // The next three functions serve operators that lower to a loop.
 
-  /// Emits into `region` for the same user node.
+  /// Returns a builder that emits into `region` for the same user node.
   Builder nested(Graph& region) const;
   RegionId add_region(Graph region);
   VariableId temporary(const Type& type);

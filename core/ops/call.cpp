@@ -10,7 +10,7 @@
 namespace graphrun::ops {
 namespace {
 
-/// The type of a literal's spelling if it is allowed, else the most general one that is, or the only one.
+/// Returns the spelled type if it is allowed, or else the most general allowed type, or the only one.
 DType nearest_allowed(DType spelled, DTypes allowed) {
   for (const DType dtype : {spelled, DType::int64, DType::float32, DType::uint64, DType::boolean}) {
     if (allowed.contains(dtype)) return dtype;
@@ -49,7 +49,7 @@ bool Call::is_required(std::string_view name) const {
   return attribute != op_.attributes.end() && attribute->required;
 }
 
-/// The user's name for an input, or else the operator's.
+/// Returns the user's name for an input, or else the operator's name for it.
 std::string Call::label(size_t position) const {
   const auto* name = std::get_if<std::string>(&invocation_.node.inputs[position]);
   return name != nullptr ? quote(*name) : fmt::format("the input {}", quote(rule(position).name));
@@ -63,7 +63,7 @@ DType Call::choose_main_type() const {
     const Argument& argument = invocation_.arguments[k];
     if (std::holds_alternative<std::monostate>(argument) || rule(k).own_types) continue;
     if (const auto* literal = std::get_if<const Literal*>(&argument)) {
-      spelled = std::max(spelled, natural_dtype(**literal));  // bool, then integers, then floats.
+      spelled = std::max(spelled, natural_dtype(**literal));  // Types rank as bool < integers < floats.
       continue;
     }
     const DType given = builder_.graph().type(std::get<ValueId>(argument)).dtype;

@@ -24,24 +24,24 @@ class Call : public Attributes {
   bool omits_result(int k) const { return k >= results_named() || invocation_.node.outputs[k].empty(); }
   uint64_t random_key() const { return invocation_.random_key; }
 
-  /// The type that the matching inputs share, before any widening.
+  /// Returns the type that the inputs without `own_types` share, before any widening.
   DType main_type() const { return main_type_; }
 
-  Term input(size_t position) const;  ///< One that the table requires.
+  Term input(size_t position) const;  ///< The operator's table must require this input.
   std::optional<Term> optional_input(size_t position) const;
-  /// The same, where an empty tensor also stands for an omitted input.
+  /// Like optional_input(), but an empty tensor also counts as omitted.
   std::optional<Term> nonempty_input(size_t position) const;
-  Terms inputs() const;  ///< All that are given.
+  Terms inputs() const;  ///< It returns all the inputs that are given.
 
-  /// The elements of the input `name`; or the attribute, at an opset where it is one. An optional
+  /// Returns the elements of the input `name`; or the attribute, at an opset where it is one. An optional
   /// attribute that is an empty list counts as absent, since exporters write it for "the default".
   std::optional<Dims> list(std::string_view name) const;
   Dims required_list(std::string_view name) const;
 
-  /// The same for a required list of exactly one number.
+  /// Like required_list(), but the list must have exactly one number.
   Dim single(std::string_view name) const;
 
-  /// The attribute "axis", resolved.
+  /// Returns the attribute "axis", resolved to [0, rank).
   int axis(int rank, int fallback = 0) const { return resolve_axis(integer("axis", fallback), rank); }
 
  private:

@@ -16,7 +16,7 @@
 
 namespace graphrun {
 
-/// It never changes. A longer one may share its items, so that a loop appends in constant time.
+/// A Sequence is immutable. A longer one may share its items, so that a loop appends in constant time.
 template <typename T>
 class Sequence {
  public:
@@ -26,7 +26,7 @@ class Sequence {
 
   int64_t size() const { return size_; }
 
-  /// Valid until with() is called.
+  /// The span is valid until with() is called.
   std::span<const T> items() const { return std::span(*items_).first(size_); }
 
   // A negative position counts from the end. One out of range is refused.

@@ -12,7 +12,7 @@ namespace graphrun {
 
 struct HostWork {
   std::vector<ValueId> inputs;
-  std::function<std::vector<Tensor>(std::span<const Tensor>)> run;  ///< It outlives the lowering.
+  std::function<std::vector<Tensor>(std::span<const Tensor>)> run;  ///< It must stay callable after lowering.
 };
 
 /// Does the work now, and emits its results as constants. Throws ValueUnknown if an input is not known.

@@ -24,7 +24,7 @@ bool made_on_demand(const Item& item) {
 
 Bindings as_bindings(const Values& values) { return {values.begin(), values.end()}; }
 
-/// The tensors of this stage that make up a value.
+/// Returns the tensors of this stage that make up a value.
 std::span<const ValueId> values_in(const Binding& binding) {
   if (const auto* value = std::get_if<ValueId>(&binding)) return {value, 1};
   const auto* list = std::get_if<List>(&binding);
@@ -158,7 +158,7 @@ void Lowering::lower_item(Frame& frame, OriginId id) {
         site.after.insert(site.after.end(), found->second.begin(), found->second.end());
     }
     if (!site.item.regions.empty()) {
-      // A region may be lowered twice, and so may each that is nested in it, with nothing kept.
+      // A region, and each one nested in it, may be lowered twice with nothing kept, so trying has a cost.
       constexpr int64_t cost_of_regions = 32;
       spend(cost_of_regions);
       site.after = turn_of(site, {});
@@ -244,8 +244,8 @@ uint64_t Lowering::random_key(const CallSite& site) const {
 void Lowering::record(const CallSite& site, Bindings results, size_t first_node) {
   Graph& graph = site.frame.graph;
   const Role role = site.item.role;
-  // A node that passes a value on still has a place and an order of its own. One that only stands for
-  // its inlined body does not.
+  // A node that only passes a value on gets a View, so that it has its own device and order. A node that only
+  // stands for its inlined body does not.
   const bool transparent = !site.item.members.empty() && role == Role::forward;
   for (int k = 0; k < std::ssize(results); ++k) {
     auto* result = std::get_if<ValueId>(&results[k]);
@@ -278,7 +278,7 @@ void Lowering::record(const CallSite& site, Bindings results, size_t first_node)
   site.frame.results[site.id] = std::move(results);
 }
 
-/// What the item's access to `variable`, or with none to any variable, must wait for.
+/// Returns the nodes that the item's access to `variable` (to any variable, if it is null) must wait for.
 std::vector<NodeId> Lowering::turn_of(const CallSite& site, VariableId variable) {
   std::vector<NodeId> after = site.after;
   for (const OriginId before : site.item.earlier_accesses) {
@@ -291,7 +291,7 @@ std::vector<NodeId> Lowering::turn_of(const CallSite& site, VariableId variable)
   return after;
 }
 
-/// The nodes from `first_node` on that touch variables.
+/// Returns the nodes from `first_node` on that touch variables.
 std::vector<NodeId> Lowering::effects_since(const Frame& frame, size_t first_node) {
   std::vector<NodeId> effects;
   for (size_t index = first_node; index < frame.graph.nodes.size(); ++index) {
@@ -300,7 +300,7 @@ std::vector<NodeId> Lowering::effects_since(const Frame& frame, size_t first_nod
   return effects;
 }
 
-/// Only between stages can the host work. So a branch or a loop around the item is not planned whole.
+/// The host can work only between stages, so a branch or a loop around the item cannot be planned whole.
 void Lowering::leave_to_host(const CallSite& site, const Bindings& inputs, HostStep::Work work) {
   if (&site.frame == &top_) add_host_step(site.id, inputs, std::move(work));
   throw Blocked{};
@@ -402,7 +402,7 @@ Binding Lowering::argument(Frame& frame, Use use) {
   return found->second[use.result];
 }
 
-/// A value from outside the frame.
+/// Brings a value from outside into the frame.
 Binding Lowering::import(Frame& frame, Use use) {
   if (const auto found = frame.imports.find(use); found != frame.imports.end()) return found->second;
   if (frame.outer != nullptr) {
@@ -428,7 +428,7 @@ Binding Lowering::capture_any(Frame& frame, const Binding& outer, OriginId origi
   return values.empty() ? outer : values[0];
 }
 
-/// The outer frame's value in `frame`: a parameter, or for a constant a copy, so that kernels can pack it.
+/// Brings an outer value into `frame` as a parameter; a constant is copied instead, so kernels can pack it.
 ValueId Lowering::capture(Frame& frame, ValueId outer, OriginId origin) {
   if (const auto found = frame.captured.find(outer); found != frame.captured.end()) return found->second;
   const Graph& outer_graph = frame.outer->graph;
@@ -451,7 +451,7 @@ Tensor Lowering::parameter_elements(int index) {
   return request_.elements_of(stage_.parameters[index]);
 }
 
-/// A literal takes `dtype`, or else the type of its spelling.
+/// Returns the argument as a tensor. A literal takes `dtype`, or else the type of its spelling.
 ValueId Lowering::typed(const CallSite& site, const Binding& argument, std::optional<DType> dtype) {
   return match(
       argument, [](ValueId value) { return value; },
@@ -465,7 +465,7 @@ ValueId Lowering::typed(const CallSite& site, const Binding& argument, std::opti
       });
 }
 
-/// The same, but a container stays as it is.
+/// Like typed(), but a container stays as it is.
 Binding Lowering::settled(const CallSite& site, const Binding& argument, std::optional<DType> dtype) {
   return is_container(argument) ? argument : typed(site, argument, dtype);
 }

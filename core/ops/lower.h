@@ -1,4 +1,4 @@
-// Outline to primitives, with every shape known.
+// Lowers an Outline to primitives, with every shape known.
 //
 // Most graphs are lowered in one stage. Where a shape depends on what a run computes, a stage holds all
 // that can be done before that point, and the next is lowered once its results are known.
@@ -21,15 +21,15 @@ namespace graphrun {
 /// What the earlier stages of a region have done.
 struct Progress {
   std::unordered_set<OriginId> finished;
-  std::unordered_set<OriginId> entered;  ///< Branches whose chosen side has been started.
+  std::unordered_set<OriginId> entered;  ///< These branches have started their chosen side.
 };
 
-/// What kind of value one from outside the stage is.
+/// Says what kind of value comes from outside the stage.
 struct Form {
   enum class Kind : uint8_t { tensor, sequence, nothing };
 
   Kind kind = Kind::tensor;
-  int64_t length = -1;  ///< Of a sequence; negative if any will do.
+  int64_t length = -1;  ///< This is a sequence's length; it is negative if any length will do.
 
   bool admits(const Form& actual) const {
     return kind == actual.kind && (length < 0 || length == actual.length);
@@ -49,8 +49,8 @@ struct HostStep {
   using Work = std::function<std::vector<Datum>(std::span<const Datum>)>;
 
   OriginId item;
-  size_t inputs = 0;  ///< One that is omitted is Nothing.
-  Work work;          ///< None for a loop, which is run one trip at a time.
+  size_t inputs = 0;  ///< An omitted input is passed as Nothing.
+  Work work;          ///< It is empty for a loop, which the caller runs one iteration at a time.
 };
 
 inline Use host_input(OriginId item, size_t index) { return {item, -1 - static_cast<int>(index)}; }
@@ -62,7 +62,7 @@ struct StageRequest {
   const Progress& progress;
   std::vector<Use> wanted;
   std::vector<OriginId> targets;
-  /// The type, and on demand the elements, of a value from outside the stage.
+  /// These give the type, and on demand the elements, of a value from outside the stage.
   std::function<Type(Use)> type_of;
   std::function<Tensor(Use)> elements_of;
   uint64_t seed = 0;
@@ -72,17 +72,17 @@ struct StageRequest {
 };
 
 struct Stage {
-  std::vector<Use> parameters;  ///< What the program's inputs are.
-  std::vector<int> folded;      ///< The parameters on whose elements the program depends.
-  std::vector<Use> results;     ///< What its results are: wanted, or needed by later stages.
+  std::vector<Use> parameters;  ///< These values are the program's inputs.
+  std::vector<int> folded;      ///< The program depends on the elements of these parameters.
+  std::vector<Use> results;     ///< These are its results: wanted, or needed by later stages.
   bool last = true;
 
-  // For the values that are not tensors:
-  std::vector<std::pair<Use, Form>> forms;  ///< What the program takes those from outside to be.
-  std::vector<std::pair<Use, std::variant<Assembled, Stored, Nothing>>> containers;  ///< Further results.
+  // The next two fields are for values that are not tensors.
+  std::vector<std::pair<Use, Form>> forms;  ///< The program assumes these forms for values from outside.
+  std::vector<std::pair<Use, std::variant<Assembled, Stored, Nothing>>> containers;  ///< These are results.
 
-  // Only if it is not the last:
-  Progress progress;  ///< Once it and its `host_steps` have run.
+  // The remaining fields are set only if the stage is not the last.
+  Progress progress;  ///< This is the progress once the stage and its `host_steps` have run.
   std::vector<HostStep> host_steps;
 };
 
@@ -96,10 +96,10 @@ LoweredStage lower(const StageRequest& request);
 /// `kind` is "a sequence" or "an empty optional".
 [[noreturn]] void refuse_as_output(const Outline& outline, Use use, std::string_view kind);
 
-/// One origin for each of the outline's items, under the same id.
+/// Returns one origin for each of the outline's items, under the same id.
 IdVector<OriginId, Origin> origins_of(const Outline& outline);
 
-/// The table of operators, for make_outline().
+/// Returns the table of operators, in the form that make_outline() takes.
 OperatorCatalog operator_catalog();
 
 }  // namespace graphrun

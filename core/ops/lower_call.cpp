@@ -1,5 +1,5 @@
-// An operator that ONNX defines by a function body. The body depends on the inputs' types, so it is asked
-// for here, lowered as a program of its own, and copied in as the work of the one node.
+// Lowers an operator that ONNX defines by a function body. The body depends on the inputs' types, so it is
+// asked for here, lowered as a program of its own, and copied in as the work of the one node.
 #include <algorithm>
 #include <utility>
 

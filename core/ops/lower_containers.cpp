@@ -1,6 +1,6 @@
 // The operators on sequences and optionals. On a sequence that this stage makes, at positions that are
 // fixed, they cost nothing. Otherwise the host applies them, so that a loop which reads or grows a sequence
-// runs the same plan on every trip.
+// runs the same plan on every iteration.
 #include <algorithm>
 #include <utility>
 
@@ -18,7 +18,7 @@ void check_same_type(DType held, DType added) {
     refuse("a sequence of {} cannot hold {}; convert it with Cast", name_of(held), name_of(added));
 }
 
-/// SequenceAt, SequenceInsert or SequenceErase. The position is the end, unless it is given.
+/// Applies SequenceAt, SequenceInsert or SequenceErase. The position defaults to the end.
 template <typename Result, typename T>
 Result edit(std::string_view op, const Sequence<T>& sequence, const T& item,
             std::optional<int64_t> position) {
@@ -27,7 +27,7 @@ Result edit(std::string_view op, const Sequence<T>& sequence, const T& item,
   return sequence.at(position.value_or(-1));
 }
 
-/// The same, or SequenceLength, on the host. The inputs are the sequence, the item and the position.
+/// Applies edit() or SequenceLength on the host. The inputs are the sequence, the item and the position.
 Datum edit_on_host(std::string_view op, std::span<const Datum> in) {
   const auto& sequence = std::get<Sequence<Tensor>>(in[0]);
   if (op == "SequenceLength") return Tensor::of<int64_t>({}, {sequence.size()});
@@ -125,21 +125,21 @@ List Lowering::construct(const CallSite& site, const Bindings& arguments) {
   return List(std::move(items));
 }
 
-/// Those of a sequence that the host holds become parameters, so the plan suits only its present length.
+/// The elements of a sequence on the host become parameters, so the plan suits only its present length.
 Values Lowering::elements_of(const CallSite& site, const Binding& sequence) {
   require_sequence(sequence);
   if (const auto* list = std::get_if<List>(&sequence)) return {list->items().begin(), list->items().end()};
   Use use = std::get<Stored>(sequence).use;
   const Form form = request_.form_of(use);
   stage_.forms.emplace_back(use, form);
-  budget_ += 2 * form.length;  // The run made them, not the file: a parameter and a view for each.
+  budget_ += 2 * form.length;  // The run made the elements, not the file, so each is allowed two primitives.
   Values items;
   for (use.element = 0; use.element < form.length; ++use.element)
     items.push_back(std::get<ValueId>(import(site.frame, use)));
   return items;
 }
 
-/// SequenceAt, SequenceInsert, SequenceErase and SequenceLength.
+/// Lowers SequenceAt, SequenceInsert, SequenceErase and SequenceLength.
 Binding Lowering::lower_edit(const CallSite& site, const Bindings& arguments) {
   const std::string_view op = site.item.op;
   require_sequence(arguments[0]);

@@ -66,7 +66,7 @@ void check_loop(const Item& loop, const Bindings& inputs) {
   }
 }
 
-/// Trip `trip` of `trips`, counted from the end if `reverse`.
+/// Returns the index of iteration `trip` among `trips`, counted from the end if `reverse`.
 ValueId position(Builder& builder, ValueId trip, Dim trips, bool reverse) {
   return reverse ? apply(builder, Function::sub, integer(builder, trips.size - 1), trip) : trip;
 }
@@ -75,11 +75,11 @@ ValueId position(Builder& builder, ValueId trip, Dim trips, bool reverse) {
 
 /// While, Loop and Scan, in the one form that emit_loop() takes.
 struct Lowering::LoopPlan {
-  Values first;       ///< The values that go from trip to trip.
-  size_t hidden = 0;  ///< How many at the front are not results. The first of those counts the trips.
+  Values first;       ///< These are the initial values of the loop-carried variables.
+  size_t hidden = 0;  ///< This many of `first` are not results. The first of them counts the iterations.
   std::function<ValueId(const CallSite&)> starts;
   std::function<Trip(const CallSite&, const Values& current)> trip;
-  std::function<Dim()> trip_count;  ///< Asked only if results are stacked.
+  std::function<Dim()> trip_count;  ///< It is called only if results are stacked.
 };
 
 std::unique_ptr<Frame> Lowering::open_frame(Frame& outer) {
@@ -140,7 +140,7 @@ VariableId Lowering::temporary(const CallSite& site, const Type& type) {
   return program_.variables.add({.origin = site.id, .internal = true, .bytes = type.byte_size()});
 }
 
-/// A scalar's value, if it is known; without `may_fold`, if it is known whatever the stage's inputs are.
+/// Returns a scalar's value if it is known. Without `may_fold`, it must not depend on the stage's inputs.
 std::optional<int64_t> Lowering::known_integer(Frame& frame, ValueId value, bool may_fold) {
   const Folding folding(*this, may_fold);
   try {
@@ -165,7 +165,7 @@ Bindings Lowering::lower_branch(const CallSite& site, const Bindings& arguments)
       taken = known_integer(site.frame, condition, true);
       if (!taken) throw;
     } catch (const PlacedError&) {
-      // Exporters guard a side that only suits some shapes with a flag, which a later stage will know.
+      // Exporters use a flag to guard a branch that suits only some shapes. A later stage will know the flag.
       if (request_.problems != nullptr || budget_ < 0) throw;
       taken = known_integer(site.frame, condition, true);
       if (!taken && &site.frame == &top_) throw Blocked{};
@@ -182,7 +182,7 @@ Values Lowering::lower_both_branches(const CallSite& site, ValueId condition) {
   Values parameters;
   for (const Region& region : site.item.regions) {
     const std::unique_ptr<Frame> frame = open_frame(site.frame);
-    frame->parameters = parameters;  // The second side's come after the first's.
+    frame->parameters = parameters;  // The else branch's parameters follow the then branch's.
     const CallSite inner{*frame, site.id, site.item};
     const Values values = inline_tensors(inner, region, {});
     for (size_t k = 0; k < values.size(); ++k) {
@@ -214,7 +214,7 @@ Values Lowering::lower_loop(const CallSite& site, const Bindings& arguments) {
   });
 }
 
-/// A loop's inputs, each with its type. Loop's first two may be absent.
+/// Returns a loop's inputs, each with its type. A Loop's first two may be omitted.
 Bindings Lowering::loop_inputs(const CallSite& site, const Bindings& arguments) {
   Bindings inputs;
   if (site.item.op == "Loop") {
@@ -231,9 +231,9 @@ Bindings Lowering::loop_inputs(const CallSite& site, const Bindings& arguments) 
   return inputs;
 }
 
-/// The arguments from `first` on. A whole-number literal takes the type that the body returns for it,
-/// which is found by lowering the body once with the literal in the parameter's place. That is the first
-/// trip, so a fault in it is the body's own, and is reported before a wrong guess of a type can hide it.
+/// Returns the arguments from `first` on. A whole-number literal takes the type that the body returns for it,
+/// found by lowering the body once with the literal in the parameter's place. That is the first iteration, so
+/// an error in it is the body's own, and is reported before a wrongly guessed type can hide it.
 Bindings Lowering::first_values(const CallSite& site, const Bindings& arguments, size_t first) {
   const Bindings carried(arguments.begin() + static_cast<ptrdiff_t>(first), arguments.end());
   const auto is_whole = [](const Binding& argument) {
@@ -408,7 +408,7 @@ Values Lowering::emit_loop(const CallSite& site, const LoopPlan& plan) {
     ordered.builder().emit_node(Write{variable}, {value});
   };
 
-  // The body comes first: if its shapes are not static, nothing may have been emitted around it.
+  // The body is lowered first, so that nothing has been emitted around it if its shapes are not static.
   std::vector<Read> carried;
   Values current;
   for (const ValueId value : plan.first) {

@@ -93,7 +93,7 @@ Values Lowering::lower_all_reduce(const CallSite& site, const Bindings& argument
   };
   if (!all_reduce.mean || !is_integer(type.dtype) || !std::ranges::all_of(inputs, is_alike))
     return {site.builder().emit(all_reduce, inputs)};
-  // A collective's sum of integers could overflow, so each replica gathers them and takes their mean itself.
+  // A collective's sum of integers could overflow, so each replica gathers the values and takes their mean.
   ops::Terms rows;
   for (const ValueId input : inputs)
     rows.push_back(ops::reshape({site.builder(), input}, {1, product(type.dims)}));

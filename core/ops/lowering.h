@@ -16,7 +16,7 @@ namespace graphrun {
 /// Thrown when an item cannot be given static shapes in this stage.
 struct Blocked {};
 
-/// Thrown, while problems are being listed, when an item's region has some and so gives no results.
+/// Thrown, while problems are being listed, when an item's region has problems and so gives no results.
 struct AlreadyListed {};
 
 using Values = std::vector<ValueId>;
@@ -31,7 +31,7 @@ using Bindings = std::vector<Binding>;
 inline bool is_omitted(const Binding& binding) { return std::holds_alternative<std::monostate>(binding); }
 bool is_container(const Binding& binding);
 
-/// "a sequence", for a message.
+/// Returns a phrase for a message, such as "a sequence".
 std::string_view kind_of(const Binding& binding);
 
 /// A graph while it is built: the stage's own, or a region of a branch or a loop.
@@ -43,11 +43,11 @@ struct Frame {
   Builder builder;
   Frame* outer;
   std::unordered_map<OriginId, Bindings> results;
-  std::unordered_map<OriginId, std::vector<NodeId>> endings;  ///< What a control edge from an item waits for.
+  std::unordered_map<OriginId, std::vector<NodeId>> endings;  ///< Control edges from an item wait for these.
   std::unordered_map<Use, Binding> imports;
-  std::unordered_map<ValueId, ValueId> captured;  ///< By the outer frame's value.
-  Values parameters;                              ///< The outer frame's value for each.
-  std::vector<NodeId> inherited_after;            ///< While a region is inlined.
+  std::unordered_map<ValueId, ValueId> captured;  ///< The key is the outer frame's value.
+  Values parameters;                              ///< Each parameter takes one of these outer values.
+  std::vector<NodeId> inherited_after;            ///< The items of an inlined region wait for these.
 };
 
 /// The item being lowered, and where.
@@ -57,7 +57,7 @@ struct CallSite {
   const Item& item;
   std::vector<NodeId> after;
 
-  /// The frame's builder, set to emit for this item.
+  /// Returns the frame's builder, set to emit for this item.
   Builder& builder() const {
     frame.builder.start_node(id, after);
     return frame.builder;
@@ -72,16 +72,16 @@ class Lowering {
  private:
   enum class Status : uint8_t { fine, pending, failed };
 
-  /// What one trip of a loop gives.
+  /// The values that one iteration of a loop gives.
   struct Trip {
     Values next;
-    Values rows;  ///< Of the stacked results.
+    Values rows;  ///< Each is the next row of one stacked result.
     ValueId more;
   };
 
   struct LoopPlan;
 
-  /// While it lives, unless `allowed`, the elements of the stage's parameters count as unknown.
+  /// While this object lives, the elements of the stage's parameters count as unknown, unless `allowed`.
   class Folding {
    public:
     Folding(Lowering& lowering, bool allowed) : flag_(lowering.may_fold_), before_(flag_) {
@@ -164,14 +164,14 @@ class Lowering {
   Stage stage_;
   Frame top_;
   IdVector<OriginId, bool> needed_;
-  IdVector<OriginId, bool> awaited_;  ///< A target, or the source of a control edge.
+  IdVector<OriginId, bool> awaited_;  ///< It marks the targets, and the sources of control edges.
   IdVector<OriginId, Status> status_;
   IdVector<OriginId, VariableId> variables_;
   std::vector<OriginId> pending_;
-  std::vector<Use> carried_over_;  ///< Needed by later stages, besides what the pending items take.
+  std::vector<Use> carried_over_;  ///< Later stages need these, besides what the pending items take.
   std::unordered_map<OriginId, std::vector<DType>> first_value_types_;
   bool may_fold_ = true;
-  int64_t budget_;  ///< In primitives. Once it is negative, no error is listed or tried again.
+  int64_t budget_;  ///< It counts primitives. Once it is negative, no error is listed or retried.
 };
 
 }  // namespace graphrun

@@ -49,7 +49,7 @@ constexpr std::array families = {
 
 struct Entry {
   std::string_view family;
-  ops::Operators versions;  ///< Oldest first.
+  ops::Operators versions;  ///< The oldest comes first.
 };
 
 const std::unordered_map<std::string_view, Entry>& table() {

@@ -20,24 +20,24 @@ struct Invocation {
   const ModelNode& node;
   int opset = default_opset;
   std::vector<Argument> arguments;
-  int results_wanted = 1;   ///< One more than the last result that is named or used.
-  uint64_t random_key = 0;  ///< From the run's seed and the node's name.
+  int results_wanted = 1;   ///< It is one more than the last result that is named or used.
+  uint64_t random_key = 0;  ///< It is derived from the run's seed and the node's name.
   /// Gives the results of an operator whose shapes depend on the data.
   std::function<std::vector<ValueId>(Builder&, const HostWork&)> on_host = fold_host_work;
 };
 
 struct OperatorSummary {
   std::string_view name;
-  std::string_view family;  ///< "element-wise", "reduction", "shape"...
-  DTypes types;             ///< What its main input may be.
+  std::string_view family;  ///< Examples are "element-wise", "reduction" and "shape".
+  DTypes types;             ///< The operator's main input may have these types.
   bool product = false;     ///< It needs MatMul or Conv, which a device may have for fewer types.
   int first_opset = 1;
 };
 
-/// In order of name.
+/// Returns the operators, sorted by name.
 std::vector<OperatorSummary> list_operators();
 
-/// The attributes that an operator of the table has at any opset, in order of name.
+/// Returns the attributes that an operator of the table has at any opset, sorted by name.
 std::vector<std::string_view> list_attributes(std::string_view op);
 
 /// Refuses what is wrong with a node whatever its inputs' types: an unknown attribute (with the

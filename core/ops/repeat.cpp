@@ -31,7 +31,7 @@ Terms repeat(Term trips, const Terms& first, const std::function<Terms(LoopBody&
     return step(inlined);
   }
 
-  // The count of trips so far is carried last.
+  // The count of iterations so far is the last carried value.
   Terms initial = first;
   initial.push_back(zero);
   Graph region;

@@ -8,16 +8,16 @@
 
 namespace graphrun::ops {
 
-/// Where one trip is written. Terms from outside it must be brought in before they are used.
+/// The body of a repeat() loop. Terms from outside it must be brought in by bring() before they are used.
 class LoopBody {
  public:
   LoopBody(Term trip, Terms carried) : trip_(trip), carried_(std::move(carried)) {}
 
-  Term trip() const { return trip_; }  ///< An int64 scalar, from 0.
+  Term trip() const { return trip_; }  ///< This int64 scalar counts the iterations from 0.
   const Terms& carried() const { return carried_; }
   Term bring(Term outer);
 
-  /// What was brought in as a parameter, in order.
+  /// Returns the outer values that were brought in as parameters, in order.
   const std::vector<ValueId>& parameters() const { return parameters_; }
 
  private:
@@ -27,11 +27,11 @@ class LoopBody {
   std::unordered_map<ValueId, ValueId> brought_;
 };
 
-/// Carries `first` through `trips` trips, an int64 scalar. `step` gives the next values, of the same types.
+/// Carries `first` through `trips` iterations, an int64 scalar. `step` gives next values of the same types.
 Terms repeat(Term trips, const Terms& first, const std::function<Terms(LoopBody&)>& step);
 
-/// The matrix `rows` with the elements of `row` at the scalar `position`. A loop that carries it does this in
-/// place.
+/// Returns the matrix `rows` with the row at the scalar `position` replaced by `row`. A loop that carries the
+/// matrix does this in place.
 Term with_row(Term rows, Term position, Term row);
 
 }  // namespace graphrun::ops

@@ -20,7 +20,7 @@ bool in_force(const AttributeRule& rule, int opset) {
 }
 bool is_given(const ModelOperand& operand) { return !std::holds_alternative<std::monostate>(operand); }
 
-/// As it would be written in JSON, unless it is long.
+/// Returns the literal as it would be written in JSON, or "[...]" if it is long or nested.
 std::string spelling(const Literal& literal) {
   if (literal.shape.size() > 1 || literal.numbers.size() > max_rank) return "[...]";
   Strings numbers;
@@ -30,7 +30,7 @@ std::string spelling(const Literal& literal) {
   return literal.shape.empty() ? numbers[0] : fmt::format("[{}]", fmt::join(numbers, ", "));
 }
 
-/// The node's list of inputs, with the attributes that belong there moved into it.
+/// Returns the node's list of inputs as JSON, with the attributes that belong there moved into it.
 std::string input_form(const Operator& op, const ModelNode& node) {
   Strings inputs;
   for (const ModelOperand& operand : node.inputs) {
@@ -84,7 +84,7 @@ void require_attribute(const ModelNode& node, std::string_view name) {
   if (node.attribute(name) == nullptr) refuse("the attribute {} is missing", quote(name));
 }
 
-/// "Clip takes the inputs (input, min?, max?)"
+/// Returns a sentence such as "Clip takes the inputs (input, min?, max?)".
 std::string usage(const Operator& op, int opset) {
   Strings names;
   std::string moved;

@@ -1,4 +1,4 @@
-// Holds a node's inputs and attributes against its row of the table, before any type is known.
+// Checks a node's inputs and attributes against its row of the operator table, before any type is known.
 #pragma once
 
 #include "core/model/model.h"

@@ -18,15 +18,15 @@ struct InputRule {
   enum class Presence : uint8_t { required, optional, variadic };
 
   std::string_view name;
-  std::optional<DTypes> own_types;  ///< Absent for the inputs that share the main type.
+  std::optional<DTypes> own_types;  ///< It is absent for the inputs that share the main type.
   Presence presence = Presence::required;
   int first_opset = 1;
-  bool was_attribute = false;  ///< Before `first_opset`, under the same name.
+  bool was_attribute = false;  ///< Before `first_opset`, it was an attribute of the same name.
 
   InputRule(const char* spelling, std::optional<DTypes> types = {}) : name(spelling), own_types(types) {}
 
   InputRule optional() const;
-  InputRule variadic() const;  ///< One or more.
+  InputRule variadic() const;  ///< The input may be given one or more times.
   InputRule since(int opset) const;
   InputRule attribute_before(int opset) const;
 };
@@ -52,7 +52,7 @@ AttributeRule until(int opset, const char* name);
 enum class Work : uint8_t {
   as_given,
   widened,  ///< Inputs of a 16-bit float main type arrive as float32, and float32 results are rounded back.
-  product,  ///< Widened, and it needs MatMul or Conv.
+  product,  ///< The operator is widened, and it needs MatMul or Conv.
 };
 
 /// An operator from `first_opset` on, until a later row of the same name takes over. Versions that were
@@ -60,7 +60,7 @@ enum class Work : uint8_t {
 struct Operator {
   std::string_view name;
   int first_opset = 1;
-  DTypes types;  ///< What the main type may be.
+  DTypes types;  ///< The main type may be any of these.
   std::vector<InputRule> inputs;
   std::vector<AttributeRule> attributes;
   std::variant<Term (*)(const Call&), Terms (*)(const Call&), HostWork (*)(const Call&)> lower;

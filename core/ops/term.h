@@ -25,7 +25,7 @@ class Term {
   Dim dim(int axis) const { return type().dims[axis]; }
   Dims dims(int first, int end) const { return {type().dims.begin() + first, type().dims.begin() + end}; }
 
-  /// Valid until something is emitted.
+  /// The reference is valid until something is emitted.
   const Type& type() const { return builder_->graph().type(id_); }
 
  private:
@@ -35,35 +35,35 @@ class Term {
 
 using Terms = std::vector<Term>;
 
-/// The first result of a primitive that has inputs.
+/// Emits a primitive that has at least one input, and returns its first result.
 Term emit(Primitive primitive, const Terms& inputs);
 
 // ---- Constants.
 
 Term constant(Builder& builder, Tensor value);
 
-/// Whole numbers that remember their formulas. Refuses one that `dtype` does not hold.
+/// Emits whole numbers that remember their formulas. Refuses one that `dtype` does not hold.
 Term constant(Builder& builder, const Dims& numbers, const Shape& shape, DType dtype = DType::int64);
 
-/// A tensor of one number, converted as by Cast.
+/// Emits a tensor filled with one number, converted as by Cast.
 Term filled(Builder& builder, DType dtype, const Dims& dims, double value);
 
-/// Builder::elements() as whole numbers.
+/// Returns Builder::elements() as whole numbers.
 Dims numbers_of(Term x);
 
-/// Builder::elements() as floats.
+/// Returns Builder::elements() as floats.
 std::vector<double> reals_of(Term x);
 
-/// The one number that `x` repeats, if it is a constant that no symbolic dimension went into.
+/// Returns the one number that `x` repeats, if it is a constant that no symbolic dimension went into.
 std::optional<double> static_number(Term x);
 
 // ---- Broadcasting.
 
-/// The shape that both broadcast to, by numpy's rule.
+/// Returns the shape that both broadcast to, by numpy's rule.
 Dims common_dims(const Dims& a, const Dims& b);
 
-/// Whether a symbolic size happens to be 1 does not decide if a Broadcast is emitted, unless it meets
-/// another size.
+/// Broadcasts `x` to `dims`. Whether a symbolic size happens to be 1 does not decide if a Broadcast is
+/// emitted, unless it meets another size.
 Term broadcast(Term x, const Dims& dims);
 
 // ---- Element-wise functions.
@@ -76,17 +76,17 @@ Term map(Function function, std::initializer_list<Operand> operands);
 
 Term cast(Term x, DType dtype);
 
-/// float32 in place of a 16-bit float, which most primitives do not take.
+/// Converts a 16-bit float, which most primitives do not take, to float32. Other types stay as they are.
 Term widen(Term x);
 
 /// Like cast(), but a float becomes the nearest integer that `dtype` holds, ties going to the even one.
 Term saturate(Term x, DType dtype);
 
-/// The same elements in memory of their own. Views of a constant are rearranged once, while planning, only
-/// if they end in this.
+/// Copies the elements to memory of their own. Views of a constant are rearranged once, while planning, only
+/// if they end in such a copy.
 Term copy_of(Term x);
 
-/// x * scale + shift, without the steps that change nothing.
+/// Returns x * scale + shift, leaving out a multiplication by 1 and an addition of 0.
 Term affine(Term x, double scale, double shift = 0);
 
 inline Term operator+(Term a, const Operand& b) { return map(Function::add, {a, b}); }

@@ -7,35 +7,35 @@
 
 namespace graphrun::ops {
 
-/// An attribute of `count` numbers, none below `least`, which is also what they are by default.
+/// Returns an attribute of `count` numbers, none below `least`. If it is absent, they all equal `least`.
 Shape per_axis(const Call& call, std::string_view name, size_t count, int64_t least);
 
 std::string_view auto_pad(const Call& call);
 
-/// The spatial sizes of `weights`. Refuses weights, or a "kernel_shape", that do not suit input 0.
+/// Returns the spatial sizes of `weights`. Refuses weights, or a "kernel_shape", that do not suit input 0.
 Shape kernel_of(const Call& call, Term weights);
 
-/// The attributes as they are given, whatever "auto_pad" says.
+/// Returns the window as its attributes state it, whatever "auto_pad" says.
 Window stated_window(const Call& call, size_t axes);
 
-/// The window over input 0, with the pads that "auto_pad" asks for.
+/// Returns the window over input 0, with the pads that "auto_pad" asks for.
 Window window_of(const Call& call, const Shape& kernel);
 
-/// How far a window reaches along one axis, from its first tap to its last.
+/// Returns how far a window reaches along one axis, from its first tap to its last.
 int64_t extent_of(const Window& window, const Shape& kernel, size_t axis);
 
-/// How many places the window has along each axis of `image`. Refuses one that does not fit.
+/// Returns how many places the window has along each axis of `image`. Refuses a window that does not fit.
 Dims places_of(const Window& window, const Shape& kernel, const Dims& image);
 
-/// For each axis, [places, taps]: the coordinate of each tap of the window at each place. It may lie in the
-/// padding.
+/// Returns a [places, taps] term for each axis: the coordinate of each tap of the window at each place. A
+/// coordinate may lie in the padding.
 Terms tap_coordinates(Builder& builder, const Window& window, const Shape& kernel, const Dims& places);
 
-/// The same as row-major positions in `image`. A tap in the padding gets the position after the last.
+/// Like tap_coordinates(), as row-major positions in `image`. A tap in the padding gets one past the last.
 Term tap_positions(Builder& builder, const Window& window, const Shape& kernel, const Dims& places,
                    const Dims& image);
 
-/// `result` plus the bias, if there is one, which has an entry for each channel.
+/// Returns `result` plus the bias, if there is one, which has an entry for each channel.
 Term add_bias(Term result, const std::optional<Term>& bias);
 
 }  // namespace graphrun::ops

@@ -61,7 +61,7 @@ Term gelu(const Call& call) {
   return map(exact ? Function::gelu : Function::gelu_tanh, {call.input(0)});
 }
 
-/// The activation of input 0, times input 1.
+/// Returns the activation of input 0, times input 1.
 template <Term (*activation)(const Call&)>
 Term gated(const Call& call) {
   require_shape(call.input(1), call.input(0).dims(), "B, like A,");

@@ -1,4 +1,4 @@
-// Attention in its forms. Query heads that share a key head become more rows of one product, so keys and
+// Attention in its forms. Query heads that share a key head become more rows of one MatMul, so keys and
 // values are never repeated.
 #include <cmath>
 #include <limits>
@@ -11,7 +11,7 @@ namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-/// [batch, length, heads * size] as [batch, length, heads, size]. The attribute `count` says how many heads.
+/// Reshapes [batch, length, heads * size] to [batch, length, heads, size]. The attribute `count` is `heads`.
 Term split_heads(const Call& call, Term x, std::string_view count) {
   const int64_t heads = call.integer(count);
   if (heads < 1)
@@ -19,7 +19,7 @@ Term split_heads(const Call& call, Term x, std::string_view count) {
   return split_axis(x, 2, {heads, divide_evenly(x.dim(2), heads, "hidden size")});
 }
 
-/// [batch, heads, length, size], from that or from [batch, length, heads * size].
+/// Returns `x` as [batch, heads, length, size]. It is given either so or as [batch, length, heads * size].
 Term by_heads(const Call& call, Term x, std::string_view count, std::string_view what) {
   require_rank(x, call.input(0).rank() == 3 ? 3 : 4, what);
   return x.rank() == 4 ? x : swap_axes(split_heads(call, x, count), 1, 2);
@@ -32,14 +32,14 @@ Term after_past(const std::optional<Term>& past, Term x, std::string_view what) 
   return concat({*past, x}, 2);
 }
 
-/// How many keys a query sees on one side of its own position, if that is limited.
+/// Returns how many keys a query sees on one side of its own position, if that is limited.
 std::optional<Dim> window_size(const Call& call, std::string_view name) {
   const int64_t size = call.integer(name, -1);
   if (size < -1) refuse("{} must be -1, for no limit, or 0 or more, not {}", name, size);
   return size < 0 ? std::nullopt : std::optional<Dim>(size);
 }
 
-/// What the masks add to the scores, [batch, heads, queries, keys] or less; nothing if there are none.
+/// Returns what any masks add to the scores. It broadcasts to [batch, heads, queries, keys].
 std::optional<Term> attention_bias(const Call& call, Term scores) {
   Builder& builder = call.builder();
   const Dims dims = scores.dims();
@@ -52,7 +52,7 @@ std::optional<Term> attention_bias(const Call& call, Term scores) {
     const int last = mask->rank() - 1;
     if (mask->dim(last).size > dims[3].size)
       refuse("attn_mask {} is longer than the {} keys", to_string(mask->shape()), dims[3].size);
-    // From opset 24 on a short mask is padded, even one of length 1. Before, that one is broadcast.
+    // From opset 24 on, every short mask is padded. Before that, a mask of length 1 is broadcast.
     const Dim length = call.opset() < 24 && mask->dim(last).size == 1 ? mask->dim(last) : dims[3];
     if (mask->dtype() == DType::boolean) {
       allow_only(fit_axis(*mask, last, length, 0));
@@ -122,7 +122,7 @@ Terms attention(const Call& call) {
   return {y, k, v, cast(stages[stage], call.main_type())};
 }
 
-/// Turns pairs of the leading features of each head by the angles of its position.
+/// Rotates pairs of the leading features of each head by the angles of its position.
 Term rotary_embedding(const Call& call) {
   const Term given = call.input(0);
   const bool packed = given.rank() == 3;
@@ -158,12 +158,12 @@ Term rotary_embedding(const Call& call) {
                  given.dims());
 }
 
-/// The attribute that counts LinearAttention's heads of values and of state.
+/// Returns the name of the attribute that counts LinearAttention's heads of values and of state.
 std::string_view value_heads(const Call& call) {
   return call.integer("v_num_heads") != 0 ? "v_num_heads" : "kv_num_heads";
 }
 
-/// The optional input at `position`, if the update rule takes it, as [batch, length, heads or 1, rest, 1].
+/// Returns the input at `position` as [batch, length, heads or 1, rest, 1], if the update rule takes it.
 std::optional<Term> rule_input(const Call& call, size_t position, bool taken, std::string_view what) {
   const std::optional<Term> given = call.optional_input(position);
   if (given.has_value() != taken)
@@ -174,7 +174,7 @@ std::optional<Term> rule_input(const Call& call, size_t position, bool taken, st
   return unsqueeze(x.dim(2).size == 1 ? unsqueeze(x, 3) : split_heads(call, x, value_heads(call)), 4);
 }
 
-/// [batch, length, heads, size], with each head `times` times in a row.
+/// Repeats each head of [batch, length, heads, size] `times` times in a row.
 Term repeat_heads(Term x, Dim times) {
   return merge_axes(broadcast(unsqueeze(x, 3), {x.dim(0), x.dim(1), x.dim(2), times, x.dim(3)}), 2, 4);
 }

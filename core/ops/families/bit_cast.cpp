@@ -24,11 +24,11 @@ struct FloatFormat {
                                                 : 52),
         sign_bit(static_cast<int>(8 * size_of(dtype)) - 1) {}
 
-  int64_t one() const { return int64_t{1} << fraction_bits; }        ///< The significand of 1.
-  int top() const { return (1 << (sign_bit - fraction_bits)) - 1; }  ///< The exponent of infinity.
+  int64_t one() const { return int64_t{1} << fraction_bits; }        ///< This is the significand of 1.
+  int top() const { return (1 << (sign_bit - fraction_bits)) - 1; }  ///< This is the exponent of infinity.
   int bias() const { return top() / 2; }
 
-  /// The power of 2 that each stored exponent stands for, as float64.
+  /// Returns the power of 2 that each stored exponent stands for, as float64.
   Term power(Term exponent) const {
     std::vector<double> powers(top() + 1, infinity);
     for (int e = 0; e < top(); ++e) powers[e] = std::ldexp(1.0, std::max(e, 1) - bias());
@@ -41,12 +41,12 @@ Term shifted_left(Term bits, int count) { return map(Function::shift_left, {bits
 Term shifted_right(Term bits, int count) { return map(Function::shift_right, {bits, count}); }
 Term masked(Term bits, int64_t mask) { return map(Function::bit_and, {bits, Dim(mask)}); }
 
-/// As uint64.
+/// Returns the bits of a float, as uint64.
 Term bits_of_float(Term given) {
   const FloatFormat format(given.dtype());
   const Term x = cast(given, DType::float64);
   const Term size = abs(x);
-  // The logarithm is not exact, so aim one low and then look.
+  // The logarithm is not exact, so the exponent is estimated low and then corrected by a comparison.
   const Term estimate =
       cast(floor(affine(log(size), std::numbers::log2e, format.bias() - 0.5)), DType::int64);
   const Term low = clamp(estimate, 1, format.top() - 2);

@@ -5,7 +5,7 @@
 
 namespace graphrun::ops {
 
-/// The bits of `x` as another type. Refuses a type of another size.
+/// Returns the bits of `x` as another type. Refuses a type of another size.
 Term reinterpret(Term x, DType dtype);
 
 }  // namespace graphrun::ops

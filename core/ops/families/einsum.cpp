@@ -1,4 +1,4 @@
-// Einsum, as sums, diagonals and matrix products, taken from left to right.
+// Einsum, as sums, diagonals and matrix multiplications, taken from left to right.
 #include <algorithm>
 #include <map>
 #include <string>
@@ -9,7 +9,7 @@
 namespace graphrun::ops {
 namespace {
 
-/// One for each axis: a letter, or for the axes of an ellipsis ..., -2, -1, so that they line up at the end.
+/// Each axis has a label: its letter, or in an ellipsis ..., -2, -1, so that ellipses line up at the end.
 using Labels = std::vector<int>;
 
 struct Factor {
@@ -55,7 +55,7 @@ std::vector<Factor> parse_factors(std::string_view terms, const Terms& inputs) {
   return factors;
 }
 
-/// Without "->", they are the ellipsis and then the letters that occur once, in order.
+/// Without "->", the result's labels are the ellipsis and then the letters that occur once, in order.
 Labels result_labels(std::optional<std::string_view> term, const std::vector<Factor>& factors) {
   std::map<int, int> counts;
   for (const Factor& factor : factors) {
@@ -129,7 +129,7 @@ Term arranged(const Factor& factor, const Labels& order) {
   return transpose(factor.value, permutation);
 }
 
-/// The product of two factors, summed over the labels that are not needed `later`.
+/// Multiplies two factors, and sums over the labels that are not needed `later`.
 Factor contract(Factor a, Factor b, const Labels& later) {
   a = sum_except(a, joined(later, b.labels));
   b = sum_except(b, joined(later, a.labels));

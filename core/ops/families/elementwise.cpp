@@ -47,7 +47,7 @@ Term invert(const Call& call) {
   return map(Function::bit_xor, {call.input(0), filled(call.builder(), call.main_type(), {}, -1)});
 }
 
-/// Rounding 1 + x loses the low bits of x, and the second factor restores them.
+/// Computes log(1 + x). Rounding 1 + x loses the low bits of x, and the factor x / (sum - 1) restores them.
 Term log_of_one_plus(const Call& call) {
   const Term x = call.input(0);
   const Term sum = x + 1;
@@ -88,7 +88,7 @@ Term modulo(const Call& call) {
   return abs(where(less(rest, 0), wrapped, rest)) * sign;
 }
 
-/// A type that holds both the base and the exponent well enough.
+/// Returns a type that holds both the base and the exponent well enough.
 DType power_type(DType base, DType exponent) {
   if (base == exponent) return base;
   if (is_integer(base)) return is_float(exponent) ? DType::float64 : DType::int64;
@@ -154,7 +154,7 @@ Operator binary_row(std::string_view name, int opset, DTypes types = info(functi
 Operators elementwise_operators() {
   using F = Function;
   const InputRule many = matching("data").variadic();
-  // These two concern only the 8-bit floats.
+  // These two attributes concern only the 8-bit floats.
   const AttributeRule saturate = since(19, "saturate");
   const AttributeRule round_mode = since(24, "round_mode");
   // clang-format off

@@ -66,7 +66,7 @@ Term range(const Call& call) {
   return static_number(start) == 0 ? result : result + start;
 }
 
-/// float32 numbers, new on every run.
+/// Draws float32 numbers, which are new on every run.
 Term draw_units(const Call& call, Distribution distribution, const Dims& dims) {
   // ONNX stores the seed as a float32, so the same graph in JSON must round it likewise.
   const auto seed = std::bit_cast<uint32_t>(static_cast<float>(call.real("seed")));
@@ -95,7 +95,7 @@ Term random_like(const Call& call) {
   return draw(call, distribution, call.input(0).dims(), call.main_type());
 }
 
-/// True with the probability `chance`, for each of `dims`.
+/// Draws bools of the shape `dims`, each true with the probability `chance`.
 Term draw_flags(const Call& call, Term chance, const Dims& dims) {
   return less(cast(draw_units(call, Distribution::uniform, dims), chance.dtype()), chance);
 }

@@ -13,12 +13,12 @@
 namespace graphrun::ops {
 namespace {
 
-/// The fields of all the blocks, as float32. `at` is a field's offset in a block, and `count` its bytes.
+/// Reads a field of every block, as float32. `at` is the field's offset in a block, and `count` its bytes.
 class Blocks {
  public:
   explicit Blocks(Term bytes) : bytes_(bytes) {}
 
-  /// A little-endian float16 or float32.
+  /// Reads a little-endian float16 or float32.
   Term number(int at, DType dtype = DType::float16) const {
     const auto size = static_cast<int>(size_of(dtype));
     const DType word = size == 2 ? DType::uint16 : DType::uint32;
@@ -32,11 +32,11 @@ class Blocks {
     return cast(cast(raw(at, count), DType::int8), DType::float32);
   }
 
-  /// The `bits` bits of each byte from bit `first` on.
+  /// Reads `bits` bits of each byte, from bit `first` on.
   Term field(int at, int count, int first, int bits) const { return bits_of(raw(at, count), first, bits); }
 
-  /// All the codes of `bits` bits. Each run of `run` bytes gives the lowest code of each of its bytes, then
-  /// the next code of each, and so on.
+  /// Reads all the codes of `bits` bits. Each run of `run` bytes gives the lowest code of each of its bytes,
+  /// then the next code of each, and so on.
   Term codes(int at, int count, int bits, int run) const {
     const Term shifts = align(cast(iota(bytes_.builder(), 8 / bits) * bits, DType::uint8), 0, 2);
     return merge_axes(bits_of(split_axis(raw(at, count), 1, {count / run, 1, run}), shifts, bits), 1, 4);
@@ -74,25 +74,25 @@ Term look_up(const std::vector<float>& table, Term codes) {
               cast(codes, DType::int32));
 }
 
-/// The 16 unevenly spaced levels of the IQ4 formats.
+/// Maps codes to the 16 unevenly spaced levels of the IQ4 formats.
 Term iq4_levels(Term codes) {
   return look_up({-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113}, codes);
 }
 
-/// Twice the value of each 4-bit float. The scales of its formats are halved to match.
+/// Returns twice the value of each 4-bit float. The scales of its formats are halved to match.
 Term doubled_float4(Term codes) {
   return look_up({0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12}, codes);
 }
 
-/// Half the value of each byte as a bare exponent.
+/// Returns half the value of each byte, read as a bare exponent (E8M0).
 Term halved_power(Term bytes) {
   std::vector<float> table(256);
   for (int byte = 0; byte < 256; ++byte) table[byte] = std::ldexp(1.0F, byte - 128);
   return look_up(table, bytes);
 }
 
-/// Half the value of each byte as an unsigned float with 4 bits of exponent and 3 of fraction. NaN counts as
-/// 0.
+/// Returns half the value of each byte, read as an unsigned float with 4 bits of exponent and 3 of fraction.
+/// NaN counts as 0.
 Term halved_float8(Term bytes) {
   std::vector<float> table(256);
   for (int byte = 0; byte < 256; ++byte) {

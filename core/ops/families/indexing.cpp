@@ -5,7 +5,7 @@
 namespace graphrun::ops {
 namespace {
 
-/// The row-major position of `coordinates` among the leading axes of `data`.
+/// Returns the row-major position of `coordinates` among the leading axes of `data`.
 Term flat_index(Term data, const Terms& coordinates) {
   Term index = coordinates[0];
   for (int axis = 1; axis < std::ssize(coordinates); ++axis)
@@ -13,7 +13,7 @@ Term flat_index(Term data, const Terms& coordinates) {
   return index;
 }
 
-/// For GatherElements and ScatterElements: where in the flattened data each index points.
+/// Returns where in the flattened data each index of a GatherElements or a ScatterElements points.
 Term element_positions(const Call& call) {
   const Term data = call.input(0);
   const Term index = call.input(1);
@@ -31,8 +31,8 @@ Term element_positions(const Call& call) {
   return flat_index(data, coordinates);
 }
 
-/// For GatherND and ScatterND: each tuple of indices names one row of the data, once its first
-/// `axes` axes are merged.
+/// The rows that a GatherND or a ScatterND addresses. Each tuple of indices names one row of the data, once
+/// the data's first `axes` axes are merged.
 struct Rows {
   Term index;
   int axes;
@@ -74,7 +74,7 @@ std::optional<Combiner> scatter_combiner(std::string_view how, DType dtype) {
   return how == "max" ? Combiner::max : Combiner::min;
 }
 
-/// The mean of each row of `data` and the updates for it, in a 64-bit type. Integers round down.
+/// Returns the mean of each row of `data` and the updates for it, in a 64-bit type. Integers round down.
 Term scatter_mean(Term data, Term rows, Term updates) {
   if (data.dtype() == DType::boolean)
     refuse("the reduction \"mean\" does not take bool; convert it with Cast");
@@ -88,7 +88,7 @@ Term scatter_mean(Term data, Term rows, Term updates) {
   updates = cast(updates, wide);
   if (is_float(wide)) return total(data, updates) / count;
 
-  // The sum could overflow, so quotients and remainders are added up apart.
+  // The sum could overflow, so quotients and remainders are summed separately.
   const Term update_count = take(count, 0, rows);
   const auto total_of = [&](Function part) {
     return total(map(part, {data, count}), map(part, {updates, update_count}));
@@ -180,7 +180,7 @@ Term reverse_sequences(const Call& call) {
   return take(merge_axes(x, 0, 2), 0, flat_index(x, coordinates));
 }
 
-/// Column minus row, for each element of the matrices in `x`.
+/// Returns column minus row, for each element of the matrices in `x`.
 Term diagonal_numbers(Term x) {
   const Dims matrix = x.dims(x.rank() - 2, x.rank());
   const Term row = positions_along(x.builder(), matrix, 0);

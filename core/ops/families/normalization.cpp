@@ -23,7 +23,7 @@ Term softmax(const Call& call) {
   return swap_axes(emit(Softmax{logarithm}, {swap_axes(x, axis, last)}), axis, last);
 }
 
-/// 1 for the first of the largest elements along the axis, and 0 for the rest.
+/// Gives 1 for the first of the largest elements along the axis, and 0 for the rest.
 Term hardmax(const Call& call) {
   const Term given = call.input(0);
   const int axis = call.axis(given.rank(), call.opset() < 13 ? 1 : -1);
@@ -34,7 +34,7 @@ Term hardmax(const Call& call) {
                  given.dims());
 }
 
-/// The sum of squares is in float64, where that of float32 numbers neither overflows nor underflows.
+/// The sum is taken in float64, where the squares of float32 numbers neither overflow nor underflow.
 Term sum_of_squares(Term x, const Axes& axes) {
   const Term wide = cast(x, DType::float64);
   return reduce(Combiner::sum, wide * wide, axes);
@@ -43,14 +43,14 @@ Term sum_of_squares(Term x, const Axes& axes) {
 /// The statistics of some axes, which stay, with size 1.
 struct Moments {
   Term mean;
-  Term centered;  ///< The data less its mean.
-  Term variance;  ///< In float64.
+  Term centered;  ///< This is the data minus its mean.
+  Term variance;  ///< Its type is float64.
 };
 
 Moments moments_of(Term x, const Axes& axes) {
   Dim count = 1;
   for (const int axis : axes) count = count * x.dim(axis);
-  // A mean far from 0 is rounded by more than a small spread can bear, so what it missed is taken away too.
+  // The rounding error of a mean far from 0 could swamp a small spread, so that error is subtracted too.
   const Term estimate = mean(x, axes);
   const Term roughly = x - estimate;
   const Term centered = roughly - mean(roughly, axes);
@@ -77,7 +77,7 @@ Term mean_variance_normalization(const Call& call) {
 
 double epsilon(const Call& call) { return call.real("epsilon", 1e-5F); }
 
-/// The input in the type that its statistics are taken in: stash_type, but never a narrower one.
+/// Returns the input in the type that its statistics are taken in: stash_type, unless that is narrower.
 Term stashed_input(const Call& call) {
   const Term x = widen(call.input(0));
   return call.dtype("stash_type") == DType::float64 ? cast(x, DType::float64) : x;
@@ -121,7 +121,7 @@ Term rms_normalization(const Call& call) {
   return cast(normalize(x, call.axis(x.rank(), -1), how, {scale}), scale.dtype());
 }
 
-/// ONNX Runtime's name for RMSNormalization. Its second result is the inverse of the root mean square.
+/// This is ONNX Runtime's RMSNormalization. Its second result is the inverse of the root mean square.
 Terms simplified_layer_normalization(const Call& call) {
   const Term y = rms_normalization(call);
   if (call.results_wanted() == 1) return {y};
@@ -130,7 +130,7 @@ Terms simplified_layer_normalization(const Call& call) {
   return {y, cast(1 / sqrt(mean_square + epsilon(call)), call.dtype("stash_type"))};
 }
 
-/// x * scale + bias, with inputs 1 and 2 holding one of each for every entry of axis 1.
+/// Returns x * scale + bias. Inputs 1 and 2 hold a scale and a bias for every entry of axis 1.
 Term scale_channels(const Call& call, Term x) {
   const auto parameter = [&](size_t position, std::string_view what) {
     require_shape(call.input(position), {x.dim(1)}, what);
@@ -161,9 +161,9 @@ Term group_normalization(const Call& call) {
   return cast(y, call.main_type());
 }
 
-/// The mean is subtracted first. Folding it into the bias would save a step, but lose the digits of data that
-/// lies close to a large mean. In training, the batch's own statistics are used, and the running ones are
-/// further results.
+/// The mean is subtracted first. Folding it into the bias would save an operation, but lose the digits of
+/// data that lies close to a large mean. In training, the batch's own statistics are used, and the running
+/// ones are further results.
 Terms batch_normalization(const Call& call) {
   const Term x = widen(call.input(0));
   require_least_rank(x, 1, "the input");

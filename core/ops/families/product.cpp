@@ -1,4 +1,4 @@
-// Matrix products and determinants.
+// Matrix multiplications and determinants.
 #include "core/ops/call.h"
 #include "core/ops/repeat.h"
 
@@ -56,7 +56,7 @@ Term grouped_matmul(const Call& call) {
   const Term group = map(Function::wrap_index, {given, cast(less_equal(0, given), DType::int64) * groups});
 
   const Term y = [&] {
-    // Few rows copy their own matrices. Many rows go through every group, and keep the results they want.
+    // A few rows gather their own matrices. Many go through every group, and keep the results they want.
     if (group.type().count() < groups.size)
       return squeeze(matrix_product(reshape(x, {x.dim(0), 1, 1, x.dim(1)}), take(weights, 0, group)), {2});
     const Term all = merge_axes(matrix_product(x, weights), 0, 2);
@@ -69,8 +69,8 @@ Term grouped_matmul(const Call& call) {
   return y + take(*bias, 0, group);
 }
 
-/// Gaussian elimination with partial pivoting, a column on each trip. Rows that are done are never read
-/// again.
+/// Uses Gaussian elimination with partial pivoting, one column in each iteration. Rows that are done are
+/// never read again.
 Term determinant(const Call& call) {
   const Term x = call.input(0);
   require_least_rank(x, 2, "the input");

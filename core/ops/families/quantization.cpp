@@ -13,14 +13,14 @@ namespace {
 constexpr DTypes byte_types = DTypes(DType::int8) | DType::uint8;
 constexpr DTypes quantized_types = byte_types | DType::int16 | DType::uint16;
 
-/// A scale or a zero point, ready to broadcast against `x`: one number, or one for each entry of `axis`.
+/// Shapes a scale or a zero point to broadcast against `x`. It has one number, or one per entry of `axis`.
 Term along_axis(Term parameter, Term x, int axis, std::string_view what) {
   if (parameter.type().count() == 1) return reshape(parameter, {});
   require_shape(parameter, {x.dim(axis)}, what);
   return align(parameter, axis, x.rank());
 }
 
-/// The same along the attribute "axis", where it may also have one number for each block.
+/// Like along_axis() for the attribute "axis", but the parameter may also have one number for each block.
 Term parameter_of(const Call& call, Term parameter, std::string_view what) {
   const Term x = call.input(0);
   if (call.opset() < 13 || parameter.type().count() == 1) return as_scalar(parameter, what);
@@ -34,7 +34,7 @@ Term parameter_of(const Call& call, Term parameter, std::string_view what) {
   return take(parameter, axis, iota(call.builder(), x.dim(axis)) / block);
 }
 
-/// `steps` rounded, moved by the zero point, and saturated.
+/// Rounds `steps`, adds the zero point, and saturates.
 Term quantized(Term steps, const std::optional<Term>& zero, DType dtype) {
   return saturate(zero ? round(widen(steps)) + cast(*zero, widen(steps).dtype()) : steps, dtype);
 }
@@ -76,13 +76,13 @@ Terms quantize_dynamically(const Call& call) {
   return {quantized(x / scale, zero, DType::uint8), scale, zero};
 }
 
-// ---- Products. Devices are fast only at those of floats, and float32 holds every whole number up to 2^24.
-// So a product of bytes is exact in float32, if it is summed in pieces that cannot go beyond that.
+// ---- MatMul and Conv. Devices are fast at these only on floats, and float32 holds every whole number up to
+// 2^24. So products of bytes sum exactly in float32, if they are summed in pieces that stay within that.
 
 /// Bytes less their zero point, as float32.
 struct Centered {
   Term value;
-  int64_t largest;  ///< A bound on their magnitude.
+  int64_t largest;  ///< No element's magnitude exceeds this.
 };
 
 Centered centered(Term x, const std::optional<Term>& zero) {
@@ -95,7 +95,7 @@ Centered centered(Term x, const std::optional<Term>& zero) {
   return {value - broadcast(cast(*zero, DType::float32), x.dims()), 255};
 }
 
-/// How many products of the two can be summed exactly: 256 or 512, or 1,024 for two int8s with no zero point.
+/// Returns how many products can be summed exactly: 256 or 512, or 1,024 for two int8s with no zero point.
 int64_t exact_terms(const Centered& a, const Centered& b) {
   return static_cast<int64_t>(
       std::bit_floor(static_cast<uint64_t>((int64_t{1} << 24U) / (a.largest * b.largest))));
@@ -104,10 +104,10 @@ int64_t exact_terms(const Centered& a, const Centered& b) {
 /// Beyond this many pieces, the graph would be too large.
 constexpr int64_t most_pieces = 256;
 
-/// The sum, as int32, of `part(start, count)` over equal pieces of [0, depth), each at most `longest`.
+/// Sums `part(start, count)`, as int32, over equal pieces of [0, depth), each at most `longest`.
 Term sum_in_pieces(int64_t depth, int64_t longest, const std::function<Term(int64_t, int64_t)>& part) {
   const int64_t length = depth <= longest ? depth : ceil_div(depth, ceil_div(depth, longest));
-  // Rounding mends what an algorithm that transforms its factors, such as Winograd's, may lose.
+  // Rounding removes the error of an algorithm that transforms its operands, such as Winograd's.
   const auto piece = [&](int64_t start) {
     return cast(round(part(start, std::min(length, depth - start))), DType::int32);
   };
@@ -116,8 +116,8 @@ Term sum_in_pieces(int64_t depth, int64_t longest, const std::function<Term(int6
   return total;
 }
 
-/// Both have at least two axes.
-Term exact_product(const Centered& a, const Centered& b) {
+/// Multiplies matrices of bytes exactly, and gives int32. Both operands must have at least two axes.
+Term exact_matmul(const Centered& a, const Centered& b) {
   const int a_axis = a.value.rank() - 1;
   const int b_axis = b.value.rank() - 2;
   const Dim depth = b.value.dim(b_axis);
@@ -132,7 +132,7 @@ Term exact_product(const Centered& a, const Centered& b) {
       return matrix_product(left, slice_axis(b.value, b_axis, start, count));
     });
   }
-  // The pieces as one more batch axis, so that the primitives are the same at every depth.
+  // The pieces become one more leading axis, so that the primitives are the same at every depth.
   const Dim pieces =
       Dim::derived(std::max<int64_t>(ceil_div(depth.size, longest), 1), "pieces", std::array{depth});
   const Dim length = Dim::derived(ceil_div(depth.size, pieces.size), "piece", std::array{depth});
@@ -146,10 +146,10 @@ Term exact_product(const Centered& a, const Centered& b) {
   return squeeze(reduce(Combiner::sum, parts, {parts.rank() - 3}), {parts.rank() - 3});
 }
 
-/// One side of a matrix product. A vector is a row on the left, and a column on the right.
+/// One operand of a matrix multiplication. A vector is a row on the left, and a column on the right.
 struct Side {
   Term matrices;
-  int axis;  ///< Of its rows on the left, and of its columns on the right.
+  int axis;  ///< This is the axis of the left operand's rows, or of the right operand's columns.
   bool was_vector;
 
   Side(Term x, bool left) : matrices(x), was_vector(x.rank() == 1) {
@@ -158,7 +158,7 @@ struct Side {
     axis = matrices.rank() - (left ? 2 : 1);
   }
 
-  /// A scale or a zero point: one number, a vector along `axis`, or such a vector for each matrix.
+  /// Shapes a scale or a zero point: one number, a vector along `axis`, or such a vector for each matrix.
   Term parameter(Term given, std::string_view what) const {
     if (given.rank() < 2) return along_axis(given, matrices, axis, what);
     Dims dims = matrices.dims();
@@ -182,10 +182,10 @@ Term integer_matmul(const Call& call) {
   const Side a(call.input(0), true);
   const Side b(call.input(1), false);
   const Centered left = a.less_zero(call.optional_input(2));
-  return without_added_axes(exact_product(left, b.less_zero(call.optional_input(3))), a, b);
+  return without_added_axes(exact_matmul(left, b.less_zero(call.optional_input(3))), a, b);
 }
 
-/// The int32 `sums` on the scale of the result, which inputs 6 and 7 give. `scale` is their own.
+/// Converts the int32 `sums` from their own `scale` to the result's scale and zero point, inputs 6 and 7.
 Term requantized(const Call& call, Term sums, Term scale) {
   const Term ratio = scale / cast(as_scalar(call.input(6), "y_scale"), scale.dtype());
   const Term zero = as_scalar(call.input(7), "y_zero_point");
@@ -196,13 +196,13 @@ Term quantized_matmul(const Call& call) {
   const Side a(call.input(0), true);
   const Side b(call.input(3), false);
   const Centered left = a.less_zero(call.input(2));
-  const Term sums = exact_product(left, b.less_zero(call.input(5)));
+  const Term sums = exact_matmul(left, b.less_zero(call.input(5)));
   const Term a_scale = a.parameter(cast(call.input(1), DType::float32), "a_scale");
   const Term b_scale = b.parameter(cast(call.input(4), DType::float32), "b_scale");
   return without_added_axes(requantized(call, sums, a_scale * b_scale), a, b);
 }
 
-/// Of input 0. The weights' zero point may differ from filter to filter.
+/// Convolves input 0 exactly, and gives int32. The weights' zero point may differ from filter to filter.
 Term exact_convolution(const Call& call, std::optional<Term> x_zero, Term w, std::optional<Term> w_zero) {
   const Shape kernel = kernel_of(call, w);
   const Conv how{window_of(call, kernel), call.integer("group", 1)};
@@ -214,7 +214,7 @@ Term exact_convolution(const Call& call, std::optional<Term> x_zero, Term w, std
   const int64_t longest = exact_terms(x, weights) / element_count(kernel);
   if (longest == 0 || depth / longest >= most_pieces)
     return emit(how, {cast(x.value, DType::int32), cast(weights.value, DType::int32)});
-  const Term in_one_piece = emit(how, {x.value, weights.value});  // Refuses shapes that do not fit.
+  const Term in_one_piece = emit(how, {x.value, weights.value});  // This refuses shapes that do not fit.
   return sum_in_pieces(depth, longest, [&](int64_t start, int64_t count) {
     if (count == depth) return in_one_piece;
     const Term channels =

@@ -1,4 +1,4 @@
-// RNN, GRU and LSTM. The inputs of all the steps go through one product, and a loop does the rest.
+// RNN, GRU and LSTM. The inputs of all the time steps go through one MatMul, and a loop does the rest.
 #include <algorithm>
 #include <array>
 #include <functional>
@@ -13,7 +13,7 @@ namespace {
 struct ActivationKind {
   std::string_view name;
   Term (*apply)(Term x, double alpha, double beta);
-  std::optional<double> alpha;  ///< The default, if it takes one.
+  std::optional<double> alpha;  ///< This is the default, if the activation takes an alpha.
   std::optional<double> beta;
 };
 
@@ -47,8 +47,8 @@ const ActivationKind& activation_named(std::string_view name) {
   refuse("unknown activation {}{}", quote(name), suggestion(name, names));
 }
 
-/// Those of each direction in turn. Each takes the next alpha and the next beta only if it has a use for
-/// them.
+/// Returns the activations of each direction in turn. Each takes the next alpha and the next beta only if it
+/// has a use for them.
 std::vector<Activation> activations_of(const Call& call, const Strings& defaults, int directions) {
   Strings names = defaults;
   if (directions == 2) names.insert(names.end(), defaults.begin(), defaults.end());
@@ -74,24 +74,24 @@ std::vector<Activation> activations_of(const Call& call, const Strings& defaults
   return activations;
 }
 
-/// One step of one direction.
+/// One time step of one direction.
 struct TimeStep {
   const Call& call;
   LoopBody& body;
   int direction;
   Dim hidden;
   std::span<const Activation> activations;
-  Term input;  ///< X W' + Wb, [batch, gates * hidden]. Unless the cell keeps it apart, Rb is in it too.
+  Term input;  ///< It is X W' + Wb, [batch, gates * hidden], plus Rb unless the cell keeps Rb apart.
 
-  /// The part of `all` that belongs to `count` gates from `first` on, along its last axis.
+  /// Returns the part of `all` that belongs to `count` gates from `first` on, along its last axis.
   Term gates(Term all, int first, int count = 1) const {
     return slice_axis(all, all.rank() - 1, hidden * first, hidden * count);
   }
 
-  /// This direction's part of an input.
+  /// Returns this direction's part of an input.
   Term own(size_t position) const { return pick(body.bring(call.input(position)), 0, direction); }
 
-  /// h R', for some of the gates.
+  /// Returns h R' for `count` gates from `first` on.
   Term recurrence(Term h, int first, int count) const {
     return matrix_product(h, gates(swap_axes(own(2), 0, 1), first, count));
   }
@@ -103,7 +103,7 @@ struct TimeStep {
 
 struct Cell {
   int gates;
-  int states;  ///< The first is the output. Their first values are the inputs from 5 on.
+  int states;  ///< The first state is the output. The inputs from 5 on give their initial values.
   Strings activations;
   Terms (*next)(const TimeStep& step, const Terms& states);
   bool keeps_recurrent_bias = false;
@@ -174,7 +174,7 @@ class Layer {
     require(7, {directions_, hidden_ * 3}, "P");
   }
 
-  /// The output of every step, and then the last states.
+  /// Returns the output of every time step, and then the last states.
   Terms run() const {
     std::vector<Terms> parts(1 + cell_.states);
     for (int direction = 0; direction < directions_; ++direction) {
@@ -191,7 +191,7 @@ class Layer {
  private:
   int direction_axis() const { return batch_first_ ? 1 : 0; }
 
-  /// TimeStep::input for all the steps, laid out as X is.
+  /// Returns TimeStep::input for all the time steps, laid out as X is.
   Term projected_inputs(int direction) const {
     const Term projected =
         matrix_product(call_.input(0), swap_axes(pick(call_.input(1), 0, direction), 0, 1));
@@ -200,7 +200,7 @@ class Layer {
     return projected + (cell_.keeps_recurrent_bias ? pick(biases, 0, 0) : reduce(Combiner::sum, biases, {0}));
   }
 
-  /// The last states, and then the outputs, a row for each step.
+  /// Returns the last states, and then the outputs, with a row for each time step.
   Terms run_direction(int direction) const {
     Builder& builder = call_.builder();
     const Term inputs = projected_inputs(direction);

@@ -62,8 +62,8 @@ Term accumulate(const Call& call) {
   return emit(Prefix{combiner, axis, call.flag("exclusive"), call.flag("reverse")}, {x});
 }
 
-/// No one shift suits every prefix, so logarithms are combined in pairs. Each trip doubles the length of the
-/// stretch that an element sums.
+/// No single shift suits every prefix, so logarithms are combined in pairs. Each iteration doubles the length
+/// of the stretch that an element sums.
 Term running_log_sum_exp(const Call& call) {
   const Term x = call.input(0);
   const int axis = call.axis(x.rank());
@@ -114,7 +114,7 @@ Term global_lp_pool(const Call& call) {
   return map(Function::pow, {total, 1 / static_cast<double>(p)});
 }
 
-/// `axes` became an input at `moved_at`.
+/// `axes` became an input at the opset `moved_at`.
 template <Reducer reducer>
 Operator reduce_row(std::string_view name, DTypes types, int moved_at = 18) {
   return {name,

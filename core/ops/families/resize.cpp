@@ -11,9 +11,9 @@
 namespace graphrun::ops {
 namespace {
 
-/// What happens to one axis.
+/// Describes how one axis is resized.
 struct Stretch {
-  size_t entry;  ///< Its place in `scales`, `sizes` and `roi`.
+  size_t entry;  ///< This is the axis's index in `scales`, `sizes` and `roi`.
   int axis;
   Dim from;
   Dim to;
@@ -136,7 +136,7 @@ class Resampler {
     return {call_.builder(), call_.builder().emit(std::move(scale), {})};
   }
 
-  /// The coordinate in the input of each position in the result.
+  /// Returns the coordinate in the input of each position in the result.
   Term sources(const Stretch& stretch) const {
     const Term x = cast(iota(call_.builder(), stretch.to), real_);
     const Term scale = scale_of(stretch);
@@ -177,7 +177,7 @@ class Resampler {
       const double widened = std::ceil(static_cast<double>(radius.size) / std::min(stretch.scale(), 1.0F));
       radius = Dim::derived(static_cast<int64_t>(widened), "antialias", std::array{stretch.scale_bits});
     }
-    // [taps, positions]
+    // `pixels` and `weights` have the shape [taps, positions].
     const Term offsets = align(iota(call_.builder(), radius * 2) - (radius - 1), 0, 2);
     const Term pixels = cast(floor(source), DType::int64) + offsets;
     Term distance = abs(cast(pixels, real_) - source);
@@ -207,10 +207,10 @@ class Resampler {
   std::string_view mode_;
   std::string_view mapping_;
   std::optional<Term> roi_;
-  DType real_;  ///< Of the coordinates.
+  DType real_;  ///< The coordinates are computed in this type.
 };
 
-/// Upsample, and Resize at opset 10.
+/// Lowers Upsample, and Resize at opset 10.
 Term upsample(const Call& call) {
   const Term x = call.input(0);
   const Axes axes = axis_range(0, x.rank());

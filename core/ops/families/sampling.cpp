@@ -30,16 +30,16 @@ Taps taps_around(Term coordinate, bool cubic = false) {
 }
 
 struct Images {
-  Term rows;  ///< One for each pixel of each image, and then one of zeros.
+  Term rows;  ///< There is a row for each pixel of each image, and then a row of zeros.
   Dims size;
 
-  /// From [N, C, ...].
+  /// `x` has the shape [N, C, ...].
   static Images of(Term x) {
     const Term pixels = merge_axes(move_axis(x, 1, x.rank() - 1), 0, x.rank() - 1);
     return {fit_axis(pixels, 0, pixels.dim(0) + 1), x.dims(2, x.rank())};
   }
 
-  /// The channels of each pixel as a last axis; zeros for a pixel outside the image.
+  /// Returns the channels of each pixel as a last axis. A pixel outside the image gives zeros.
   Term at(Term image, const Terms& pixels) const {
     Term row = image * size[0] + pixels[0];
     Term inside = is_inside(pixels[0], size[0]);
@@ -76,7 +76,7 @@ struct Images {
   }
 };
 
-/// The pixel that a padding_mode puts in the place of one outside the image.
+/// Returns the pixel that a padding_mode puts in the place of one outside the image.
 Term padded_pixel(Term pixel, Dim size, std::string_view padding, bool align_corners) {
   if (padding == "zeros") return pixel;
   if (padding == "border") return clamp(pixel, 0, size - 1);
@@ -125,7 +125,7 @@ Term affine_grid(const Call& call) {
   if (axes != 2 && axes != 3) refuse("size must have 4 or 5 numbers, not {}", size.size());
   require_shape(theta, {size[0], axes, axes + 1}, "theta");
   const Dims dims = join(join({theta.dim(0)}, {size.begin() + 2, size.end()}), {axes});
-  // In float64, because the terms cancel near the centre.
+  // The grid is computed in float64, because the terms cancel near the centre.
   const auto column = [&](int k) {
     return split_axis(cast(pick(theta, 2, k), DType::float64), 1, join(Dims(axes, 1), {axes}));
   };
@@ -181,7 +181,7 @@ Term deformable_convolution(const Call& call) {
 
 // ---- Regions of interest. Their bins are [regions, rows, columns].
 
-/// How many samples each bin takes along one axis, as int64.
+/// Each term holds how many samples each bin takes along one axis, as int64.
 using SampleCounts = std::array<Term, 2>;
 
 /// Folds `next(body, row, column)` over the samples of the largest bin, in a loop, because only the run knows
@@ -200,9 +200,9 @@ Term over_samples(const SampleCounts& counts, Term first,
 struct Sampling {
   Term start;
   Term length;
-  Term count;  ///< A whole number, but not of an integer type.
-  Term first;  ///< The samples before it are outside the image, as is the sample itself unless it is 0.
-  Term trips;  ///< Likewise for the last of these.
+  Term count;  ///< A bin has this many samples: a whole number, but in a float type.
+  Term first;  ///< Sampling starts here. Earlier samples are outside the image; so is this, unless it is 0.
+  Term trips;  ///< This many samples are visited. Any later ones are outside the image.
 };
 
 Sampling sampling_along(const Call& call, const Dims& bins, int axis) {
@@ -223,7 +223,7 @@ Sampling sampling_along(const Call& call, const Dims& bins, int axis) {
     const Term count = filled(call.builder(), low.dtype(), {1, 1, 1}, static_cast<double>(ratio));
     return {start, length, count, filled(call.builder(), low.dtype(), {}, 0), cast(count, DType::int64)};
   }
-  // Samples are then over half a pixel apart, which bounds the work for a region far larger than the image.
+  // With no sampling_ratio, samples are over half a pixel apart, which bounds the work for a huge region.
   const Term count = max(ceil(length), 0);
   const Term first = where(less(0, count), max(ceil((-1 - start) * count / length - 1.5), 0), 0);
   return {start, length, count, min(first, max(count - 1, 0)),

@@ -35,7 +35,7 @@ int64_t find_true(std::span<const bool> flags, Positions& found) {
   return count;
 }
 
-/// The slices of `x` at these positions of an axis.
+/// Returns the slices of `x` at these positions of an axis.
 Tensor take(const Tensor& x, int axis, const Positions& positions) {
   const AxisSplit split(x.shape(), axis);
   Shape shape = x.shape();
@@ -110,7 +110,7 @@ HostWork compress(const Call& call) {
 
 constexpr uint64_t sign_bit = uint64_t{1} << 63U;
 
-/// -0 is 0, and all NaNs are one value, the largest.
+/// Returns a key that sorts as the number does. -0 is 0, and all NaNs are one value, the largest.
 uint64_t key_of(double number) {
   if (std::isnan(number)) return std::numeric_limits<uint64_t>::max();
   const auto bits = std::bit_cast<uint64_t>(number == 0 ? 0.0 : number);
@@ -150,8 +150,8 @@ class Slices {
 
 /// The distinct slices, numbered.
 struct Groups {
-  Positions first;  ///< For each group, where it first occurs.
-  Positions group;  ///< For each slice.
+  Positions first;  ///< Each group first occurs at this slice.
+  Positions group;  ///< Each slice belongs to this group.
 };
 
 Groups group_in_order_met(const Slices& slices, int64_t count) {
@@ -159,7 +159,7 @@ Groups group_in_order_met(const Slices& slices, int64_t count) {
     return std::accumulate(slices[k].begin(), slices[k].end(), uint64_t{0}, hash_mix);
   };
   const auto same = [&](int64_t a, int64_t b) { return std::ranges::equal(slices[a], slices[b]); };
-  // Open addressing, at most half full. It holds group numbers.
+  // The table holds group numbers. It uses open addressing, and is at most half full.
   Positions table(std::bit_ceil(static_cast<uint64_t>(2 * count + 1)), -1);
   Groups groups{.group = Positions(count)};
   for (int64_t k = 0; k < count; ++k) {
@@ -211,7 +211,7 @@ struct Box {
   std::array<float, 2> low;
   std::array<float, 2> high;
 
-  /// From two opposite corners, or from a centre and a size.
+  /// `numbers` are two opposite corners, or if `centred` a centre and a size.
   Box(std::span<const float> numbers, bool centred) {
     for (size_t axis = 0; axis < 2; ++axis) {
       const float a = numbers[axis];
@@ -240,7 +240,7 @@ struct Suppression {
   float overlap_limit = 0;
   std::optional<float> score_limit;
 
-  /// The boxes to keep, best first. Of equal scores the earlier box wins, and NaN never does.
+  /// Returns the boxes to keep, best first. Of equal scores the earlier box wins, and NaN never does.
   Positions keep(std::span<const float> boxes, std::span<const float> scores) const {
     std::vector<std::pair<float, int64_t>> candidates;
     for (int64_t k = 0; k < std::ssize(scores); ++k) {

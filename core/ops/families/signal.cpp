@@ -13,13 +13,13 @@ namespace {
 
 using Complex = std::complex<double>;
 
-/// Up to this length, one product with the transform's matrix is faster than two stages.
+/// Up to this length, one MatMul by the transform's matrix is faster than two stages.
 constexpr int64_t longest_direct = 512;
 
-/// Squares of positions below it fit in 64 bits.
+/// The squares of positions below this length fit in 64 bits.
 constexpr int64_t longest_transform = int64_t{1} << 30U;
 
-/// e^(2 pi i k / n), exact at the quarter turns.
+/// Returns e^(2 pi i k / n), which is exact at the quarter turns.
 Complex root_of_unity(int64_t k, int64_t n) {
   constexpr std::array<Complex, 4> quarters = {Complex{1, 0}, {0, 1}, {-1, 0}, {0, -1}};
   const int64_t fourfold = 4 * (((k % n) + n) % n);
@@ -27,8 +27,8 @@ Complex root_of_unity(int64_t k, int64_t n) {
   return quarters[fourfold / n] * std::polar(1.0, rest * std::numbers::pi / 2);
 }
 
-/// The constant [rows, parts, columns, 2] that multiplies by `entry(row, column)`: part 0 is what the real
-/// part of a number adds to the product, and part 1 what its imaginary part does.
+/// Returns the constant [rows, parts, columns, 2] that multiplies by `entry(row, column)`: part 0 is what the
+/// real part of a number adds to the product, and part 1 what its imaginary part does.
 Term factors(Term like, int64_t rows, int64_t parts, int64_t columns,
              std::function<Complex(int64_t, int64_t)> entry) {
   const Shape shape = {rows, parts, columns, 2};
@@ -48,7 +48,7 @@ Term factors(Term like, int64_t rows, int64_t parts, int64_t columns,
   return constant(like.builder(), Tensor::deferred(like.dtype(), shape, make));
 }
 
-/// The product of `z`, real or complex, and the complex `w`.
+/// Returns the product of `z`, real or complex, and the complex `w`.
 Term complex_product(Term z, Term w) {
   const int last = z.rank() - 1;
   const Term by_real = slice_axis(z, last, 0, 1) * w;
@@ -73,7 +73,7 @@ Term transform_directly(Term x, Transform how) {
                     {how.bins, 2});
 }
 
-/// Cooley and Tukey: the signal as a matrix, transformed down its columns, turned, and then along its rows.
+/// Cooley-Tukey: views the signal as a matrix, transforms its columns, applies twiddles, then does its rows.
 Term transform_in_stages(Term x, Transform how, int64_t height) {
   const int64_t width = how.n / height;
   const auto along_axis_1 = [&](Term matrices) {
@@ -88,8 +88,8 @@ Term transform_in_stages(Term x, Transform how, int64_t height) {
   return slice_axis(merge_axes(swap_axes(rows, 1, 2), 1, 3), 1, 0, how.bins);
 }
 
-/// Bluestein: for a prime length, a convolution with a chirp, done by transforms whose length is a power
-/// of 2.
+/// Bluestein's algorithm handles a prime length as a convolution with a chirp, done by transforms whose
+/// length is a power of 2.
 Term transform_by_chirp(Term x, Transform how) {
   const auto m = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(2 * how.n)));
   const auto chirp = [&](int64_t count, int sign) {
@@ -106,7 +106,7 @@ Term transform_by_chirp(Term x, Transform how) {
   return complex_product(convolved, chirp(how.bins, how.sign) / m);
 }
 
-/// From [signals, at most n, 1 or 2] to [signals, bins, 2]. Missing samples are zeros.
+/// Transforms [signals, at most n, 1 or 2] to [signals, bins, 2]. Missing samples are zeros.
 Term transform(Term x, Transform how) {
   if (how.n <= longest_direct) return transform_directly(x, how);
   auto factor = static_cast<int64_t>(std::sqrt(static_cast<double>(how.n)));
@@ -114,7 +114,7 @@ Term transform(Term x, Transform how) {
   return factor == 1 ? transform_by_chirp(x, how) : transform_in_stages(x, how, how.n / factor);
 }
 
-/// The same along the last axis but one, for a signal of any rank.
+/// Like transform(), along the last axis but one of a signal of any rank.
 Term transform_signals(Term x, Dim n, Dim bins, int sign) {
   const int axis = x.rank() - 2;
   if (n.size < 1 || n.size >= longest_transform)
@@ -124,7 +124,7 @@ Term transform_signals(Term x, Dim n, Dim bins, int sign) {
                  join(x.dims(0, axis), {bins, 2}));
 }
 
-/// Whether it is complex. Refuses what is not a signal.
+/// Returns whether the signal `x` is complex. Refuses a shape that is not a signal's.
 bool is_complex(Term x) {
   require_least_rank(x, 2, "the signal");
   const int64_t parts = x.dim(x.rank() - 1).size;
@@ -134,7 +134,7 @@ bool is_complex(Term x) {
   return parts == 2;
 }
 
-/// The real signal whose spectrum starts with `x`: a bin that has a mirror image counts twice.
+/// Returns the real signal whose spectrum starts with `x`. A bin that has a mirror image counts twice.
 Term inverse_of_one_side(Term x, Dim n) {
   const int axis = x.rank() - 2;
   const Term side = x.dim(axis).size > (n.size / 2) + 1 ? slice_axis(x, axis, 0, n / 2 + 1) : x;
@@ -187,7 +187,7 @@ Term short_time_fourier_transform(const Call& call) {
   return transform_signals(frames, n, onesided ? n / 2 + 1 : n, -1);
 }
 
-/// a0 - a1 cos(t) + a2 cos(2 t), over one turn.
+/// Returns a0 - a1 cos(t) + a2 cos(2 t), for t over one turn.
 Term cosine_window(const Call& call, double a0, double a1, double a2 = 0) {
   const Dim size = call.single("size");
   const Term period =
@@ -206,7 +206,7 @@ Term hamming_window(const Call& call) {
   return cosine_window(call, call.real("alpha", 0.54F), call.real("beta", 0.46F));
 }
 
-/// Triangles whose corners are evenly spaced in mels, and then moved down to whole bins.
+/// Makes triangular filters whose corners are evenly spaced in mels, and then rounded down to whole bins.
 Term mel_weight_matrix(const Call& call) {
   const Dim bands = call.single("num_mel_bins");
   const Dim n = call.single("dft_length");

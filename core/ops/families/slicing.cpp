@@ -11,9 +11,9 @@
 namespace graphrun::ops {
 namespace {
 
-/// end - start along an axis of `size`, as a formula, supposing that neither bound is clamped.
+/// Returns end - start along an axis of `size`, as a formula, supposing that neither bound is clamped.
 Dim distance(Dim size, Dim start, Dim end) {
-  const bool open_end = end.size >= std::numeric_limits<int32_t>::max();  // How exporters write "to the end".
+  const bool open_end = end.size >= std::numeric_limits<int32_t>::max();  // Exporters write "to the end" so.
   const Dim offset = (open_end ? Dim(0) : end) - start;
   const bool end_from_back = open_end || end.size < 0;
   if (end_from_back == (start.size < 0)) return offset;
@@ -96,7 +96,7 @@ Term concatenate(const Call& call) {
   return concat(parts, call.axis(parts[0].rank()));
 }
 
-/// One amount for each side of each axis, perhaps negative.
+/// Returns one amount for each side of each axis. An amount may be negative.
 Pad pad_amounts(const Call& call, int rank) {
   const Dims pads = call.required_list("pads");
   const std::optional<Dims> named = call.list("axes");

@@ -10,13 +10,13 @@ namespace {
 
 int64_t floor_div(int64_t a, int64_t b) { return (a / b) - (a % b < 0 ? 1 : 0); }
 
-/// The length that `size` windows cover along an axis, less `trimmed`.
+/// Returns the length that `size` windows cover along an axis, less `trimmed`.
 Dim covered(const Window& window, const Shape& kernel, size_t axis, Dim size, Dim trimmed = 0) {
   return size * window.strides[axis] +
          (Dim(extent_of(window, kernel, axis)) - window.strides[axis] - trimmed);
 }
 
-/// The same less the window's pads, for each spatial axis of `x`, plus `extra`.
+/// Returns, for each spatial axis of `x`, the length that its windows cover, less the pads, plus `extra`.
 Dims spread_dims(Term x, const Window& window, const Shape& kernel, const Shape& extra) {
   Dims dims;
   for (int k = 0; k < std::ssize(kernel); ++k) {
@@ -27,7 +27,7 @@ Dims spread_dims(Term x, const Window& window, const Shape& kernel, const Shape&
   return dims;
 }
 
-/// The spatial sizes of ConvTranspose's result. Sets the leading pads where they follow from those sizes.
+/// Returns the spatial sizes of ConvTranspose's result. Sets the leading pads if they follow from the sizes.
 Dims transposed_dims(const Call& call, const Shape& kernel, Window& window) {
   const Term x = call.input(0);
   const auto axes = std::ssize(kernel);
@@ -61,7 +61,7 @@ Term sum_of_windows(Term columns, const Window& window, const Shape& kernel, con
                     const Dims& image) {
   const Dim taps = product(static_dims(kernel));
   const Dim channels = divide_evenly(columns.dim(1), taps, "height of the columns");
-  // One row for each pixel, and one more for what falls on the padding.
+  // The sums have one row for each pixel, and one more for what falls on the padding.
   const Dim width = columns.dim(0) * channels;
   const Term rows = merge_axes(tap_positions(columns.builder(), window, kernel, places, image), 0, 2);
   const Term updates =
@@ -91,8 +91,8 @@ bool splits_into_phases(const Window& window, const Shape& kernel) {
   return true;
 }
 
-/// The weights [groups, C, M, ...] as [groups, phases..., M, C, taps...]: for each phase of the strides, the
-/// taps that fall on it, last first. A phase with a tap fewer than the others starts with a zero.
+/// Rearranges weights [groups, C, M, ...] as [groups, phases..., M, C, taps...]. Each phase of the strides
+/// gets the taps that fall on it, last first. A phase with a tap fewer than the rest starts with a zero.
 Term phase_filters(Term weights, const Window& window, const Shape& kernel) {
   Axes order = {0, 2, 1};
   for (int k = 0; k < std::ssize(kernel); ++k) {
@@ -110,9 +110,9 @@ Term phase_filters(Term weights, const Window& window, const Shape& kernel) {
 struct Phases {
   Term filters;
   Conv conv;
-  Shape first_short;  ///< Along each axis, the phase from which on they start with a zero; 0 if none does.
+  Shape first_short;  ///< Along each axis, the phases from this one on start with a zero; 0 means none.
 
-  /// [N, place, phase, place, phase..., groups, M]: the order of the result, with its channels innermost.
+  /// Returns [N, place, phase, place, phase..., groups, M]: the result's order, with its channels innermost.
   Term convolve(Term x, const std::optional<Term>& bias) const {
     const int axes = x.rank() - 2;
     for (int k = 0; k < axes; ++k) {
@@ -133,7 +133,7 @@ struct Phases {
     return transpose(split_axis(y, 1, channels), order);
   }
 
-  /// The phases along axis `k` that have all their taps, or the others without their zero.
+  /// Returns the phases along axis `k` that have all their taps, or if `shorter` the rest without their zero.
   Phases part(int k, bool shorter) const {
     Phases some = *this;
     const int64_t boundary = std::exchange(some.first_short[k], 0);
@@ -189,7 +189,7 @@ Term transposed_convolution(const Call& call) {
     plain.dilations.push_back(dilation);
     plain.pads_before.push_back(reach - skipped);
     plain.pads_after.push_back(std::max<int64_t>(checked_add(places, skipped) - x.dim(k + 2).size, 0));
-    // A phase whose only tap is that zero keeps it, since a convolution needs a tap.
+    // A phase whose only tap is a padding zero keeps it, since a convolution needs a tap.
     phases.first_short.push_back(length < stride ? 0 : length % stride);
   }
   const Term y = phases.convolve(x, call.optional_input(2));

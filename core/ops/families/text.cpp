@@ -7,7 +7,7 @@
 namespace graphrun::ops {
 namespace {
 
-/// How often each of `grams` [count, length] occurs in each row of `tokens`, with up to `skips` tokens
+/// Counts how often each of `grams` [count, length] occurs in each row of `tokens`, with up to `skips` tokens
 /// between its own. The result is [count, rows].
 Term occurrences(Term tokens, Term grams, int64_t skips) {
   Builder& builder = tokens.builder();

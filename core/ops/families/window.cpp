@@ -44,7 +44,7 @@ Pool pool_of(const Call& call, Pool::Kind kind) {
   return {kind, kernel, window_of(call, kernel), round_up};
 }
 
-/// A row-major position in `image` as a column-major one.
+/// Converts a row-major position in `image` to a column-major one.
 Term column_major(Term position, const Dims& image) {
   Term result = mod(position, image.back());
   for (size_t k = image.size() - 1; k-- > 0;) {
@@ -54,7 +54,7 @@ Term column_major(Term position, const Dims& image) {
   return result;
 }
 
-/// Where in the flattened input each maximum first occurs in its window.
+/// Returns where in the flattened input each maximum first occurs in its window.
 Term positions_of_maxima(const Call& call, const Pool& pool, Term maxima) {
   const Term x = call.input(0);
   Builder& builder = call.builder();
@@ -78,7 +78,7 @@ Terms max_pool(const Call& call) {
   return {maxima, positions_of_maxima(call, pool, maxima)};
 }
 
-/// An average that divides by the size of a whole window, even where ceil_mode lets it overhang the pads.
+/// Returns a Pool that divides by the size of a whole window, even where ceil_mode lets it overhang the pads.
 Pool whole_window_average(const Call& call) {
   const Term x = call.input(0);
   Pool pool = pool_of(call, Pool::Kind::average_with_pads);
@@ -107,7 +107,7 @@ Term lp_pool(const Call& call) {
   return p == 1 ? total : p == 2 ? sqrt(total) : map(Function::pow, {total, 1 / static_cast<double>(p)});
 }
 
-/// A window over the channels, which is a pool of the transposed input.
+/// LRN slides a window over the channels, so it is a Pool of the transposed input.
 Term local_response_normalization(const Call& call) {
   const Term x = call.input(0);
   require_least_rank(x, 2, "the input");
