@@ -22,7 +22,7 @@ void add_function(Work& work, Function function, DType dtype, double count) {
   if (is_float(dtype) && function != Function::cast) work.other_flops += count;
 }
 
-/// If it has a head, the node's input `right` is the second factor.
+/// If the cluster has a head, the node's input `right` is that head's second operand.
 void add_fused(Work& work, const Graph& graph, const Node& node, const Fused& fused, size_t right = 1) {
   const auto count = static_cast<double>(product(fused.space).size);
   if (!std::holds_alternative<std::monostate>(fused.head)) {
@@ -111,7 +111,7 @@ double estimate_us(const Graph& graph, const Node& node, const Rates& rates) {
 }
 
 Timing estimate_time(const Graph& graph, const Node& node, const Rates& rates) {
-  // Opening a parallel-for, and fetching operands from other cores' caches.
+  // The fixed cost covers opening a parallel-for and fetching operands from other cores' caches.
   constexpr double fork_us = 2;
   constexpr double unshared = 0.03;
   const double alone = estimate_us(graph, node, rates);

@@ -1,4 +1,4 @@
-// What lies between the devices and around them: links, shared memory, and the cost of rousing a thread.
+// The hardware between and around the devices: links, shared memory, and the cost of waking a thread.
 #pragma once
 
 #include <map>
@@ -15,20 +15,20 @@ struct Link {
   double time_us(double bytes) const { return latency_us + bytes / bytes_per_us; }
 };
 
-/// The defaults are nominal. Each task is a host with cores and memory of its own, and the hosts are alike.
+/// The defaults are nominal. Each rank (`task` in a DeviceName) is a separate host, and the hosts are alike.
 struct Hardware {
-  double memory_bytes_per_us = 0;  ///< For all of a host's cores together; 0 if it is not known.
-  double handoff_us = 0.5;         ///< Until a thread that is spinning starts on what it is offered.
-  double wake_us = 30;             ///< Until one that is asleep does.
-  Link network{25, 1'250};         ///< Between two hosts. A host sends at this rate in all, and so receives.
-  std::map<std::pair<DeviceName, DeviceName>, Link> links;  ///< From, to. Those inside task 0 hold in each.
+  double memory_bytes_per_us = 0;  ///< All of a host's cores share this rate; 0 means unknown.
+  double handoff_us = 0.5;         ///< A spinning thread takes this long to start on an offered task.
+  double wake_us = 30;             ///< A sleeping thread takes this long to start on one.
+  Link network{25, 1'250};         ///< This link joins hosts. Its rate caps a host's total in each direction.
+  std::map<std::pair<DeviceName, DeviceName>, Link> links;  ///< Keys are (from, to); see link().
 
-  /// The entry of `links`; else the network. Inside a host: else the first entry for devices of the same
-  /// kinds, or else what their rates say.
+  /// Returns the entry of `links`, if any. Otherwise, between hosts, it returns the network; inside a host,
+  /// rank 0's entry, or one for devices of the same kinds, or else a link made from the devices' rates.
   Link link(const DeviceSpec& from, const DeviceSpec& to) const;
 };
 
-/// By halving, among `members`, of a value of `bytes`. An all-gather takes as long, and an AllReduce is both.
+/// Estimates recursive halving of `bytes` among `members`. An all-gather takes as long, an AllReduce twice.
 double reduce_scatter_us(const Link& link, int members, double bytes);
 
 }  // namespace graphrun

@@ -15,20 +15,20 @@ class MeasuredCosts {
  public:
   void add_kernel(const Graph& graph, const Node& node, const DeviceSpec& device, const Timing& time);
 
-  /// The time of this very kernel on a device of this model; else its estimate, corrected as far as that of
-  /// the kernel was off that did the same node's work; else nothing.
+  /// Returns the measured time of this kernel on this model of device. Failing that, it scales the estimate
+  /// by measured / estimated for the kernels that did the same user's node, or else returns nothing.
   std::optional<Timing> time_of(const Graph& graph, const Node& node, const DeviceSpec& device) const;
 
-  /// A loop or a branch was reached `entries` times, and its region number `side` ran `runs` times.
+  /// Records that a loop or a branch was reached `entries` times, and its region `side` ran `runs` times.
   void add_runs(const Node& owner, size_t side, double entries, double runs);
 
-  /// How often that region runs each time that its owner is reached.
+  /// Returns how often region `side` runs, on average, each time that its owner is reached.
   std::optional<double> runs_of(const Node& owner, size_t side) const;
 
   /// Whether kernels were timed on a device of this model.
   bool covers(const DeviceSpec& device) const;
 
-  /// Hands `archive` all that it holds, to be read or filled.
+  /// Passes all the tables to `archive`, which saves or loads them.
   void visit_tables(auto& archive) { archive(models_, kernels_, corrections_, runs_); }
 
  private:
@@ -39,7 +39,7 @@ class MeasuredCosts {
 
   std::unordered_set<uint64_t> models_;
   std::unordered_map<uint64_t, Timing> kernels_;
-  std::unordered_map<uint64_t, Ratio> corrections_;  ///< Measured over estimated, by model and origin.
+  std::unordered_map<uint64_t, Ratio> corrections_;  ///< Each is measured / estimated, by model and origin.
   std::unordered_map<uint64_t, Ratio> runs_;
 };
 

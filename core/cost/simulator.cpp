@@ -15,20 +15,20 @@ using Kind = SimulatedJob::Kind;
 
 constexpr int none = -1;
 
-/// What the system adds to any sleep.
+/// The operating system adds about this much to any sleep.
 constexpr double timer_slack_us = 50;
 
 /// A worker that holds an inter-op slot, or a stream with work.
 struct Runner {
   int job = none;
   size_t kernel = 0;
-  double left = 1;         ///< The share of the kernel that remains.
-  double overhead_us = 0;  ///< To be spent before it.
+  double left = 1;         ///< This share of the kernel remains.
+  double overhead_us = 0;  ///< This time must pass before the kernel goes on.
   int helpers = 0;
-  double remaining_us = 0;  ///< Until the kernel ends, at the present speed.
+  double remaining_us = 0;  ///< The kernel ends after this long, at the present speed.
   double speed = 1;
 
-  // A worker's.
+  // Only a worker uses these fields.
   int host = 0;
   int team = 0;
   std::list<int> cheap;
@@ -38,7 +38,7 @@ struct Runner {
 struct Team {
   int workers = 0;
   int cores = 0;
-  std::vector<double> idle_since;  ///< One for each idle worker, the latest last.
+  std::vector<double> idle_since;  ///< It has an entry for each idle worker, the latest last.
   std::priority_queue<std::pair<double, int>> queue;
 };
 
@@ -48,7 +48,7 @@ struct Host {
   int watching = 0;
   double last_noticed = 0;
   double launches_until = 0;
-  std::deque<int> unnoticed;  ///< Ended, but no worker has been free to poll.
+  std::deque<int> unnoticed;  ///< These jobs have ended, but no worker has been free to poll.
 };
 
 struct Stream {
@@ -60,8 +60,8 @@ struct Stream {
 struct Progress {
   std::vector<int> successors;
   std::vector<int> awaiting_finish;
-  size_t unmet = 0;       ///< Of `after`.
-  size_t unfinished = 0;  ///< Of `finished`, and one until the job is under way.
+  size_t unmet = 0;       ///< This many jobs of `after` are not complete.
+  size_t unfinished = 0;  ///< It counts the running jobs of `finished`, plus 1 until the job is launched.
   double watched_since = 0;
 };
 
@@ -97,8 +97,8 @@ class Simulator {
   }
 
  private:
-  enum class Alarm : uint8_t { launched, arrived, polled };
-  using Timer = std::tuple<double, int, Alarm>;
+  enum class TimerKind : uint8_t { launched, arrived, polled };
+  using Timer = std::tuple<double, int, TimerKind>;
 
   void add_host() {
     Host& host =
@@ -114,7 +114,7 @@ class Simulator {
   // ---- Workers
 
   /// Takes an idle worker, and returns how long it needs to start.
-  double rouse(const Host& host, Team& team) const {
+  double wake(const Host& host, Team& team) const {
     const double idle_us = now_ - team.idle_since.back();
     team.idle_since.pop_back();
     return idle_us > (host.watching > 0 ? pool_.poll_spin_us : pool_.spin_us) ? pool_.wake_us
@@ -124,7 +124,7 @@ class Simulator {
   Runner& start_worker(int host, int team) {
     --hosts_[host].free_slots;
     return runners_.emplace_back(
-        Runner{.overhead_us = rouse(hosts_[host], hosts_[host].teams[team]), .host = host, .team = team});
+        Runner{.overhead_us = wake(hosts_[host], hosts_[host].teams[team]), .host = host, .team = team});
   }
 
   void retire(std::list<Runner>::iterator runner) {
@@ -136,7 +136,7 @@ class Simulator {
   /// Of equal priorities, the earlier job goes first.
   void offer(int id) { hosts_[jobs_[id].host].teams[jobs_[id].team].queue.emplace(jobs_[id].priority, -id); }
 
-  /// False if there is nothing more for the worker to do.
+  /// Gives the worker its next job, or returns false if there is none.
   bool take_next(Runner& worker) {
     auto& queue = hosts_[worker.host].teams[worker.team].queue;
     worker.kernel = 0;
@@ -182,7 +182,7 @@ class Simulator {
     Team& team = hosts_[owner.host].teams[owner.team];
     const int most = std::min({kernel.threads, pool_.intra_op, team.cores});
     while (owner.helpers + 1 < most && team.workers - std::ssize(team.idle_since) < team.cores) {
-      const double late_us = rouse(hosts_[owner.host], team);
+      const double late_us = wake(hosts_[owner.host], team);
       const double before = kernel.time.on(++owner.helpers);
       const double after = kernel.time.on(owner.helpers + 1);
       // A kernel's time on several threads already allows for helpers that were spinning.
@@ -199,7 +199,7 @@ class Simulator {
     }
   }
 
-  /// Deals with the jobs that have become ready, on behalf of `worker` if that has a slot.
+  /// Starts or queues the jobs that have become ready. `worker`, if not null, made them ready.
   void work_through(Runner* worker) {
     for (; !ready_.empty(); ready_.pop_front()) {
       const int id = ready_.front();
@@ -210,7 +210,7 @@ class Simulator {
         place(id, own && worker->team == job.team ? worker : nullptr);
       } else if (job.kind == Kind::enqueue) {
         streams_[job.stream].jobs.push_back(id);
-        timers_.emplace(std::max(now_, host.launches_until), id, Alarm::launched);
+        timers_.emplace(std::max(now_, host.launches_until), id, TimerKind::launched);
         host.launches_until = std::max(now_, host.launches_until) + job.launch_us;
         if (own) worker->overhead_us += job.launch_us;
         complete(id);
@@ -231,7 +231,7 @@ class Simulator {
     if (id != none) offer(id);
   }
 
-  /// One thing less keeps a job on a stream, or a passage, from starting.
+  /// Meets one of the conditions of an enqueued job or a passage, and starts the job if that was the last.
   void release(int id) {
     const SimulatedJob& job = jobs_[id];
     if (--progress_[id].unfinished > 0) return;
@@ -240,7 +240,7 @@ class Simulator {
     for (const int port : {job.from_port, job.to_port}) {
       if (port != none) end = std::max(end, ports_[port] = std::max(now_, ports_[port]) + job.busy_us);
     }
-    timers_.emplace(end + job.latency_us, id, Alarm::arrived);
+    timers_.emplace(end + job.latency_us, id, TimerKind::arrived);
   }
 
   void start_stream(Stream& stream) {
@@ -252,17 +252,17 @@ class Simulator {
     runners_.push_back({.job = id, .overhead_us = asleep ? pool_.wake_us : 0});
   }
 
-  void ring(int id, Alarm alarm) {
+  void fire(int id, TimerKind kind) {
     Host& host = hosts_[jobs_[id].host];
-    if (alarm == Alarm::launched) return release(id);
+    if (kind == TimerKind::launched) return release(id);
     if (!jobs_[id].polled) {
       complete(id);
       return work_through(nullptr);
     }
     const double waited = now_ - std::max(host.last_noticed, progress_[id].watched_since);
-    if (alarm == Alarm::polled || waited < pool_.poll_spin_us) return host.unnoticed.push_back(id);
+    if (kind == TimerKind::polled || waited < pool_.poll_spin_us) return host.unnoticed.push_back(id);
     timers_.emplace(now_ + (std::min(waited / 8, pool_.longest_pause_us) + timer_slack_us) / 2, id,
-                    Alarm::polled);
+                    TimerKind::polled);
   }
 
   void notice(Host& host) {
@@ -300,11 +300,11 @@ class Simulator {
     return soonest;
   }
 
-  /// To the next end of a kernel, or the next timer.
+  /// Advances the clock to the next end of a kernel, or to the next timer.
   void advance() {
     const double soonest = set_speeds();
-    const bool rings = !timers_.empty() && std::get<0>(timers_.top()) - now_ <= soonest;
-    const double elapsed = rings ? std::max(0.0, std::get<0>(timers_.top()) - now_) : soonest;
+    const bool fires = !timers_.empty() && std::get<0>(timers_.top()) - now_ <= soonest;
+    const double elapsed = fires ? std::max(0.0, std::get<0>(timers_.top()) - now_) : soonest;
     now_ += elapsed;
     ending_.clear();
     for (auto runner = runners_.begin(); runner != runners_.end(); ++runner) {
@@ -318,10 +318,10 @@ class Simulator {
       if (working > 0) runner->left *= std::max(0.0, 1 - (elapsed * runner->speed - spent) / working);
     }
     for (const auto runner : ending_) end_kernel(runner);
-    if (!rings) return;
-    const auto [time, id, alarm] = timers_.top();
+    if (!fires) return;
+    const auto [time, id, kind] = timers_.top();
     timers_.pop();
-    ring(id, alarm);
+    fire(id, kind);
   }
 
   void end_kernel(std::list<Runner>::iterator runner) {
@@ -331,7 +331,7 @@ class Simulator {
     idle.insert(idle.end(), std::exchange(runner->helpers, 0), now_);
     runner->left = 1;
     runner->overhead_us = 0;
-    // Helpers leave before their owner opens its next kernel, so they find the others' first.
+    // Helpers leave before their owner starts its next kernel, so they join other runners' kernels first.
     runners_.splice(runners_.end(), runners_, runner);
     if (++runner->kernel < job.kernels.size()) return;
     if (job.kind == Kind::enqueue) {
@@ -353,10 +353,10 @@ class Simulator {
   std::vector<Progress> progress_;
   std::vector<Host> hosts_;
   std::map<int, Stream> streams_;
-  std::map<int, double> ports_;  ///< When each is free.
-  std::list<Runner> runners_;    ///< By the start of their kernels.
+  std::map<int, double> ports_;  ///< It holds the time at which each port is free.
+  std::list<Runner> runners_;    ///< They are ordered by the start of their kernels.
   std::vector<std::list<Runner>::iterator> ending_;
-  std::vector<int> loads_;  ///< The threads at work on each host, and then the streams on each GPU.
+  std::vector<int> loads_;  ///< It counts the busy threads of each host, then the busy streams of each GPU.
   std::deque<int> ready_;
   std::priority_queue<Timer, std::vector<Timer>, std::greater<>> timers_;
   double now_ = 0;

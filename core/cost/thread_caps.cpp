@@ -14,7 +14,7 @@ namespace {
 using Jobs = std::vector<SimulatedJob>;
 using Caps = std::vector<int>;
 
-/// Whether each job comes after all the earlier ones, and before all the later ones.
+/// Returns, for each job, whether it comes after all the earlier ones and before all the later ones.
 std::vector<bool> find_lone_jobs(const Jobs& jobs) {
   const auto count = static_cast<int>(jobs.size());
   std::vector<int> first_follower(count, count);
@@ -31,7 +31,7 @@ std::vector<bool> find_lone_jobs(const Jobs& jobs) {
   return lone;
 }
 
-/// The fork's jobs, as if there were no others.
+/// Returns the fork's jobs, renumbered and without their edges to other jobs.
 Jobs cut_out(const Jobs& all, const Fork& fork) {
   const auto first = static_cast<int>(fork.first);
   Jobs jobs(all.begin() + first, all.begin() + static_cast<int>(fork.end));
@@ -70,14 +70,14 @@ std::vector<Window> windows_of(const Jobs& jobs) {
   return windows;
 }
 
-/// Each job's work is spread evenly over its window. Its share, from 0 to 1, is of all that is spread there.
+/// Spreads each job's work evenly over its window, and returns its share (0 to 1) of all the work there.
 std::vector<double> shares_of(const Jobs& jobs) {
   const std::vector<Window> windows = windows_of(jobs);
   std::vector<size_t> counted;
   for (size_t id = 0; id < jobs.size(); ++id) {
     if (jobs[id].offered && windows[id].end > windows[id].start) counted.push_back(id);
   }
-  // First the change in each team's density at each moment, and then the work that is spread before it.
+  // An entry first holds the change in a team's density at a moment, and later the work spread before it.
   std::map<std::tuple<int, int, double>, double> timeline;
   const auto at = [&](size_t id, double moment) -> double& {
     return timeline[{jobs[id].host, jobs[id].team, moment}];
@@ -144,19 +144,19 @@ class CapSearch {
   void try_shares() {
     constexpr double rounding_error = 1e-3;
     const std::vector<double> shares = shares_of(jobs_);
-    // With a few more seats than threads, a branch that ends early leaves none idle.
-    for (const double seats_per_thread : {1.5, 1.25, 1.0}) {
+    // If the caps add up to a little more than the threads, a branch that ends early leaves none idle.
+    for (const double oversubscription : {1.5, 1.25, 1.0}) {
       Caps caps;
       for (const Claim& claim : claims_) {
         caps.push_back(static_cast<int>(
-            std::ceil(shares[claim.job] * seats_per_thread * pool_.intra_op - rounding_error)));
+            std::ceil(shares[claim.job] * oversubscription * pool_.intra_op - rounding_error)));
       }
       consider(std::move(caps));
     }
   }
 
-  /// Each try moves the caps of up to three kernels or jobs, by large steps or small, and is kept if it
-  /// gains.
+  /// Climbs by random tries. Each moves the caps of up to three kernels or jobs, by a large or a small
+  /// amount, and is kept if it shortens the simulated time.
   void climb(size_t most_tries) {
     constexpr size_t tries_per_claim = 100;
     uint64_t state = 0;
@@ -187,9 +187,9 @@ class CapSearch {
 }  // namespace
 
 std::vector<Fork> cap_threads(const Jobs& jobs, const SimulatedPool& pool, bool thorough) {
-  // A cap leaves cores idle where a cost is wrong, so it must promise this much.
+  // A cap leaves cores idle where a cost is wrong, so it must be predicted to gain at least this share.
   constexpr double least_gain = 0.01;
-  // It counts simulated kernels, not seconds, so that the result does not depend on the machine.
+  // The budget counts simulated kernels, not seconds, so that the result does not depend on the machine.
   constexpr size_t budget = 250'000;
   size_t kernels = jobs.size();
   for (const SimulatedJob& job : jobs) kernels += job.kernels.size();

@@ -6,18 +6,18 @@
 
 namespace graphrun {
 
-/// What one more thread adds to a parallel-for: it takes a seat, takes its parts and leaves, all by
-/// atomic operations on the same few cache lines. This is what the second of two threads was measured to add.
+/// Each extra thread adds this much to a parallel-for: it joins, takes its parts and leaves, all by atomic
+/// operations on the same few cache lines. The figure was measured for the second of two threads.
 inline constexpr double join_us = 0.4;
 
 /// Amdahl's law, with a price for each thread.
 struct Timing {
-  double alone_us = 0;   ///< On one thread.
-  double serial_us = 0;  ///< On several: the part that they do not share,
-  double shared_us = 0;  ///< the part that they do,
-  double floor_us = 0;   ///< and the least that any number needs.
+  double alone_us = 0;   ///< This is the time on one thread.
+  double serial_us = 0;  ///< On several threads, this part of the time is not shared.
+  double shared_us = 0;  ///< On several threads, this part is divided among them.
+  double floor_us = 0;   ///< No number of threads takes less than this.
 
-  /// Work that threads cannot share.
+  /// Returns the timing of work that threads cannot share.
   static Timing fixed(double us) { return {us, 0, 0, us}; }
 
   double on(int threads) const {
@@ -25,7 +25,7 @@ struct Timing {
     return std::max(floor_us, serial_us + shared_us / threads + join_us * (threads - 1));
   }
 
-  /// The count, up to `most`, at which it is quickest.
+  /// Returns the number of threads, up to `most`, on which the work is quickest.
   int best_threads(int most) const {
     const auto fewer = static_cast<int>(std::clamp<double>(std::sqrt(shared_us / join_us), 1, most));
     int best = 1;
