@@ -1,7 +1,7 @@
-// A Read is the variable's own bytes, and a Write copies into them. That is right only if all that reads
-// the old value ends before the next write starts. This pass adds the control edges that make it so, or
+// A Read aliases the variable's own bytes, and a Write copies into them. That is right only if every reader
+// of the old value ends before the next write starts. This pass adds the control edges that make it so, or
 // copies the snapshot where the order of the nodes rules them out. Then, where it can, it has a value
-// made in the variable to begin with, which leaves its Write nothing to do.
+// computed directly in the variable, which leaves its Write nothing to do.
 //
 // Every edge that it adds leads from an earlier node to a later one, so none can close a cycle.
 #include <algorithm>
@@ -93,7 +93,7 @@ class Aliaser {
                : 0;
   }
 
-  /// Whether all that reads `value` comes before the next write of these bytes.
+  /// Returns whether every reader of `value` comes before the next write of these bytes.
   bool is_done_in_time(ValueId value, VariableId variable, Range range, NodeId position) {
     const std::vector<NodeId> next = writers_after(variable, range, position);
     if (next.empty()) return true;
@@ -151,7 +151,7 @@ class Aliaser {
   }
 
   /// All the Recvs of a collective among ranks end together, and MPI may not read the bytes that it writes.
-  /// So one of them may wait only for what comes before the first.
+  /// So such a Recv may wait only for nodes that come before the collective's first Recv.
   bool may_wait_for(const Node& producer, const std::vector<NodeId>& earlier) const {
     const auto collective_of = [&](const Node& node) {
       const auto* recv = node.as<Recv>();

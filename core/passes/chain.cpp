@@ -20,34 +20,34 @@ void move_to_front(Fused& fused, std::vector<ValueId>& inputs, int index) {
   }
 }
 
-class Chainer {
+class NamedKernelFinder {
  public:
-  Chainer(const Program& program, const Graph& graph, const PassContext& context)
+  NamedKernelFinder(const Program& program, const Graph& graph, const PassContext& context)
       : program_(program),
         graph_(graph),
         context_(context),
         users_(uses_of(graph)),
         awaited_(graph.nodes.size()),
-        chain_of_(graph.nodes.size()) {
+        group_of_(graph.nodes.size()) {
     for (const NodeId target : graph.targets) awaited_[target] = true;
     for (const Node& node : graph.nodes) {
       for (const NodeId before : node.after) awaited_[before] = true;
     }
   }
 
-  /// Nothing if there is no chain.
+  /// Returns nothing if there is no named kernel to form.
   std::optional<Graph> run() {
     for (const NodeId id : graph_.nodes.ids()) {
       if (node(id).is<Softmax>() && offered_for(id).attention) try_attention(id);
       if (is_depthwise(id) && offered_for(id).depthwise_block) try_block(id);
     }
-    if (chains_.empty()) return std::nullopt;
+    if (groups_.empty()) return std::nullopt;
     Rewriter rewriter(graph_);
     for (const NodeId id : graph_.nodes.ids()) {
-      if (!chain_of_[id]) {
+      if (!group_of_[id]) {
         rewriter.copy(id);
-      } else if (const Chain& chain = chains_[*chain_of_[id]]; id == chain.links.back()) {
-        rewriter.replace(id, joined(chain, rewriter));
+      } else if (const Group& group = groups_[*group_of_[id]]; id == group.members.back()) {
+        rewriter.replace(id, joined(group, rewriter));
       }
     }
     return rewriter.finish();
@@ -55,10 +55,10 @@ class Chainer {
 
  private:
   /// The nodes that become one named kernel, in order.
-  struct Chain {
+  struct Group {
     std::string_view reason;
-    std::vector<NodeId> links;
-    std::function<Primitive(const std::vector<KernelPart>&)> kernel;  ///< From the parts that are clusters.
+    std::vector<NodeId> members;
+    std::function<Primitive(const std::vector<KernelPart>&)> kernel;  ///< It gets only the cluster parts.
   };
 
   const NamedKernels& offered_for(NodeId id) const { return context_.devices[node(id).device].named_kernels; }
@@ -68,7 +68,7 @@ class Chainer {
   bool may_join(NodeId id) const {
     const Node& candidate = node(id);
     const auto is_marked = [&](OriginId origin) { return program_.origins[origin].expensive.has_value(); };
-    if (chain_of_[id] || candidate.outputs.size() != 1 || !candidate.after.empty() ||
+    if (group_of_[id] || candidate.outputs.size() != 1 || !candidate.after.empty() ||
         std::ranges::any_of(candidate.origins(), is_marked)) {
       return false;
     }
@@ -77,7 +77,7 @@ class Chainer {
     return type.dtype == DType::float32 && (fused == nullptr || (type.dims == fused->space && !fused->tail));
   }
 
-  /// The node that takes `id`'s result, if nothing else needs it or waits for it.
+  /// Returns the node that takes `id`'s result, if nothing else needs it or waits for it.
   NodeId follower(NodeId id) const {
     const ValueId value = node(id).outputs[0];
     if (users_[value].size() != 1 || awaited_[id]) return {};
@@ -89,7 +89,7 @@ class Chainer {
     return fits ? user : NodeId();
   }
 
-  /// The node that makes `id`'s first input, if `id` is its follower.
+  /// Returns the node that makes `id`'s first input, if `id` is its follower.
   NodeId leader(NodeId id) const {
     const NodeId maker = graph_.values[node(id).inputs[0]].producer;
     return may_join(maker) && follower(maker) == id ? maker : NodeId();
@@ -104,12 +104,12 @@ class Chainer {
 
   bool has_constant_weights(NodeId id) const { return stays_constant(graph_, node(id).inputs[1]); }
 
-  /// A sum of no terms is left to the plain kernels.
+  /// A MatMul or Conv whose sums have no terms is left to the plain kernels.
   bool has_terms(NodeId id) const {
     return input_type(id, 0).count() > 0 || graph_.type(node(id).outputs[0]).count() == 0;
   }
 
-  bool is_product_of_values(NodeId id) const {
+  bool is_matmul_of_values(NodeId id) const {
     return head_of<MatMul>(id) != nullptr && !has_constant_weights(id) && has_terms(id);
   }
 
@@ -124,12 +124,13 @@ class Chainer {
 
   void try_attention(NodeId softmax) {
     if (!may_join(softmax) || node(softmax).as<Softmax>()->logarithm) return;
-    std::vector links = {leader(softmax), softmax, follower(softmax)};
-    if (is_elementwise(links.back()) && graph_.type(node(links.back()).outputs[0]) == input_type(softmax, 0))
-      links.push_back(follower(links.back()));
-    if (is_product_of_values(links[0]) && is_product_of_values(links.back()) &&
-        feeds_first_input(links.end()[-2], links.back())) {
-      add({"attention", links, [](const std::vector<KernelPart>& parts) {
+    std::vector members = {leader(softmax), softmax, follower(softmax)};
+    if (is_elementwise(members.back()) &&
+        graph_.type(node(members.back()).outputs[0]) == input_type(softmax, 0))
+      members.push_back(follower(members.back()));
+    if (is_matmul_of_values(members[0]) && is_matmul_of_values(members.back()) &&
+        feeds_first_input(members.end()[-2], members.back())) {
+      add({"attention", members, [](const std::vector<KernelPart>& parts) {
              return Attention{parts.front(), parts.size() == 3 ? std::optional(parts[1]) : std::nullopt,
                               parts.back()};
            }});
@@ -162,36 +163,37 @@ class Chainer {
 
   void try_block(NodeId depthwise) {
     if (!may_join(depthwise)) return;
-    std::vector links = {depthwise};
-    if (const NodeId before = leader(depthwise); is_pointwise(before)) links.insert(links.begin(), before);
+    std::vector members = {depthwise};
+    if (const NodeId before = leader(depthwise); is_pointwise(before))
+      members.insert(members.begin(), before);
     if (const NodeId after = follower(depthwise); is_pointwise(after) && feeds_first_input(depthwise, after))
-      links.push_back(after);
-    if (links.size() == 1) return;
+      members.push_back(after);
+    if (members.size() == 1) return;
     if (const Dim line = input_type(depthwise, 0).dims.back();
         !line.symbolic() && line.size < offered_for(depthwise).shortest_block_line) {
       return context_.log.note(node(depthwise).origin, "not-chained", "small-image",
                                "its lines of {} places are too short to compute one at a time", line.size);
     }
-    const bool expands = links.front() != depthwise;
-    const bool projects = links.back() != depthwise;
-    add({"depthwise-block", links, [=](const std::vector<KernelPart>& parts) {
+    const bool expands = members.front() != depthwise;
+    const bool projects = members.back() != depthwise;
+    add({"depthwise-block", members, [=](const std::vector<KernelPart>& parts) {
            return DepthwiseBlock{expands ? std::optional(parts.front()) : std::nullopt,
                                  parts[expands ? 1 : 0],
                                  projects ? std::optional(parts.back()) : std::nullopt};
          }});
   }
 
-  void add(Chain chain) {
-    for (const NodeId id : chain.links) chain_of_[id] = chains_.size();
-    chains_.push_back(std::move(chain));
+  void add(Group group) {
+    for (const NodeId id : group.members) group_of_[id] = groups_.size();
+    groups_.push_back(std::move(group));
   }
 
-  Node joined(const Chain& chain, const Rewriter& rewriter) const {
-    const Node& first = node(chain.links[0]);
+  Node joined(const Group& group, const Rewriter& rewriter) const {
+    const Node& first = node(group.members[0]);
     Node result{.origin = first.origin, .device = first.device};
     std::vector<KernelPart> parts;
     ValueId passed;
-    for (const NodeId id : chain.links) {
+    for (const NodeId id : group.members) {
       std::vector<ValueId> inputs = node(id).inputs;
       const auto* fused = node(id).as<Fused>();
       if (fused != nullptr) parts.push_back({*fused, static_cast<int>(inputs.size()) - (passed ? 1 : 0)});
@@ -206,14 +208,14 @@ class Chainer {
       for (const OriginId origin : node(id).origins()) {
         if (std::ranges::count(result.covers, origin) > 0) continue;
         result.covers.push_back(origin);
-        context_.log.note(origin, "chained", chain.reason,
+        context_.log.note(origin, "chained", group.reason,
                           "its cluster is one of {} that the kernel {} runs in turn, a few rows at a time",
-                          chain.links.size(), quoted(program_, first.origin));
+                          group.members.size(), quoted(program_, first.origin));
       }
       passed = node(id).outputs[0];
     }
     if (result.covers.size() == 1) result.covers.clear();
-    result.primitive = chain.kernel(parts);
+    result.primitive = group.kernel(parts);
     return result;
   }
 
@@ -222,11 +224,11 @@ class Chainer {
   const PassContext& context_;
   IdVector<ValueId, std::vector<NodeId>> users_;
   IdVector<NodeId, bool> awaited_;
-  std::vector<Chain> chains_;
-  IdVector<NodeId, std::optional<size_t>> chain_of_;
+  std::vector<Group> groups_;
+  IdVector<NodeId, std::optional<size_t>> group_of_;
 };
 
-bool may_have_chains(const Graph& graph) {
+bool may_have_named_kernels(const Graph& graph) {
   return std::ranges::any_of(graph.nodes, [](const Node& node) {
     return node.is<Softmax>() || (node.is<Fused>() && std::holds_alternative<Conv>(node.as<Fused>()->head));
   });
@@ -236,8 +238,9 @@ bool may_have_chains(const Graph& graph) {
 
 void chain(Program& program, const PassContext& context) {
   for_each_graph(program, [&](Graph& graph) {
-    if (!may_have_chains(graph)) return;
-    if (std::optional<Graph> chained = Chainer(program, graph, context).run()) graph = std::move(*chained);
+    if (!may_have_named_kernels(graph)) return;
+    if (std::optional<Graph> joined = NamedKernelFinder(program, graph, context).run())
+      graph = std::move(*joined);
   });
 }
 

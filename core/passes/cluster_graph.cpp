@@ -59,8 +59,8 @@ NodeId ClusterGraph::merge(NodeId producer, NodeId consumer) {
   std::vector<NodeId> later = reach(producer, consumer, &Cluster::successors, blocker);
   if (blocker) return blocker;
   if (!later.empty()) {
-    // These must follow the merged cluster, and what the consumer needs must come before it. The three
-    // groups share out the places that they hold now.
+    // The clusters in `later` must follow the merged cluster, and those that the consumer needs must come
+    // before it. The three groups are reassigned the ranks that they hold now.
     std::vector<NodeId> order = reach(consumer, producer, &Cluster::predecessors, blocker);
     const auto rank = [&](NodeId id) { return clusters_[id].rank; };
     std::ranges::sort(order, {}, rank);

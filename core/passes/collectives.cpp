@@ -45,17 +45,17 @@ class Expander {
   /// The nodes that combine the same values in the same way.
   struct Group {
     std::vector<const Node*> members;
-    std::vector<ValueId> made;  ///< What they share, once the first is expanded: one value for each replica.
+    std::vector<ValueId> made;  ///< The members share these values, one for each replica, once expanded.
   };
 
   Group& group_of(const Node& node) {
     return groups_[{node.inputs, node.as<AllReduce>()->combiner, node.as<AllReduce>()->mean}];
   }
 
-  /// Whether each replica has a device of its own, whose library can do this.
+  /// Returns whether each replica has a device of its own, whose library can do the AllReduce.
   bool has_library(const Node& node, const Group& group) const {
     const Type& type = from_.type(node.outputs[0]);
-    // Libraries do not promise that NaN wins.
+    // Libraries do not promise that NaN wins in max and min.
     if (node.as<AllReduce>()->combiner != Combiner::sum && is_float(type.dtype)) return false;
     std::set<DeviceId> devices;
     for (const ValueId input : node.inputs) {
@@ -99,7 +99,7 @@ class Expander {
     return emit_gathered(rewriter_, group.made, type.dims, old);
   }
 
-  /// Returns what each replica's device gets.
+  /// Emits the AllReduce as a library's collective, and returns the result on each replica's device.
   std::vector<ValueId> hand_to_library(const Node& old, const std::vector<ValueId>& inputs) {
     const std::vector<const Node*>& nodes = group_of(old).members;
     std::vector<Contribution> members;

@@ -33,23 +33,23 @@ struct CollectiveEnds {
 std::vector<CollectiveEnds> emit_collective(Program& program, Graph& graph, Collective collective,
                                             std::span<const Contribution> members, const Type& whole);
 
-/// Each of these appends to the rewriter's new graph, with the origin and the device of `like`.
+/// These functions append to the rewriter's new graph, with the origin and the device of `like`.
 
-/// The shard of `value`, as a view on the device where `value` is.
+/// Emits the shard of `value`, as a view on the device where `value` is.
 ValueId emit_shard(Rewriter& rewriter, ValueId value, Shard shard, const Node& like);
 
-/// `total`, divided by `count`.
+/// Emits `total` divided by `count`.
 ValueId emit_mean(Rewriter& rewriter, ValueId total, size_t count, const Node& like);
 
 /// Combines `values` in their order, so that every replica gets the same bits.
 ValueId emit_combination(Rewriter& rewriter, const AllReduce& how, std::span<const ValueId> values,
                          const Node& like);
 
-/// One shard of the combination: a replica's part of a reduce-scatter.
+/// Emits one shard of the combination, which is a replica's part of a reduce-scatter.
 ValueId emit_combined_shard(Rewriter& rewriter, const AllReduce& how, std::span<const ValueId> values,
                             int part, const Node& like);
 
-/// The whole of which these are the shards.
+/// Concatenates the shards, and reshapes the whole to `dims`.
 ValueId emit_gathered(Rewriter& rewriter, std::vector<ValueId> shards, const Dims& dims, const Node& like);
 
 }  // namespace graphrun

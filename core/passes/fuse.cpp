@@ -12,16 +12,16 @@
 namespace graphrun {
 namespace {
 
-/// These bound a generated kernel's code and its arguments.
+/// This limit bounds a generated kernel's code and its arguments.
 constexpr size_t most_members = 128;
-/// Each input of an epilogue is something more for the product to wait for.
+/// Each input of an epilogue is one more value that the MatMul or Conv must wait for.
 constexpr size_t most_epilogue_inputs = 8;
 
 /// Why an edge is not fused.
 struct Objection {
   std::string_view reason;
   std::string_view detail;
-  OriginId culprit;  ///< Named at the end of the detail, if there is one.
+  OriginId culprit;  ///< If it is set, its name ends the detail.
 };
 
 using Verdict = std::optional<Objection>;
@@ -43,7 +43,7 @@ class Fuser {
         users_(users_of(graph)) {}
 
   Graph run(bool across_nodes) {
-    link();
+    add_edges();
     for (const bool inside_node : {true, false}) {
       for (const NodeId id : graph_.nodes.ids()) {
         if (is_fusible(graph_.nodes[id]) && (inside_node || across_nodes)) fuse_inputs(id, inside_node);
@@ -57,8 +57,8 @@ class Fuser {
   const Node& node(NodeId id) const { return graph_.nodes[id]; }
   NodeId maker(ValueId value) const { return graph_.values[source_[value]].producer; }
 
-  /// A Reshape keeps the order of the elements, so it is left out: its users are its input's.
-  void link() {
+  /// Adds the edges. A Reshape keeps the elements' order, so it is skipped: its users count as its input's.
+  void add_edges() {
     for (const NodeId id : graph_.nodes.ids()) {
       const Node& current = node(id);
       members_[id] = {id};
@@ -85,7 +85,7 @@ class Fuser {
       if (is_fusible(node(producer)) && (node(producer).origin == node(consumer).origin) == inside_node)
         producers.push_back(producer);
     }
-    // A product gains most from an epilogue; and of two, the later need not wait for the other.
+    // A MatMul or Conv gains most from an epilogue, so it goes first; of two, the later has less to wait for.
     std::ranges::sort(producers, std::greater(),
                       [&](NodeId id) { return std::pair(head_of(clusters_.cluster_of(id)) != nullptr, id); });
     for (const NodeId producer : producers)
@@ -256,7 +256,7 @@ class Fuser {
     return rewriter.finish();
   }
 
-  /// The values that are needed outside their clusters, and the Reshapes that lead to them.
+  /// Finds the values that are needed outside their clusters, and the Reshapes that lead to them.
   IdVector<ValueId, bool> find_stored() {
     IdVector<ValueId, bool> stored(graph_.values.size());
     const auto store = [&](ValueId value) {
@@ -312,7 +312,7 @@ class Fuser {
     }
   }
 
-  /// Those of a cluster's Reshapes, which are in order, whose results it uses, directly or through others.
+  /// Returns those of the ordered `reshapes` whose results the cluster uses, directly or through others.
   std::unordered_set<NodeId> feeding(NodeId cluster, const std::vector<NodeId>& reshapes) {
     std::unordered_set<NodeId> found;
     const auto inside = [&](NodeId user) {
@@ -328,8 +328,8 @@ class Fuser {
   const Graph& graph_;
   DecisionLog& log_;
   ClusterGraph clusters_;
-  IdVector<NodeId, std::vector<NodeId>> members_;  ///< Of each cluster, in order.
-  IdVector<ValueId, ValueId> source_;              ///< Each value, or what it is a skipped Reshape of.
+  IdVector<NodeId, std::vector<NodeId>> members_;  ///< Each cluster's members are in order.
+  IdVector<ValueId, ValueId> source_;              ///< A skipped Reshape maps to its input's source.
   IdVector<ValueId, std::vector<NodeId>> users_;
 };
 

@@ -14,7 +14,7 @@ class ClusterWriter {
   explicit ClusterWriter(const Graph& graph) : graph_(graph) {}
 
   FusedNode write(std::span<const NodeId> members, std::vector<ValueId> stored) {
-    // The head's factors must be the first two inputs.
+    // The head's operands must be the first two inputs.
     for (const NodeId id : members) {
       if (graph_.nodes[id].is<MatMul, Conv>()) node_.inputs = graph_.nodes[id].inputs;
     }
@@ -48,7 +48,7 @@ class ClusterWriter {
     return steps_[value] = static_cast<int>(fused_.steps.size() - 1);
   }
 
-  /// The step that has `value`, loading it if it comes from outside.
+  /// Returns the cluster's step that computes `value`, and adds a load if the value comes from outside.
   int step(ValueId value, OriginId origin) {
     const auto found = steps_.find(value);
     return found != steps_.end() ? found->second : append(value, Step::Kind::load, {input(value)}, origin);
@@ -65,7 +65,7 @@ class ClusterWriter {
     };
     if (fused_.steps.empty()) fused_.space = graph_.type(result).dims;
     match(
-        member.primitive, [&](const MatMul& product) { add_head(product); },
+        member.primitive, [&](const MatMul& matmul) { add_head(matmul); },
         [&](const Conv& conv) { add_head(conv); },
         [&](const Iota&) { append(result, Step::Kind::position, {}, origin); },
         [&](const View&) { steps_[result] = step(member.inputs[0], origin); },
@@ -93,7 +93,7 @@ class ClusterWriter {
     node_.device = member.device;
     node_.after.insert(node_.after.end(), member.after.begin(), member.after.end());
     for (const OriginId covered : member.origins()) {
-      // Any number of Reshapes may be members, but origins mostly rise, and then there is no need to look.
+      // Any number of Reshapes may be members, but origins mostly ascend, which saves the linear search.
       if (covered.index() >= covers_end_ || std::ranges::find(node_.covers, covered) == node_.covers.end())
         node_.covers.push_back(covered);
       covers_end_ = std::max<size_t>(covers_end_, covered.index() + 1);
@@ -106,7 +106,7 @@ class ClusterWriter {
   Fused fused_;
   std::unordered_map<ValueId, int> steps_;
   size_t first_shared_ = 0;
-  size_t covers_end_ = 0;  ///< Above every origin that is covered so far.
+  size_t covers_end_ = 0;  ///< It is greater than the id of every origin covered so far.
   ValueId reduced_;
   OriginId last_origin_;
 };

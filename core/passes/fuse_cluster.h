@@ -10,7 +10,7 @@ namespace graphrun {
 
 struct FusedNode {
   Node node;                     ///< Its inputs and control edges are still the old graph's.
-  std::vector<ValueId> results;  ///< The old value for each of its outputs.
+  std::vector<ValueId> results;  ///< Each of the node's outputs replaces one of these old values.
 };
 
 /// `members` is in order, and may hold Reshapes, which change nothing inside a cluster. `stored` lists

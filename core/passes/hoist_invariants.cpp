@@ -41,7 +41,7 @@ class InvariantHoister {
     return outer_.nodes[id].outputs[0];
   }
 
-  /// A new parameter of the body: `invariant`, brought to `user`'s device before the loop.
+  /// Returns a new parameter of the body that holds `invariant`, brought to `user`'s device before the loop.
   ValueId parameter(ValueId invariant, const Node& user, Graph& body) {
     ValueId& value = parameters_[{invariant, user.device}];
     if (value) return value;

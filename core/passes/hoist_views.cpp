@@ -10,7 +10,7 @@
 namespace graphrun {
 namespace {
 
-/// It bounds the recursion, and is as many as one cluster takes.
+/// This limit bounds the search, and matches the most members that one cluster takes.
 constexpr size_t most_maps = 128;
 
 bool is_movable_view(const Node& node) {
@@ -57,7 +57,7 @@ class Hoister {
     return !can_fail(map->function, map->result) || std::holds_alternative<Transpose>(view.as<View>()->how);
   }
 
-  /// The maps whose only way out is through the view `id`, in order, if a map or a reduction follows it.
+  /// Returns, in order, the maps whose results leave only by the view `id`, if a Map or Reduce follows it.
   std::vector<NodeId> maps_to_move(NodeId id) const {
     const Node& view = from_.nodes[id];
     if (!is_movable_view(view)) return {};
@@ -69,15 +69,15 @@ class Hoister {
     std::vector<NodeId> taken = {id};
     std::vector<NodeId> candidates = {from_.values[view.inputs[0]].producer};
     while (!candidates.empty() && taken.size() <= most_maps) {
-      // The latest first, so that all its users have been judged.
+      // The latest candidate goes first, so that all its users have been judged.
       const NodeId next = *std::ranges::max_element(candidates);
       std::erase(candidates, next);
       const auto is_taken = [&](NodeId user) { return std::ranges::find(taken, user) != taken.end(); };
       if (!is_free_map(next, view) || !std::ranges::all_of(users_[from_.nodes[next].outputs[0]], is_taken))
         continue;
-      // After a product the map is an epilogue, which is as good.
-      const auto is_product = [&](ValueId input) { return from_.producer(input).is<MatMul, Conv>(); };
-      if (std::ranges::any_of(from_.nodes[next].inputs, is_product)) return {};
+      // After a MatMul or Conv the map fuses as an epilogue, which is as good.
+      const auto is_matmul_or_conv = [&](ValueId input) { return from_.producer(input).is<MatMul, Conv>(); };
+      if (std::ranges::any_of(from_.nodes[next].inputs, is_matmul_or_conv)) return {};
       taken.push_back(next);
       for (const ValueId input : from_.nodes[next].inputs) candidates.push_back(from_.values[input].producer);
     }

@@ -7,7 +7,7 @@
 
 namespace graphrun {
 
-/// Where the elements of `value` lie in the constant behind it. Nothing unless it stays_constant().
+/// Returns where the elements of `value` lie in the constant behind it, or nothing unless stays_constant().
 std::optional<Layout> layout_in_constant(const Graph& graph, ValueId value);
 
 /// Whether `value` is a constant, or a view of one, that the later passes will neither send nor copy.

@@ -23,7 +23,7 @@ Need need_of_fused(const Graph& graph, const Fused& fused, int input, ValueId va
   return std::ranges::any_of(fused.steps, indexes) ? Need::row_major : Need::anything;
 }
 
-/// The cluster that makes the node's results, or null.
+/// Returns the cluster that makes the node's results, or null.
 const Fused* last_cluster(const Node& node) {
   const std::vector<PlacedPart> parts = parts_of(node.primitive);
   return parts.empty() ? node.as<Fused>() : parts.back().cluster;
@@ -98,7 +98,7 @@ class LayoutChooser {
     return strides_in_order(shape, channels_last_order(static_cast<int>(shape.size())));
   }
 
-  /// `value`, or a copy of it that meets the need.
+  /// Returns `value`, or a copy of it that meets the need.
   ValueId conform(ValueId value, Need need, const Node& user) {
     if (need == Need::anything) return value;
     const Type type = graph_.type(value);
@@ -137,7 +137,7 @@ class LayoutChooser {
     graph_.values[graph_.nodes[added].outputs[0]].layout = result.value();
   }
 
-  /// `old` is the node in the graph as it was.
+  /// `old` is the node's id in the old graph.
   Strides result_strides(NodeId old, const Node& node, ValueId output,
                          const std::vector<Strides>& parameters) {
     const Shape shape = graph_.type(output).shape();
@@ -162,8 +162,8 @@ class LayoutChooser {
     return row_major_strides(shape);
   }
 
-  /// If the result is only transposed, as attention's is to put the heads side by side: the order that makes
-  /// that row-major, provided that the last axis stays last.
+  /// If a result is only transposed, as attention's is to put the heads side by side, returns the order of
+  /// axes that makes the transposed value row-major. The last axis must stay last.
   std::optional<Axes> order_for_user(NodeId old) {
     if (uses_.empty()) uses_ = uses_of(from_);
     const std::vector<NodeId>& users = uses_[from_.nodes[old].outputs[0]];
@@ -186,7 +186,7 @@ class LayoutChooser {
                                [&](const Fused::Result& result) { return sizes(result.dims) == space; });
   }
 
-  /// Channels-last, if an input that is not repeated has that order: the next convolution will want it.
+  /// Returns the channels-last order if an input that is not broadcast has it: the next Conv will want it.
   std::optional<Axes> inherited_order(const Node& node) const {
     const int rank = graph_.type(node.outputs[0]).rank();
     for (const ValueId input : node.inputs) {
@@ -216,7 +216,7 @@ class LayoutChooser {
   bool propagate_;
   Rewriter rewriter_;
   Graph& graph_;
-  IdVector<ValueId, std::vector<NodeId>> uses_;  ///< In the old graph; found when first needed.
+  IdVector<ValueId, std::vector<NodeId>> uses_;  ///< It is for the old graph, and is filled on first use.
   std::map<std::pair<ValueId, bool>, ValueId> copies_;
   std::unordered_map<TransferId, Strides> sent_;
 };

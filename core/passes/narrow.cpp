@@ -1,5 +1,5 @@
-// Lowering widens the factors of every 16-bit product. A GPU multiplies them as they are, several times
-// faster, and still adds in float32. The products of such factors are exact there, so nothing is lost.
+// Lowering widens the operands of every 16-bit MatMul and Conv. A GPU multiplies them as they are, several
+// times faster, and still adds in float32. Their products are exact in float32, so nothing is lost.
 #include <algorithm>
 #include <map>
 
@@ -31,7 +31,7 @@ class Narrower {
   }
 
  private:
-  /// The 16-bit value that `factor` is a widened view of, if there is one.
+  /// Returns the 16-bit value that `factor` is a widened view of, if there is one.
   ValueId widened_from(ValueId factor) const {
     const Node& source = from_.producer(view_source(from_, factor));
     const auto* map = source.as<Map>();
@@ -41,7 +41,7 @@ class Narrower {
     return widens && !from_.values[source.outputs[0]].label.origin ? source.inputs[0] : ValueId();
   }
 
-  /// Weights were widened when constants were folded. Null if narrowing would change them.
+  /// Undoes the widening of weights by constant folding. Returns a null tensor if that would change them.
   const Tensor& narrow_constant(const Tensor& wide, DType half) {
     const auto [entry, is_new] = constants_.try_emplace({wide.identity(), half});
     if (is_new) entry->second = wide.cast(half);
@@ -63,12 +63,12 @@ class Narrower {
     return std::ranges::all_of(node.inputs, is_exact) ? std::optional(half) : std::nullopt;
   }
 
-  /// The same views, of the 16-bit value. The product takes over the control edges of what it skips.
-  ValueId narrowed(ValueId factor, DType half, Node& product) {
+  /// Repeats the views of `factor` on its 16-bit source. `user` takes over the skipped nodes' control edges.
+  ValueId narrowed(ValueId factor, DType half, Node& user) {
     std::vector<const Node*> path = {&from_.producer(factor)};
     while (path.back()->is<View>()) path.push_back(&from_.producer(path.back()->inputs[0]));
     for (const Node* skipped : path) {
-      for (const NodeId before : skipped->after) product.after.push_back(rewriter_[before]);
+      for (const NodeId before : skipped->after) user.after.push_back(rewriter_[before]);
     }
     const Node& source = *path.back();
     ValueId value = rewriter_[source.is<Constant>() ? source.outputs[0] : source.inputs[0]];

@@ -11,7 +11,7 @@
 namespace graphrun {
 namespace {
 
-/// The user's nodes inside `node` that take its input number `input`.
+/// Returns the user's nodes inside `node` that take its input number `input`.
 std::vector<OriginId> readers_of(const Node& node, size_t input) {
   const ClusterInput taken = cluster_input(node.primitive, input);
   if (taken.cluster == nullptr) return {node.origin};
@@ -65,18 +65,18 @@ class Partitioner {
  private:
   struct Arrival {
     ValueId value;
-    /// Those that brought it, or what it is a view of, from device to device; none if it was made again.
+    /// These Recvs brought the value, or what it is a view of. There are none if it was made again here.
     std::vector<NodeId> recvs;
   };
 
-  /// The device from which a value of `from` takes its last step to `to`. Only CPUs reach other processes.
+  /// Returns the device from which a value on `from` makes its last hop to `to`. Only CPUs reach other ranks.
   DeviceId last_stop(DeviceId from, DeviceId to) const {
     const DeviceSpecs& devices = context_.devices;
     if (devices[from].name.task == devices[to].name.task) return from;
     return gateway_of(devices, to) != to ? gateway_of(devices, to) : gateway_of(devices, from);
   }
 
-  /// Whether a node is made again wherever it is needed, not sent: it is there before any step starts.
+  /// A resident node's value exists before any step starts, so it is made again on each device, not sent.
   bool is_resident(const Node& node) const {
     return node.after.empty() &&
            (node.is<Constant>() || (node.is<Input>() && main_ && context_.placement.leave_data_on_devices));
@@ -99,7 +99,7 @@ class Partitioner {
            (std::holds_alternative<Broadcast>(view->how) && !program_.origins[node.origin].pin);
   }
 
-  /// `value` as it is known on `device`.
+  /// Returns `value` as it is on `device`, and adds the transfers that take it there.
   ValueId bring(ValueId value, DeviceId device, const std::vector<OriginId>& consumers,
                 std::string_view reason) {
     const auto is_there = [&](ValueId other) { return graph_.producer(other).device == device; };
@@ -141,7 +141,7 @@ class Partitioner {
     return made;
   }
 
-  /// A node on `waiter`'s device that ends after `before` does.
+  /// Returns a node on `waiter`'s device that ends after `before` does.
   NodeId signal(NodeId before, const Node& waiter) {
     if (graph_.nodes[before].device == waiter.device || is_resident(graph_.nodes[before])) return before;
     const DeviceId stop = last_stop(graph_.nodes[before].device, waiter.device);

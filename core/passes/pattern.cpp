@@ -10,7 +10,7 @@ namespace {
 
 using Rest = Pattern::Rest;
 
-/// The node that makes `value`, now counted as part of the match.
+/// Returns the node that makes `value`, and counts it as part of the match.
 const Node& take(const Graph& graph, ValueId value, Match& match) {
   match.nodes.push_back(graph.values[value].producer);
   return graph.producer(value);
@@ -35,9 +35,9 @@ bool is_size(const Graph& graph, ValueId value, Dim dim) {
          constant->value.double_at(0) == static_cast<double>(dim.size);
 }
 
-/// Whether `found` is how a file may hold `number`. A number that float32 holds must be there exactly.
-/// Another may be rounded, but in float64 a constant that was rounded to float32 means a slightly different
-/// function.
+/// Returns whether the constant `found` stands for `number`. A number that float32 holds must match exactly.
+/// Any other may be rounded, but only to `dtype`: in float64, a constant that was rounded to float32 means a
+/// slightly different function.
 bool stands_for(double found, double number, DType dtype) {
   if (static_cast<float>(number) == number) return found == number;
   return std::abs(found - number) <= (dtype == DType::float64 ? 1e-14 : 2e-7) * std::abs(number);

@@ -12,7 +12,7 @@ namespace graphrun::pattern {
 
 struct Match {
   std::array<ValueId, 5> slots;
-  std::vector<NodeId> nodes;  ///< Those that the formula went through, in order.
+  std::vector<NodeId> nodes;  ///< The match went through these nodes, which are in order.
 
   ValueId operator[](size_t slot) const { return slots[slot]; }
 };
@@ -25,7 +25,7 @@ class Pattern {
 
   explicit Pattern(Matcher matcher) : matcher_(std::move(matcher)) {}
 
-  /// A constant whose elements are all this number, or its rounding if float32 cannot hold it.
+  /// Matches a constant whose one element is this number, or its rounding if float32 cannot hold it.
   Pattern(double number);
 
   bool operator()(const Graph& graph, ValueId value, const Match& so_far, const Rest& rest) const {
@@ -38,7 +38,7 @@ class Pattern {
   Matcher matcher_;
 };
 
-/// Any value; the same one each time that the slot is named.
+/// Matches any value, which must be the same each time that the slot is named.
 Pattern bind(size_t slot);
 
 /// Like bind(), and the value's node counts as part of the formula.
@@ -55,9 +55,9 @@ inline Pattern operator*(const Pattern& a, const Pattern& b) { return call(Funct
 inline Pattern operator/(const Pattern& a, const Pattern& b) { return call(Function::div, a, b); }
 Pattern select(const Pattern& condition, const Pattern& yes, const Pattern& no);
 
-Pattern repeated(const Pattern& a);  ///< Its Broadcast.
+Pattern repeated(const Pattern& a);  ///< It matches a Broadcast of `a`.
 
-// Over the last axis, which stays.
+// These match a reduction over the last axis, which stays with size 1.
 Pattern row_reduction(Combiner combiner, const Pattern& a);
 Pattern row_mean(const Pattern& a);
 

@@ -17,7 +17,7 @@ struct Run {
   size_t first = 0;
   size_t end = 0;
   const IdVector<ValueId, bool>&
-      constant;  ///< Whether each value of its graph is a constant or a view of one.
+      constant;  ///< It marks the graph's values that are constants or views of one.
 };
 
 IdVector<ValueId, bool> find_constants(const Graph& graph) {
@@ -83,7 +83,7 @@ class Placer {
     return {host, reason, cause};
   }
 
-  /// What a pin, a flag or the search for the best placement says, if one does.
+  /// Returns the choice that a pin, a flag or the search for the best placement dictates, if one does.
   std::optional<Choice> dictated(OriginId origin, std::optional<DeviceName> pin) {
     if (options_.policy == PlacementPolicy::cpu)
       return choice(host, "policy-cpu", "--placement=cpu puts everything there");
@@ -101,7 +101,7 @@ class Placer {
                   : choice(device, "default-device", "--device names it");
   }
 
-  /// The stages of a program must agree on a variable's place, so there only its own pin counts.
+  /// All the stages of a program must agree on a variable's device, so with stages only its own pin counts.
   void place_variables() {
     IdVector<VariableId, OriginId> writer(program_.variables.size());
     IdVector<VariableId, OriginId> reader(program_.variables.size());
@@ -136,7 +136,7 @@ class Placer {
     }
   }
 
-  /// The device of the largest input that is not constant, if there is one.
+  /// Chooses the device of the largest input that is not constant, if there is one.
   std::optional<Choice> follow(const Graph& graph, const Run& run) const {
     ValueId largest;
     for (size_t index = run.first; index < run.end; ++index) {
@@ -229,7 +229,7 @@ class Placer {
     return device;
   }
 
-  /// The host takes the branches and counts the trips, whatever devices the regions use.
+  /// The host takes the branches and counts the iterations, whatever devices the regions use.
   void place_regions(Graph& graph, Node& owner) {
     owner.device = host;
     const VariableId condition = owner.is<If>() ? owner.as<If>()->condition : owner.as<Loop>()->condition;
@@ -246,8 +246,8 @@ class Placer {
     }
   }
 
-  /// Places a body once, silently, to move each loop value to where a trip leaves it. Otherwise it
-  /// would go back to where it started after every trip.
+  /// Places a body once, silently, to move each loop value to the device where an iteration leaves it.
+  /// Otherwise the value would be sent back to its first device after every iteration.
   void rehearse(Graph& body, const std::vector<DeviceId>& parameters, OriginId loop, VariableId condition) {
     DecisionLog silent(false);
     DecisionLog* const log = std::exchange(log_, &silent);
@@ -273,7 +273,7 @@ class Placer {
   const PlacementChoices* choices_;
   bool rehearsing_ = false;
   std::unordered_map<OriginId, DeviceId> executes_;
-  std::map<std::string, std::set<OriginId>> broken_pins_;  ///< By cause.
+  std::map<std::string, std::set<OriginId>> broken_pins_;  ///< The key is the cause.
 };
 
 }  // namespace

@@ -9,7 +9,7 @@ namespace {
 
 using Kind = Collective::Kind;
 
-/// MPI has no 16-bit floats, and does not promise that NaN wins.
+/// MPI has no 16-bit floats, and does not promise that NaN wins in max and min.
 bool has_operation(Combiner combiner, DType dtype) {
   return is_integer(dtype) ||
          (combiner == Combiner::sum && (dtype == DType::float32 || dtype == DType::float64));
@@ -32,7 +32,7 @@ bool RankCollectives::spans_ranks(std::span<const ValueId> values, const Node& l
   return here > 0 && here < std::ssize(values);
 }
 
-/// MPI counts the elements of a whole that has parts with an int.
+/// MPI counts the elements of a reduce-scatter or an all-gather in an int, so `count` must fit in one.
 bool RankCollectives::has_one_for_each_rank(std::span<const ValueId> values, int64_t count) const {
   std::set<int> tasks;
   for (const ValueId value : values) tasks.insert(task_of(value));
@@ -95,7 +95,7 @@ RankCollectives::Members RankCollectives::emit(Kind kind, Combiner combiner, std
   return members;
 }
 
-/// A process's share is named after its own replica's node, not the one that came first.
+/// Names a process's Send and Recv after its own replica's node, not after the node that came first.
 ValueId RankCollectives::claim(const Members& members, const Node& like) {
   const CollectiveEnds& own = members.at(devices_[like.device].name.task);
   Graph& graph = rewriter_.graph();

@@ -12,12 +12,12 @@
 
 namespace graphrun {
 
-/// The device through which `device` reaches other processes: itself if it is a CPU, else its process's
-/// cpu:0.
+/// Returns the device through which `device` reaches other processes: itself if it is a CPU, or else its
+/// process's cpu:0.
 DeviceId gateway_of(const DeviceSpecs& devices, DeviceId device);
 
-/// Each call gives the result for the process that `like` is in, and the calls with the same values share one
-/// collective. It gives nothing if the values are in one process, or MPI has no collective that fits.
+/// Each call returns the result for the process that `like` is in, and calls with the same values share one
+/// collective. A call returns a null id if the values are in one process, or no collective of MPI's fits.
 class RankCollectives {
  public:
   RankCollectives(Program& program, const DeviceSpecs& devices, Rewriter& rewriter)
@@ -25,14 +25,14 @@ class RankCollectives {
 
   ValueId all_reduce(const AllReduce& how, std::span<const ValueId> values, const Node& like);
 
-  /// Shard `part` of the combination, flat.
+  /// Returns shard `part` of the combination, flattened.
   ValueId reduce_scatter(const AllReduce& how, std::span<const ValueId> values, int part, const Node& like);
 
-  /// The whole of which these are the shards.
+  /// Returns the whole value that the shards make up.
   ValueId all_gather(std::span<const ValueId> shards, const Dims& dims, const Node& like);
 
  private:
-  using Members = std::map<int, CollectiveEnds>;  ///< By process.
+  using Members = std::map<int, CollectiveEnds>;  ///< The key is the process's rank.
   using Key = std::tuple<Collective::Kind, Combiner, std::vector<ValueId>>;
 
   int task_of(ValueId value) const;

@@ -70,7 +70,7 @@ std::optional<Replacement> as_affine(const Graph& graph, const Match& match) {
   return replacement;
 }
 
-/// a·b·c, however it is grouped.
+/// Returns the patterns for a·b·c, however it is grouped.
 std::vector<Pattern> products_of(const Pattern& a, const Pattern& b, const Pattern& c) {
   return {a * b * c, a * c * b, b * c * a};
 }
@@ -129,7 +129,7 @@ bool may_end_pattern(const Node& node) {
   return map != nullptr && is_float(map->result) && info(map->function).arity == 2;
 }
 
-/// Looking costs far less than copying the graph.
+/// Searching for a pattern first costs far less than copying a graph that has none.
 bool holds_pattern(const Graph& graph) {
   return std::ranges::any_of(graph.nodes, [&](const Node& node) {
     const auto matches = [&](const Pattern& form) { return form.match(graph, node.outputs[0]).has_value(); };
@@ -169,7 +169,7 @@ class Recognizer {
       use_counts_[rewriter_[output]] = users_[output].size();
   }
 
-  /// Whether nothing else needs what the pattern would take away, and nothing asks for it to stay.
+  /// Returns whether the matched nodes can go: nothing else uses them, and no pin, mark or edge keeps them.
   bool is_self_contained(const Match& match, NodeId root) const {
     return std::ranges::all_of(match.nodes, [&](NodeId id) {
       const Node& node = graph_.nodes[id];
@@ -253,8 +253,8 @@ class Recognizer {
   std::unordered_set<OriginId> explained_;  ///< A later pattern may take in an earlier one's nodes.
   Rewriter rewriter_;
   Graph& graph_;
-  IdVector<ValueId, std::vector<NodeId>> users_;  ///< In the old graph.
-  IdVector<ValueId, size_t> use_counts_;          ///< The same, for the new graph's values.
+  IdVector<ValueId, std::vector<NodeId>> users_;  ///< These are the old graph's.
+  IdVector<ValueId, size_t> use_counts_;          ///< These count the uses of the new graph's values.
 };
 
 }  // namespace

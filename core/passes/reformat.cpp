@@ -122,7 +122,7 @@ class Reformatter {
     });
   }
 
-  /// The branch that puts one replica's variables in the sharded form, or back, unless they are so already.
+  /// Returns an If that puts one replica's variables in the sharded form, or back, unless they already are.
   Node reshard(int replica, bool to_shards) {
     const VariableId state = states_[replica];
     const Node on_host{.origin = program_.variables[state].origin, .device = host};
@@ -161,7 +161,7 @@ class Reformatter {
     return node;
   }
 
-  /// What gathers a value waits for every replica's shard of it.
+  /// Orders the body so that a node which gathers a value follows every replica's shard of it.
   std::vector<NodeId> order_of(const Graph& body) const {
     ClusterGraph order(body.nodes.size());
     for (const NodeId id : body.nodes.ids()) {
@@ -274,13 +274,13 @@ class Reformatter {
   const DeviceSpecs& devices_;
   DecisionLog& log_;
   Sharding sharding_;
-  std::map<VariableId, VariableId> shards_;  ///< For each copy of a sharded variable.
+  std::map<VariableId, VariableId> shards_;  ///< It maps each copy of a sharded variable to its shard.
   std::map<VariableId, std::vector<VariableId>>
-      kept_;  ///< For each first copy: those in which the default form lives.
+      kept_;  ///< It maps each first copy to the copies that hold the default form.
   std::vector<VariableId> states_;
 };
 
-/// An inner loop's Replicates are that loop's affair.
+/// Returns the Replicates in `graph`, leaving out those in inner loops, which are handled on their own.
 std::set<OriginId> replicates_in(const Program& program, const Graph& graph, bool in_branches_too) {
   std::set<OriginId> replicates;
   for (const Node& node : graph.nodes) {
@@ -325,7 +325,7 @@ std::optional<TrainingLoop> find_training_loop(const Program& program, const Nod
   return loop;
 }
 
-/// `region` is none for the main graph. Adding regions moves them, so it is looked up anew each time.
+/// A null `region` is the main graph. Adding regions moves them, so the graph is looked up anew each time.
 void reformat_loops_in(Program& program, RegionId region, const std::set<VariableId>& unequal,
                        const PassContext& context) {
   const auto graph = [&]() -> Graph& { return region ? program.regions[region] : program.graph; };
@@ -340,7 +340,7 @@ void reformat_loops_in(Program& program, RegionId region, const std::set<Variabl
   Rewriter rewriter(graph());
   for (const NodeId id : graph().nodes.ids()) {
     rewriter.copy(id);
-    // Whatever waited for the loop now waits for the last of these, so it never sees a shard.
+    // Whatever waited for the loop now waits for the last of its exits, so it never sees a shard.
     for (Node& exit : exits[id]) {
       exit.after = {rewriter[id]};
       rewriter.redirect(id, rewriter.graph().add(std::move(exit)));

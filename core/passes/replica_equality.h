@@ -1,8 +1,8 @@
-// Which values all the replicas have alike.
+// Finds the values that are equal in all the replicas.
 //
-// Each value gets a fingerprint of its formula, in which the copies of a mirrored variable count as one.
-// That starts from the guess that all copies are equal, and withdraws it for each variable that the
-// replicas set differently anywhere in the program.
+// Each value gets a fingerprint of its formula, in which the copies of a mirrored variable count as one. The
+// analysis first assumes that all copies are equal, and withdraws that for each variable that the replicas
+// set differently anywhere in the program.
 #pragma once
 
 #include <set>
@@ -11,7 +11,7 @@
 
 namespace graphrun {
 
-/// A mirrored variable goes by the id of its first copy, which the others follow. Nothing for any other.
+/// Returns a mirrored variable's first copy, whose id the others follow; or null if it is not mirrored.
 VariableId first_copy_of(const Program& program, VariableId variable);
 
 int copy_count(const Program& program, VariableId first_copy);
@@ -20,7 +20,7 @@ inline VariableId copy_of(VariableId first_copy, int replica) {
   return VariableId(first_copy.index() + replica);
 }
 
-/// The mirrored variables whose copies may come to differ.
+/// Returns the mirrored variables whose copies may come to differ.
 std::set<VariableId> find_unequal_variables(const Program& program);
 
 /// Values with the same fingerprint have the same elements.

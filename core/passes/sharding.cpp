@@ -73,7 +73,7 @@ class Analysis {
     }
   }
 
-  /// The same Map or AllReduce in each replica; none unless every replica has it.
+  /// Returns the same Map or AllReduce in each replica, or none unless every replica has it.
   std::vector<NodeId> peers_of(NodeId id) const {
     const Node& node = body_.nodes[id];
     const auto found = node.is<Map, AllReduce>() ? alike_.find(fingerprints_[node.outputs[0]]) : alike_.end();
@@ -129,7 +129,7 @@ class Analysis {
       const VariableId variable = accessed_by(body_.nodes[id]);
       return variable ? sharding.is_sharded(first_copy_of(program_, variable)) : !sharding.peers[id].empty();
     };
-    // Forwards, the maps of a shard; backwards, whatever only those need.
+    // A forward pass marks the maps that take a shard; a backward pass marks the nodes that only those need.
     for (const NodeId id : body_.nodes.ids()) {
       const Node& node = body_.nodes[id];
       const auto is_shard = [&](ValueId input) { return on_shards(body_.values[input].producer); };
@@ -158,7 +158,7 @@ class Analysis {
   std::map<VariableId, std::vector<NodeId>> reads_;
   std::map<VariableId, std::vector<NodeId>> writes_;
   std::unordered_map<uint64_t, std::vector<std::vector<NodeId>>>
-      alike_;  ///< By fingerprint, then by replica.
+      alike_;  ///< It is indexed by fingerprint, then by replica.
 };
 
 }  // namespace

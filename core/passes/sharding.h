@@ -10,17 +10,17 @@
 
 namespace graphrun {
 
-/// A mirrored variable goes by the id of its first copy.
+/// A mirrored variable is identified by the id of its first copy.
 struct Sharding {
   struct Verdict {
     bool sharded = false;
     std::string_view reason;
     std::string_view detail;
-    OriginId culprit;  ///< Named at the end of the detail, if there is one.
+    OriginId culprit;  ///< If it is set, its name ends the detail.
   };
 
   std::map<VariableId, Verdict> variables;
-  /// For each node that works on a shard: the same node in every replica, in their order.
+  /// For each node that works on a shard, this lists the same node in every replica, in their order.
   IdVector<NodeId, std::vector<NodeId>> peers;
 
   bool is_sharded(VariableId first_copy) const {

@@ -16,7 +16,7 @@
 namespace graphrun {
 namespace {
 
-/// Times, in units of one multiply-add.
+/// Estimates a convolution's times, in units of one multiply-add.
 struct Estimator {
   WinogradCosts costs;
   Shape weights;
@@ -51,7 +51,7 @@ Filter read_filter(const Tensor& constant, const Layout& layout, int64_t channel
   return weights;
 }
 
-/// Whether the weights are whole numbers, or lie on a grid of at most 256 steps.
+/// Returns whether the weights are whole numbers, or lie on a grid of at most 256 intervals.
 bool is_quantized(const Filter& weights) {
   if (std::ranges::all_of(weights, [](float weight) { return weight == std::round(weight); })) return true;
   if (!std::ranges::all_of(weights, [](float weight) { return std::isfinite(weight); })) return false;
@@ -80,8 +80,8 @@ bool is_of_one_sign(const Filter& weights) {
          winograd_most_agreement * total;
 }
 
-/// Whether the least of each channel's taps are so small beside the others that the kernel's test would
-/// fail on ordinary data. For normally distributed weights the ratio is about 23.
+/// Returns whether each channel's smallest tap is so small beside the others that the kernel's accuracy test
+/// would fail on ordinary data. For normally distributed weights the ratio is about 23.
 bool is_uneven(const Filter& weights) {
   constexpr double largest_ratio = 80;
   double squares = 0;
@@ -108,8 +108,8 @@ constexpr std::array objections = {
     Objection{is_of_one_sign, "one-sign",
               "its weights are mostly of one sign, so Winograd's rounding errors would add up"}};
 
-/// The first objection to more than a quarter of a sample of the filters. A filter of zeros raises none. The
-/// kernel tests every filter itself, so a sample is enough here.
+/// Returns the first objection that applies to more than a quarter of a sample of the filters. A filter of
+/// zeros raises none. The kernel tests every filter itself, so a sample is enough here.
 const Objection* find_objection(const Tensor& constant, const Layout& layout, const Shape& shape) {
   const int64_t count = std::min<int64_t>(shape[0], 12);
   std::vector<Filter> sample;
@@ -138,7 +138,7 @@ void choose_tile(const Graph& graph, const Node& node, Conv& conv, const Winogra
                     "its weights would be transformed on every step");
   const int tile = times.winograd(4) < times.winograd(2) ? 4 : 2;
   const double share = times.winograd(tile) / times.direct();
-  // A small gain is not worth the memory, or the rounding.
+  // A small gain is not worth the extra memory and rounding error.
   constexpr double worthwhile = 0.85;
   if (share > worthwhile) {
     return log.note(
