@@ -1,5 +1,5 @@
-// A batch starts and ends as a whole. So tasks share one only if the same host tasks lie before them, and
-// the same after: then no copy, loop or other device waits any longer than it did, and no cycle forms.
+// A captured graph starts and ends as a whole. So tasks share one only if the same host tasks lie before
+// them, and the same after: then no copy, loop or other device waits any longer, and no cycle forms.
 #include "core/plan/batches.h"
 
 #include <algorithm>
@@ -13,14 +13,14 @@
 namespace graphrun {
 namespace {
 
-/// A smaller input or output is copied in about the time that launching one more batch would take.
+/// A smaller input or output is copied in about the time that launching one more captured graph would take.
 constexpr int64_t least_bytes_worth_overlap = int64_t{64} << 10U;
 
 using Tasks = std::vector<TaskId>;
 
-class Batcher {
+class CaptureGrouper {
  public:
-  Batcher(const Plan& plan, RegionId region, DecisionLog& log)
+  CaptureGrouper(const Plan& plan, RegionId region, DecisionLog& log)
       : plan_(plan),
         graph_(plan.graph(region)),
         region_(region),
@@ -45,7 +45,7 @@ class Batcher {
   }
 
  private:
-  bool is_batched(TaskId id) const {
+  bool is_captured(TaskId id) const {
     return tasks_[id].kind == TaskKind::enqueue && plan_.devices[tasks_[id].device].replays;
   }
 
@@ -54,7 +54,7 @@ class Batcher {
     return plan_.program.transfers[node.is<Send>() ? node.as<Send>()->transfer : node.as<Recv>()->transfer];
   }
 
-  /// Whether a host task starts or ends the segment, and is too quick to be worth splitting a batch for.
+  /// Whether a host task starts or ends the segment, and is too quick to split a captured graph for.
   bool is_negligible(TaskId id) const {
     const Task& task = tasks_[id];
     if (task.kind == TaskKind::fence) return successors_[id].empty();
@@ -64,12 +64,12 @@ class Batcher {
                                        : successors_[id].empty() && successors_[receivers_.at(id)].empty();
   }
 
-  /// The nearest host tasks in one direction.
+  /// Returns the nearest host tasks before or after `id`, whichever way `neighbours` leads.
   Tasks border(TaskId id, const Tasks& neighbours, const IdVector<TaskId, Tasks>& borders) const {
     Tasks found;
-    if (!is_batched(id)) return found;
+    if (!is_captured(id)) return found;
     for (const TaskId other : neighbours) {
-      if (is_batched(other)) {
+      if (is_captured(other)) {
         found.insert(found.end(), borders[other].begin(), borders[other].end());
       } else if (!is_negligible(other)) {
         found.push_back(other);
@@ -83,7 +83,7 @@ class Batcher {
     std::map<std::tuple<DeviceId, Tasks, Tasks>, size_t> known;
     for (const TaskId id : tasks_.ids()) {
       size_t group = groups_.size();
-      if (is_batched(id))
+      if (is_captured(id))
         group = known.try_emplace({tasks_[id].device, before_[id], after_[id]}, group).first->second;
       if (group == groups_.size()) groups_.emplace_back();
       groups_[group].push_back(id);
@@ -91,10 +91,10 @@ class Batcher {
     }
   }
 
-  /// Its predecessors are still the old tasks.
+  /// Merges a group's tasks into one, whose predecessors still have their old ids.
   Task merge(const Tasks& members) const {
     Task merged = tasks_[members[0]];
-    if (!is_batched(members[0])) return merged;
+    if (!is_captured(members[0])) return merged;
     merged.nodes.clear();
     std::map<TaskId, int> last_position;
     std::map<int, double> busy_until;
@@ -152,7 +152,7 @@ class Batcher {
     return schedule;
   }
 
-  /// What a host task is, and a reason's code for it.
+  /// Returns a description of a host task, and the reason code for splitting a captured graph at it.
   std::pair<std::string, std::string_view> describe_border(TaskId id) const {
     while (tasks_[id].kind == TaskKind::fence) id = successors_[id][0];
     if (tasks_[id].kind == TaskKind::send || tasks_[id].kind == TaskKind::recv) {
@@ -175,9 +175,9 @@ class Batcher {
 
   void explain() {
     std::map<DeviceId, int> counts;
-    for (const Tasks& members : groups_) counts[tasks_[members[0]].device] += is_batched(members[0]) ? 1 : 0;
+    for (const Tasks& members : groups_) counts[tasks_[members[0]].device] += is_captured(members[0]) ? 1 : 0;
     for (const Tasks& members : groups_) {
-      if (is_batched(members[0])) explain(members, counts[tasks_[members[0]].device]);
+      if (is_captured(members[0])) explain(members, counts[tasks_[members[0]].device]);
     }
   }
 
@@ -229,7 +229,7 @@ class Batcher {
 }  // namespace
 
 Schedule form_batches(const Plan& plan, RegionId region, DecisionLog& log) {
-  return Batcher(plan, region, log).run();
+  return CaptureGrouper(plan, region, log).run();
 }
 
 }  // namespace graphrun

@@ -1,12 +1,12 @@
-// Groups a GPU's tasks into batches, which it records once and replays with one call.
+// Merges a GPU's tasks into captured graphs (CUDA graphs), which it records once and replays with one call.
 #pragma once
 
 #include "core/plan/plan.h"
 
 namespace graphrun {
 
-/// The segment's schedule, with each batch as one task. It only adds to the order of the tasks, so the
-/// memory plan stays right.
+/// Returns the segment's schedule, with each captured graph as one task. It only adds constraints to the
+/// order of the tasks, so the memory plan stays right.
 Schedule form_batches(const Plan& plan, RegionId region, DecisionLog& log);
 
 }  // namespace graphrun

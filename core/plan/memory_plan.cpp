@@ -22,7 +22,7 @@ class Arena {
 
   int64_t size() const { return size_; }
 
-  /// The smallest run of free bytes that `task` may write, or else more bytes at the end.
+  /// Takes the smallest run of free bytes that `task` may write, or else grows the arena. Returns the offset.
   int64_t allocate(int64_t bytes, TaskId task) {
     // In a very wide graph most free blocks are other branches'. Looking at them all would be quadratic.
     constexpr size_t most_examined = 256;
@@ -50,7 +50,7 @@ class Arena {
     return best;
   }
 
-  /// The bytes are free for whatever follows all of `users`.
+  /// Frees the bytes for any task that follows all of `users`.
   void release(int64_t offset, int64_t bytes, std::vector<TaskId> users) {
     free_[offset] = {bytes, std::move(users)};
   }
@@ -106,7 +106,7 @@ class MemoryPlanner {
   }
 
  private:
-  /// From one visit to another, both included.
+  /// A value is alive from the time `first` to the time `last`, inclusive. Time counts visited nodes.
   struct Life {
     size_t first = 0;
     size_t last = SIZE_MAX;
@@ -239,7 +239,7 @@ class MemoryPlanner {
   IdVector<ValueId, bool> holds_result_;
   IdVector<DeviceId, Arena> arenas_;
   IdVector<ValueId, size_t> unread_;
-  IdVector<NodeId, std::vector<ValueId>> last_read_by_;  ///< What each node reads, and so may be the last to.
+  IdVector<NodeId, std::vector<ValueId>> last_read_by_;  ///< These are the values that each node reads.
   IdVector<ValueId, Life> lives_;
   size_t time_ = 0;
   MemoryPlan memory_;

@@ -1,5 +1,5 @@
-// Places values in one arena for each device. Two share bytes only if the schedule orders the last use
-// of the one before the first write of the other.
+// Places values in one arena for each device. Two values share bytes only if the schedule orders the last use
+// of one before the first write of the other.
 #pragma once
 
 #include "core/plan/plan.h"

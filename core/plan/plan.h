@@ -12,42 +12,42 @@
 namespace graphrun {
 
 enum class TaskKind : uint8_t {
-  compute,  ///< Runs kernels on a thread of the pool.
-  enqueue,  ///< Queues kernels on a stream. For the host it is done once they are queued.
-  fence,    ///< Ends when its one predecessor's stream has got that far.
+  compute,  ///< The task runs kernels on a thread of the pool.
+  enqueue,  ///< The task queues kernels on a stream. For the host it is done once they are queued.
+  fence,    ///< The task ends when the stream has run the kernels of its one predecessor.
   send,
   recv,
-  control,  ///< A loop or a branch: ends when its regions have.
+  control,  ///< The task is a loop or a branch, and ends when its regions have.
 };
 
-/// Where a node of a batch is queued.
+/// Says where one node of a captured graph is queued.
 struct BatchSlot {
   int stream = 0;
-  std::vector<int> after;  ///< Earlier nodes of the batch, on other streams, by position.
+  std::vector<int> after;  ///< The node waits for the task's nodes at these positions, on other streams.
 };
 
 struct Task {
   TaskKind kind = TaskKind::compute;
   DeviceId device;
   int stream = 0;
-  std::vector<NodeId> nodes;         ///< A flat list, in order.
-  std::vector<BatchSlot> slots;      ///< One for each node, if the device is to record and replay them.
-  std::vector<TaskId> predecessors;  ///< Sorted.
-  TaskId sender;                     ///< For a Recv. It is no predecessor: either may arrive first.
-  bool offered = false;              ///< It is worth handing to another thread.
+  std::vector<NodeId> nodes;         ///< The nodes run in this order.
+  std::vector<BatchSlot> slots;      ///< Each node has one if the device is to capture and replay the task.
+  std::vector<TaskId> predecessors;  ///< They are sorted.
+  TaskId sender;                     ///< A Recv's Send is not a predecessor: either may arrive first.
+  bool offered = false;              ///< The task is worth handing to another thread.
   double cost_us = 0;
-  double priority = 0;  ///< The cost of the longest way from its start to the end.
+  double priority = 0;  ///< This is the cost of the longest path from the task's start to the end.
 };
 
 struct NodeSchedule {
-  TaskId task;  ///< None for a node that does nothing at run time.
+  TaskId task;  ///< It is null for a node that does nothing at run time.
   int threads = 1;
   bool expensive = false;
   double cost_us = 0;
 };
 
 struct Schedule {
-  IdVector<TaskId, Task> tasks;  ///< Each after its predecessors and its sender.
+  IdVector<TaskId, Task> tasks;  ///< Each task comes after its predecessors and its sender.
   IdVector<NodeId, NodeSchedule> nodes;
 };
 
@@ -55,20 +55,20 @@ using DeviceBytes = IdVector<DeviceId, int64_t>;
 
 /// Offsets count from where the graph's part of each device's arena starts.
 struct MemoryPlan {
-  IdVector<ValueId, int64_t> offsets;            ///< For values that own bytes in an arena; -1 for the rest.
-  std::map<NodeId, DeviceBytes> region_offsets;  ///< Where the regions of each loop and branch start.
+  IdVector<ValueId, int64_t> offsets;            ///< A value that owns no bytes in an arena has -1.
+  std::map<NodeId, DeviceBytes> region_offsets;  ///< The regions of each loop and branch start here.
   DeviceBytes bytes;
-  IdVector<DeviceId, std::vector<ValueId>> alive_at_peak;  ///< Largest first.
+  IdVector<DeviceId, std::vector<ValueId>> alive_at_peak;  ///< The largest values come first.
 };
 
-/// The main graph or a region, planned.
+/// The schedule and the memory plan of the main graph or of one region.
 struct Segment {
   Schedule schedule;
   MemoryPlan memory;
 };
 
 struct ScheduleOptions {
-  int intra_op = 1;  ///< The most threads that a kernel may be compiled for.
+  int intra_op = 1;  ///< A kernel is compiled for at most this many threads.
   int streams = 1;
 };
 
@@ -78,11 +78,11 @@ struct Plan {
   Segment main;
   IdVector<RegionId, Segment> regions;
 
-  // The main graph's if `region` is none.
+  // A null `region` means the main graph.
   const Graph& graph(RegionId region) const { return region ? program.regions[region] : program.graph; }
   const Segment& segment(RegionId region) const { return region ? regions[region] : main; }
 
-  /// None, for the main graph, and then each region's id.
+  /// Returns a null id, for the main graph, and then each region's id.
   std::vector<RegionId> segment_ids() const;
 };
 

@@ -1,5 +1,5 @@
-// A region is simulated once, alone. Around it, all its runs count as one kernel that takes as long as they
-// would, and needs as many threads as they keep busy. So a prediction's cost does not grow with the trips.
+// A region is simulated once, alone. In the enclosing graph, all its runs count as one kernel that takes as
+// long, on as many threads as they keep busy. So predicting costs no more for a loop of many iterations.
 #include "core/plan/prediction.h"
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 namespace graphrun {
 namespace {
 
-/// What the executor spends on a task, besides its kernels.
+/// The executor spends this long on a task, besides its kernels.
 constexpr double task_us = 0.008;
 
 /// A kernel that moves more than this is held to the rate of the memory, however many threads it has.
@@ -106,7 +106,7 @@ class Predictor {
     return kernel;
   }
 
-  /// Neighbours that no thread would help with count as one, which saves the simulator most of its events.
+  /// Consecutive single-threaded kernels are merged into one, which saves the simulator most of its events.
   void append(SimulatedJob& job, DeviceId device, const SimulatedKernel& kernel) {
     if (!kernel.sleeps) total_.work_us[device] += kernel.time.alone_us;
     const auto is_lone = [&](const SimulatedKernel& other) {
@@ -190,7 +190,7 @@ class Predictor {
       job.to_port = port(remote ? DeviceName{.task = to.name.task} : to.name, false);
   }
 
-  /// It goes at the pace of the slowest link between neighbours.
+  /// A collective runs at the pace of the slowest link between neighbouring members.
   void add_collective(SimulatedJob& job, const Transfer& transfer) {
     const int members = transfer.collective->members;
     const auto member = [&](int rank) {
@@ -210,7 +210,7 @@ class Predictor {
     total_.transfer_us += job.busy_us / members;
   }
 
-  /// What all the runs of a loop's or a branch's regions come to.
+  /// Returns the total prediction for all the runs of a loop's or a branch's regions.
   Prediction regions_of_node(const Node& owner) const {
     const std::vector<RegionId> regions = regions_of(owner);
     Prediction all = nothing();
@@ -239,7 +239,7 @@ class Predictor {
       job.latency_us = all.step_us;
     } else {
       const auto threads = static_cast<int>(std::ceil(work / std::max(all.step_us, task_us)));
-      // Their threads may be several nodes' rather than one's, and --intra-op does not limit those.
+      // The regions' threads may belong to several nodes at once, and --intra-op does not limit that sum.
       const bool shares = threads > 1 && threads <= pool_.intra_op;
       job.kind = SimulatedJob::Kind::compute;
       job.kernels = {
@@ -257,11 +257,11 @@ class Predictor {
   const Hardware& hardware_;
   const SimulatedPool& pool_;
   Prediction total_;
-  std::vector<SimulatedJob> jobs_;  ///< One for each task.
+  std::vector<SimulatedJob> jobs_;  ///< There is one job for each task.
   std::map<TransferId, TaskId> senders_;
   std::map<std::pair<DeviceId, int>, int> streams_;
   std::map<std::pair<DeviceName, bool>, int> ports_;
-  std::map<size_t, double> region_paths_;  ///< By job.
+  std::map<size_t, double> region_paths_;  ///< It holds the critical path of each loop's or branch's job.
 };
 
 }  // namespace

@@ -1,6 +1,6 @@
-// First, each unbranched run of nodes becomes a chain, which loses no parallelism. A chain that is worth
-// a hand-off is a task of its own, and is offered to the pool. Any other joins the task that it would
-// wait for anyway, or shares one with the cheap chains that wait for the same tasks.
+// First, the nodes are cut into unbranched paths, which loses no parallelism. A path that is worth a hand-off
+// is a task of its own, and is offered to the pool. Any other path joins the task that it would wait for
+// anyway, or shares a task with the cheap paths that wait for the same tasks.
 #include "core/plan/schedule.h"
 
 #include <algorithm>
@@ -42,7 +42,7 @@ class Scheduler {
 
   Schedule run() {
     find_dependencies();
-    for (const Chain& chain : make_chains()) add(chain);
+    for (const Path& path : make_paths()) add(path);
     fence_loose_ends();
     assign_streams();
     assign_priorities();
@@ -51,7 +51,7 @@ class Scheduler {
   }
 
  private:
-  struct Chain {
+  struct Path {
     TaskKind kind;
     std::vector<NodeId> nodes;
     double cost_us = 0;
@@ -105,7 +105,7 @@ class Scheduler {
     entry.cost_us = costs_.measured ? costs_.time_of(graph_, node, device).alone_us : estimate;
     if (measured != costs_.node_us.end()) entry.cost_us = measured->second;
     entry.expensive = mark_of(id).value_or(entry.cost_us >= costs_.expensive_us());
-    // From the estimate alone, so that how a kernel splits its work never depends on a measurement.
+    // Threads follow from the estimate alone, so that how a kernel splits its work never depends on a timing.
     if (!device.asynchronous && !node.is<Delay>()) {
       entry.threads =
           static_cast<int>(std::clamp<double>(estimate / least_us_per_thread, 1, options_.intra_op));
@@ -124,23 +124,23 @@ class Scheduler {
            (!mark_of(previous).has_value() || (!*mark_of(previous) && !schedule_.nodes[id].expensive));
   }
 
-  std::vector<Chain> make_chains() const {
-    std::vector<Chain> chains;
-    IdVector<NodeId, size_t> chain_of(graph_.nodes.size());
+  std::vector<Path> make_paths() const {
+    std::vector<Path> paths;
+    IdVector<NodeId, size_t> path_of(graph_.nodes.size());
     for (const NodeId id : running_) {
       const TaskKind kind = kind_of(graph_.nodes[id]);
       const std::vector<NodeId>& waits = waits_for_[id];
       const bool extends = waits.size() == 1 && continues(id, waits[0], kind);
-      chain_of[id] = extends ? chain_of[waits[0]] : chains.size();
-      if (!extends) chains.push_back({kind});
-      Chain& chain = chains[chain_of[id]];
-      chain.nodes.push_back(id);
-      if (mark_of(id).value_or(true)) chain.cost_us += schedule_.nodes[id].cost_us;
+      path_of[id] = extends ? path_of[waits[0]] : paths.size();
+      if (!extends) paths.push_back({kind});
+      Path& path = paths[path_of[id]];
+      path.nodes.push_back(id);
+      if (mark_of(id).value_or(true)) path.cost_us += schedule_.nodes[id].cost_us;
     }
-    return chains;
+    return paths;
   }
 
-  /// The task whose end, seen from the host, is the end of `task`'s work.
+  /// Returns the fence by which the host learns that the kernels of `task` have run, and adds it if needed.
   TaskId fence_of(TaskId task) {
     TaskId& fence = fences_[task];
     if (!fence)
@@ -149,12 +149,12 @@ class Scheduler {
     return fence;
   }
 
-  /// A stream can wait for another of its device. Anything else has to be told by the host.
-  std::vector<TaskId> predecessors_of(const Chain& chain, DeviceId device) {
+  /// A stream can wait for another stream of its device. Other tasks wait for a stream through a fence.
+  std::vector<TaskId> predecessors_of(const Path& path, DeviceId device) {
     std::vector<TaskId> tasks;
-    for (const NodeId before : waits_for_[chain.nodes[0]]) {
+    for (const NodeId before : waits_for_[path.nodes[0]]) {
       const TaskId task = schedule_.nodes[before].task;
-      const bool on_stream = (chain.kind == TaskKind::enqueue || chain.kind == TaskKind::send) &&
+      const bool on_stream = (path.kind == TaskKind::enqueue || path.kind == TaskKind::send) &&
                              schedule_.tasks[task].device == device;
       tasks.push_back(schedule_.tasks[task].kind == TaskKind::enqueue && !on_stream ? fence_of(task) : task);
     }
@@ -162,7 +162,7 @@ class Scheduler {
     return tasks;
   }
 
-  /// The task that a cheap chain can join at no cost: the last that it waits for, if that waits for the rest.
+  /// Returns the task that a cheap path can join for free: its last predecessor, if that waits for the rest.
   TaskId natural_home(const Task& wanted) const {
     if (wanted.predecessors.empty()) return {};
     const Task& last = schedule_.tasks[wanted.predecessors.back()];
@@ -172,13 +172,13 @@ class Scheduler {
     return std::ranges::includes(last.predecessors, others) ? wanted.predecessors.back() : TaskId();
   }
 
-  void add(const Chain& chain) {
-    const Node& first = graph_.nodes[chain.nodes[0]];
-    const bool kernels = chain.kind == TaskKind::compute || chain.kind == TaskKind::enqueue;
+  void add(const Path& path) {
+    const Node& first = graph_.nodes[path.nodes[0]];
+    const bool kernels = path.kind == TaskKind::compute || path.kind == TaskKind::enqueue;
     Task wanted{
-        .kind = chain.kind, .device = first.device, .predecessors = predecessors_of(chain, first.device)};
+        .kind = path.kind, .device = first.device, .predecessors = predecessors_of(path, first.device)};
     wanted.offered =
-        kernels && (mark_of(chain.nodes[0]).value_or(false) || chain.cost_us >= costs_.expensive_us());
+        kernels && (mark_of(path.nodes[0]).value_or(false) || path.cost_us >= costs_.expensive_us());
     if (const auto* recv = first.as<Recv>()) wanted.sender = senders_.at(recv->transfer);
 
     TaskId id = kernels && !wanted.offered ? natural_home(wanted) : schedule_.tasks.add(wanted);
@@ -189,7 +189,7 @@ class Scheduler {
     }
     if (const auto* send = first.as<Send>()) senders_[send->transfer] = id;
     Task& task = schedule_.tasks[id];
-    for (const NodeId node : chain.nodes) {
+    for (const NodeId node : path.nodes) {
       task.nodes.push_back(node);
       task.cost_us += schedule_.nodes[node].cost_us;
       schedule_.nodes[node].task = id;
@@ -208,7 +208,7 @@ class Scheduler {
   }
 
   /// A task stays on the stream that its predecessor has just left, or else takes one whose work it waits for
-  /// anyway, or else the least loaded. So a graph uses about as many as it is wide.
+  /// anyway, or else the least loaded. So a graph uses about as many streams as it has parallel branches.
   void assign_streams() {
     struct Lane {
       TaskId last;
@@ -283,7 +283,7 @@ class Scheduler {
   DecisionLog& log_;
   Schedule schedule_;
   std::vector<NodeId> running_;
-  IdVector<NodeId, std::vector<NodeId>> waits_for_;  ///< Only nodes that run.
+  IdVector<NodeId, std::vector<NodeId>> waits_for_;  ///< It lists only nodes that run.
   IdVector<NodeId, int> follower_count_;
   std::map<std::pair<DeviceId, std::vector<TaskId>>, TaskId> cheap_tasks_;
   std::unordered_map<TaskId, TaskId> fences_;

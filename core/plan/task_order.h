@@ -7,20 +7,20 @@
 
 namespace graphrun {
 
-/// Tasks are laid on lanes, each a chain of tasks in order, and every task knows how far each lane has
-/// got before it. That takes linear time and memory. A task that finds all the lanes taken is treated as
-/// preceding nothing, which is safe.
+/// Tasks are assigned to lanes, each a totally ordered sequence, and every task has a vector clock of how far
+/// each lane has got before it. That takes linear time and memory. A task that finds all the lanes taken is
+/// treated as preceding nothing, which is safe.
 class TaskOrder {
  public:
   explicit TaskOrder(const IdVector<TaskId, Task>& tasks);
 
-  /// True also if they are the same task.
+  /// A task also counts as preceding itself.
   bool precedes(TaskId earlier, TaskId later) const;
 
  private:
   IdVector<TaskId, int> lanes_;
   IdVector<TaskId, std::vector<uint32_t>>
-      reached_;  ///< For each lane: one more than its last task known to be over.
+      reached_;  ///< Each lane's entry is 1 + the id of its last task known to have ended.
 };
 
 }  // namespace graphrun

@@ -14,7 +14,7 @@ namespace {
 /// A constant's elements on one device.
 using Placed = std::pair<const void*, DeviceId>;
 
-/// What Winograd's method adds to each constant, whose 3x3 filters it keeps as larger squares.
+/// Returns the bytes that Winograd's method adds to each constant, whose 3x3 filters it keeps enlarged.
 std::map<Placed, int64_t> winograd_growth(const Program& program) {
   std::map<Placed, int64_t> growth;
   std::set<std::tuple<Placed, int64_t, Shape, Strides, int>> forms;
@@ -35,7 +35,7 @@ std::map<Placed, int64_t> winograd_growth(const Program& program) {
   return growth;
 }
 
-/// All but the arenas' values.
+/// Returns all the holdings except the values in the arenas.
 std::vector<Holding> fixed_holdings(const Plan& plan) {
   const Program& program = plan.program;
   std::vector<Holding> result;

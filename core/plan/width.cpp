@@ -21,7 +21,7 @@ bool has_rivals_for_threads(const Schedule& schedule) {
          std::ranges::any_of(schedule.nodes, [](const NodeSchedule& node) { return node.threads > 1; });
 }
 
-/// It never takes threads away: on a busy machine, a kernel may be measured to gain nothing from them.
+/// Only adds threads, because on a busy machine a kernel may be measured to gain nothing from those it has.
 void widen(Plan& plan, RegionId region, const CostTable& costs, int most, DecisionLog& log) {
   Schedule& schedule = schedule_of(plan, region);
   const Graph& graph = plan.graph(region);
@@ -43,7 +43,7 @@ void widen(Plan& plan, RegionId region, const CostTable& costs, int most, Decisi
   }
 }
 
-/// The nodes whose threads a fork's caps are for.
+/// Returns the nodes that a fork's caps apply to, in the order of the caps.
 std::vector<NodeId> claimants_of(const Schedule& schedule, const Fork& fork) {
   std::vector<NodeId> nodes;
   for (const Task& task : std::span(schedule.tasks).subspan(fork.first, fork.end - fork.first)) {
@@ -75,7 +75,7 @@ void share_threads(Plan& plan, const ScheduleOptions& options, const CostTable& 
                    const Hardware& hardware, const SimulatedPool& pool, bool thorough, DecisionLog& log) {
   const std::vector<RegionId> regions = plan.segment_ids();
   const auto has_rivals = [&](RegionId id) { return has_rivals_for_threads(schedule_of(plan, id)); };
-  // Of two threads, nothing is to be won by keeping one back.
+  // With only two threads, holding one back gains nothing.
   if (options.intra_op <= 2 || (!costs.measured && std::ranges::none_of(regions, has_rivals))) return;
 
   // How a kernel splits its work must not depend on what happened to be timed in the warm-up.

@@ -8,8 +8,8 @@
 namespace graphrun {
 
 /// Gives kernels more threads where measurements say that they gain, and then fewer where branches compete
-/// for them. The plan has been scheduled with these options and costs. Unless `thorough`, only a few
-/// simulations are spent on it.
+/// for them. The plan must have been scheduled with these options and costs. Unless `thorough`, the search
+/// runs only a few simulations.
 void share_threads(Plan& plan, const ScheduleOptions& options, const CostTable& costs,
                    const Hardware& hardware, const SimulatedPool& pool, bool thorough, DecisionLog& log);
 
