@@ -1,4 +1,4 @@
-// Records are visited in the order of their ends, so that all that one waited for has been seen before it.
+// Records are visited in the order of their ends, so each record's dependencies are visited before it.
 #include "core/trace/breakdown.h"
 
 #include <fmt/format.h>
@@ -10,29 +10,29 @@
 namespace graphrun {
 namespace {
 
-constexpr size_t no_link = SIZE_MAX;
+constexpr size_t no_entry = SIZE_MAX;
 
 /// Splitting a kernel into parts shorter than this costs more than it saves.
 constexpr double least_part_us = 4;
 
-/// The longest chain that ends at some point: as measured, and as it would be with more threads.
+/// The longest path that ends at some point: as measured, and as it would be with more threads.
 struct Reach {
-  double time = 0;  ///< When the last of it ended, from the step's start.
+  double time = 0;  ///< The path's last record ended this long after the step's start.
   double length = 0;
   double with_twice = 0;
   double with_any = 0;
-  size_t link = no_link;
+  size_t entry = no_entry;
 
   void extend_to(const Reach& other) {
     time = std::max(time, other.time);
     with_twice = std::max(with_twice, other.with_twice);
     with_any = std::max(with_any, other.with_any);
-    if (other.length > length) std::tie(length, link) = std::pair(other.length, other.link);
+    if (other.length > length) std::tie(length, entry) = std::pair(other.length, other.entry);
   }
 };
 
-/// One record's part in a chain.
-struct ChainLink {
+/// One record's part in a path.
+struct PathEntry {
   SiteId site;
   size_t previous;
   double own;
@@ -107,7 +107,7 @@ class StepWalk {
     const double end = std::max(since_start(record.time.end), start);
     const double free_at = std::exchange(lane.free_at, end);
     if (site.kind == Site::Kind::help) {
-      lane.time.overhead += end - start;  // Until its kernel claims it.
+      lane.time.overhead += end - start;  // Help counts as overhead until claim_help() finds its kernel.
       helps_[record.detail].push_back({&lane, start, end - start});
       return;
     }
@@ -124,15 +124,16 @@ class StepWalk {
     sum.helped_us += helped;
     sum.lead_us += lead;
 
-    const double chained = std::clamp(end - reach.time, 0.0, own);
+    const double on_path = std::clamp(end - reach.time, 0.0, own);
     const auto split_among = [&](double threads) {
-      if (!site.splits) return chained;
-      return std::min(chained, std::max((own + helped) / threads, least_part_us));
+      if (!site.splits) return on_path;
+      return std::min(on_path, std::max((own + helped) / threads, least_part_us));
     };
-    links_.push_back({record.site, reach.link, chained, lead});
-    reach = {std::max(end, reach.time), reach.length + lead + chained,
+    entries_.push_back({record.site, reach.entry, on_path, lead});
+    reach = {std::max(end, reach.time), reach.length + lead + on_path,
              reach.with_twice + lead + split_among(twice_the_threads()),
-             reach.with_any + lead + split_among(std::numeric_limits<double>::infinity()), links_.size() - 1};
+             reach.with_any + lead + split_among(std::numeric_limits<double>::infinity()),
+             entries_.size() - 1};
     reaches_[record.site] = reach;
     all_.extend_to(reach);
   }
@@ -142,7 +143,7 @@ class StepWalk {
     return site.kind == Site::Kind::copy ? time.copies : time.overhead;
   }
 
-  /// What was given to `worker` before its kernel began went to loading a later stage.
+  /// Counts the help given to `worker` since `start` as compute. Earlier help went to loading a later stage.
   double claim_help(int worker, double start) {
     double total = 0;
     std::vector<Help>& helps = helps_[worker];
@@ -158,12 +159,12 @@ class StepWalk {
 
   void follow_critical_path(bool is_median) {
     std::vector<SiteId> path;
-    for (size_t k = all_.link; k != no_link; k = links_[k].previous) {
-      const ChainLink& link = links_[k];
-      share_of(sums_.critical_path, recording_.sites[link.site]) += link.own;
-      sums_.critical_path.overhead += link.lead;
-      sums_.sites[link.site].critical_us += link.own + link.lead;
-      if (is_median) path.push_back(link.site);
+    for (size_t k = all_.entry; k != no_entry; k = entries_[k].previous) {
+      const PathEntry& entry = entries_[k];
+      share_of(sums_.critical_path, recording_.sites[entry.site]) += entry.own;
+      sums_.critical_path.overhead += entry.lead;
+      sums_.sites[entry.site].critical_us += entry.own + entry.lead;
+      if (is_median) path.push_back(entry.site);
     }
     if (!is_median) return;
     IdVector<SiteId, bool> listed(recording_.sites.size());
@@ -176,12 +177,12 @@ class StepWalk {
   const Recording& recording_;
   Interval step_;
   double length_;
-  IdVector<SiteId, Reach>& reaches_;  ///< Of each site's latest run. They are left clear for the next step.
+  IdVector<SiteId, Reach>& reaches_;  ///< Each is for a site's latest run, and run() clears them.
   Breakdown& sums_;
   Reach all_;
-  std::vector<ChainLink> links_;
+  std::vector<PathEntry> entries_;
   std::map<Lane, LaneState> lanes_;
-  std::map<int64_t, std::vector<Help>> helps_;  ///< By the worker that was helped.
+  std::map<int64_t, std::vector<Help>> helps_;  ///< The key is the worker that was helped.
 };
 
 void choose_steps(const std::vector<Interval>& steps, Breakdown& breakdown) {

@@ -1,4 +1,4 @@
-// Where the time of a step goes: on each thread and stream, and along the longest chain of dependent work.
+// Where the time of a step goes: on each thread and stream, and along the critical path.
 #pragma once
 
 #include <span>
@@ -8,11 +8,11 @@
 
 namespace graphrun {
 
-/// In microseconds.
+/// All the times are in microseconds.
 struct TimeShares {
   double compute = 0;
   double copies = 0;
-  double waiting = 0;   ///< Its next piece of work was not ready.
+  double waiting = 0;   ///< The lane's next piece of work was not ready.
   double overhead = 0;  ///< That work was ready but had not begun, or was being queued or handed over.
 
   double total() const { return compute + copies + waiting + overhead; }
@@ -20,7 +20,7 @@ struct TimeShares {
 
 /// A worker, or a stream of a device.
 struct Lane {
-  DeviceId device;  ///< None for a worker, which may serve several.
+  DeviceId device;  ///< It is null for a worker, which may serve several devices.
   Row row;
 
   auto operator<=>(const Lane&) const = default;
@@ -28,40 +28,40 @@ struct Lane {
 
 Lane lane_of(const Recording& recording, const Record& record);
 
-/// "worker 1", "gpu:0 (simulated) stream 2"
+/// Returns a label such as "worker 1" or "gpu:0 (simulated) stream 2".
 std::string label_of(const Lane& lane, const DeviceSpecs& devices);
 
 struct LaneTime {
   Lane lane;
-  TimeShares time;  ///< It adds up to the step.
+  TimeShares time;  ///< The shares add up to the step's time.
 };
 
 struct SiteTime {
   double own_us = 0;
-  double helped_us = 0;    ///< Given to it by other workers.
-  double lead_us = 0;      ///< The overhead before it.
-  double critical_us = 0;  ///< Of its own time and that overhead, what lay on the critical path.
+  double helped_us = 0;    ///< Other workers spent this long helping with the site.
+  double lead_us = 0;      ///< This much overhead came before the site.
+  double critical_us = 0;  ///< This much of `own_us` and `lead_us` lay on the critical path.
 };
 
 /// Times are means over `Recording::steps`.
 struct Breakdown {
   double step_us = 0;
-  std::vector<LaneTime> lanes;  ///< The workers first.
+  std::vector<LaneTime> lanes;  ///< The workers come first.
   IdVector<SiteId, SiteTime> sites;
-  TimeShares critical_path;  ///< It has no waiting.
+  TimeShares critical_path;  ///< Its `waiting` is always 0.
 
-  // The least that a step could take, if every CPU kernel split perfectly and nothing else changed.
+  // These bound a step's time from below, if every CPU kernel split perfectly and nothing else changed.
   double least_with_twice_the_threads_us = 0;
   double least_with_any_threads_us = 0;
 
   size_t median_step = 0;
   size_t slowest_step = 0;
-  std::vector<SiteId> median_path;  ///< The median step's critical path, with each site at its first run.
+  std::vector<SiteId> median_path;  ///< This is the median step's critical path, with each site once.
 };
 
 Breakdown break_down(const Recording& recording);
 
-/// The records of one of `Recording::steps`, by start time.
+/// Returns the records of one of `Recording::steps`, sorted by start time.
 std::vector<const Record*> records_of(const Recording& recording, size_t step);
 
 }  // namespace graphrun

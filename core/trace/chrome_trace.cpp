@@ -62,7 +62,7 @@ class TraceWriter {
     if (text_.size() >= block) file_.write(std::exchange(text_, {}));
   }
 
-  /// An event at the record's start, on its row, which is named the first time that it is used.
+  /// Returns an event at the record's start, on its row. Names the row the first time that it is used.
   Json event_at(const Record& record, std::string_view name, std::string_view phase) {
     constexpr int rows_per_kind = 100'000;
     const Site& site = recording_.sites[record.site];

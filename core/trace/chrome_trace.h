@@ -7,7 +7,7 @@
 
 namespace graphrun {
 
-/// One process for each device, and one thread for each worker or stream. Written whole or not at all.
+/// Writes one process for each device and one thread for each worker or stream. The write is atomic.
 void write_chrome_trace(const std::filesystem::path& path, const Recording& recording,
                         const DeviceSpecs& devices);
 

@@ -22,30 +22,30 @@ double variance_of(std::span<const double> values) {
 
 constexpr size_t most_stretches = 10;
 
-/// The variance of the logarithm of a run's median, over runs like it. Combs of every tenth step differ by
-/// the steps' own scatter, which averages out. Stretches of the run differ by drift too, which does not: the
-/// whole run may lie as far from another as one stretch does from the next.
+/// Estimates the variance of the logarithm of a run's median, over runs like it. Interleaved groups (every
+/// tenth step) differ by the steps' own scatter, which averages out. Consecutive stretches differ by drift
+/// too, which does not: the whole run may lie as far from another as one stretch does from the next.
 double variance_of_run(std::span<const double> samples) {
   const size_t count = std::min(samples.size(), most_stretches);
   std::vector<std::vector<double>> stretches(count);
-  std::vector<std::vector<double>> combs(count);
+  std::vector<std::vector<double>> interleaved(count);
   for (size_t k = 0; k < samples.size(); ++k) {
     stretches[k * count / samples.size()].push_back(std::log(samples[k]));
-    combs[k % count].push_back(std::log(samples[k]));
+    interleaved[k % count].push_back(std::log(samples[k]));
   }
   const auto spread = [](const std::vector<std::vector<double>>& groups) {
     std::vector<double> medians;
     for (const std::vector<double>& group : groups) medians.push_back(median_of(group));
     return variance_of(medians);
   };
-  const double scatter = spread(combs);
+  const double scatter = spread(interleaved);
   const double drift = std::max(0.0, spread(stretches) - scatter);
-  // What stays for the life of a process, such as where its pages lie, cannot be seen from inside it.
+  // Effects that last for the life of a process, such as where its pages lie, cannot be measured inside it.
   constexpr double between_processes = 0.02;
   return scatter / static_cast<double>(count) + drift + between_processes * between_processes;
 }
 
-/// Of pairs of a value and its weight.
+/// Each entry is a value and its weight.
 double weighted_median(std::vector<std::pair<double, double>> entries) {
   std::ranges::sort(entries);
   double rest = 0;
@@ -57,17 +57,17 @@ double weighted_median(std::vector<std::pair<double, double>> entries) {
   return entries.back().first;
 }
 
-/// How the parts changed on the whole, and how far from that one may be by chance, both as logarithms.
-struct Tide {
+/// The parts' common change, and how far one part may stray from it by chance, both as logarithms.
+struct Trend {
   double shift = 0;
   double reach = 0;
 };
 
-/// Nothing if so few parts have most of the time that they are no control for each other.
-std::optional<Tide> tide_of(std::span<const PartTimes> parts) {
+/// Returns nothing if so few parts have most of the time that they cannot serve as controls for each other.
+std::optional<Trend> trend_of(std::span<const PartTimes> parts) {
   constexpr double fewest_parts = 4;
   constexpr double least_reach = 0.15;
-  constexpr double reach_in_deviations = 4.5;  // Three standard deviations, were they normal.
+  constexpr double reach_in_deviations = 4.5;  // For normal data, 4.5 median deviations are 3 standard ones.
   std::vector<std::pair<double, double>> shifts;
   double sum = 0;
   double squares = 0;
@@ -81,10 +81,10 @@ std::optional<Tide> tide_of(std::span<const PartTimes> parts) {
   if (sum * sum <= fewest_parts * squares) return std::nullopt;
   const double shift = weighted_median(shifts);
   for (auto& entry : shifts) entry.first = std::abs(entry.first - shift);
-  return Tide{shift, least_reach + reach_in_deviations * weighted_median(shifts)};
+  return Trend{shift, least_reach + reach_in_deviations * weighted_median(shifts)};
 }
 
-/// What the run's `count` longest steps add to its mean.
+/// Returns what the run's `count` longest steps add to its mean.
 double stalls_in(const TimedRun& run, size_t count) {
   std::vector<double> longest(std::min(count, run.samples_us.size()));
   std::ranges::partial_sort_copy(run.samples_us, longest, std::greater());
@@ -93,25 +93,25 @@ double stalls_in(const TimedRun& run, size_t count) {
   return std::max(run.worst_stall_us, sum / static_cast<double>(run.samples_us.size()));
 }
 
-/// The least that the parts which rose against the tide add to a step, as a fraction, and which they are.
+/// Returns the least fraction that the parts which rose above the trend add to a step, and those parts.
 std::pair<double, std::vector<size_t>> loss_in(std::span<const PartTimes> parts, const TimedRun& slower) {
-  const std::optional<Tide> tide = tide_of(parts);
-  if (!tide) return {};
+  const std::optional<Trend> trend = trend_of(parts);
+  if (!trend) return {};
   double loss_us = 0;
   double total_us = 0;
   std::vector<size_t> risen;
   for (size_t k = 0; k < parts.size(); ++k) {
-    const double expected_us = parts[k].before_us * std::exp(tide->shift);
-    const double most_us = expected_us * std::exp(tide->reach);
+    const double expected_us = parts[k].before_us * std::exp(trend->shift);
+    const double most_us = expected_us * std::exp(trend->reach);
     total_us += expected_us;
     if (parts[k].after_us > most_us) {
       loss_us += parts[k].after_us - most_us;
       risen.push_back(k);
-    } else if (parts[k].after_us < expected_us * std::exp(-tide->reach)) {
+    } else if (parts[k].after_us < expected_us * std::exp(-trend->reach)) {
       loss_us += parts[k].after_us - expected_us;
     }
   }
-  // Parts' times are means, so one that rose may only have been there when the process was held up.
+  // A part's time is a mean, so it may have risen only because the process stalled during that part.
   return {(loss_us - stalls_in(slower, risen.size() + 2)) / total_us, risen};
 }
 
@@ -123,10 +123,10 @@ double median_of(std::vector<double> values) {
 }
 
 double student_t(double z, double degrees) {
-  const double tail = std::erfc(z / std::numbers::sqrt2);  // Both sides.
+  const double tail = std::erfc(z / std::numbers::sqrt2);  // This counts both tails.
   if (degrees < 2) return 1 / std::tan(tail * std::numbers::pi / 2);
   if (degrees < 3) return std::sqrt(2 / (tail * (2 - tail)) - 2);
-  // The Cornish-Fisher expansion.
+  // This is the Cornish-Fisher expansion of the quantile.
   const double s = z * z;
   const double first = (s + 1) / 4;
   const double second = ((5 * s + 16) * s + 3) / 96;
@@ -158,7 +158,7 @@ Change change_between(const TimedRun& before, const TimedRun& after, std::span<c
   const double margin = student_t(2, static_cast<double>(fewest - 1)) *
                         std::sqrt(variance_of_run(before.samples_us) + variance_of_run(after.samples_us));
 
-  // A gain is the loss of going back.
+  // A gain is judged as the loss from `after` back to `before`.
   std::vector<PartTimes> forward(parts.begin(), parts.end());
   if (shift < 0) {
     for (PartTimes& part : forward) std::swap(part.before_us, part.after_us);

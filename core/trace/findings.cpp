@@ -14,7 +14,7 @@ namespace {
 constexpr size_t most_findings = 6;
 constexpr size_t most_named = 3;
 
-/// "81.3 GFLOP/s (72% of the peak)", or the bandwidth if that is nearer to its peak.
+/// Formats a rate as "81.3 GFLOP/s (72% of the peak)", or gives the bandwidth if that is nearer to its peak.
 std::string rate_of(const Usage& usage) {
   const bool by_bytes = usage.flops == 0 || usage.share_of_peak_bytes() > usage.share_of_peak_flops();
   const double share = by_bytes ? usage.share_of_peak_bytes() : usage.share_of_peak_flops();
@@ -25,8 +25,8 @@ std::string rate_of(const Usage& usage) {
 
 /// A node that takes values from another device and gives its results back, with no neighbour on its own.
 struct Visit {
-  std::map<DeviceId, std::set<SiteId>> arrivals;    ///< Recvs, by where their values come from.
-  std::map<DeviceId, std::set<SiteId>> departures;  ///< Recvs, by where they are.
+  std::map<DeviceId, std::set<SiteId>> arrivals;    ///< These Recvs are keyed by their values' source.
+  std::map<DeviceId, std::set<SiteId>> departures;  ///< These Recvs are keyed by their own device.
   bool alone = true;
 };
 
@@ -59,7 +59,7 @@ class Analyst {
 
  private:
   struct Weighed {
-    double weight;  ///< About the share of the step that it concerns.
+    double weight;  ///< The finding concerns about this share of the step.
     Finding finding;
   };
 
@@ -82,7 +82,7 @@ class Analyst {
   }
 
   void judge_parallelism() {
-    const double chain = std::min(1.0, times_.critical_path.total() / step_us_);
+    const double critical = std::min(1.0, times_.critical_path.total() / step_us_);
     std::vector<const ProfileEntry*> path = profile_.critical_entries();
     std::erase_if(path, [](const ProfileEntry* entry) { return entry->kind != Site::Kind::kernel; });
     const std::string evidence = fmt::format(
@@ -96,10 +96,10 @@ class Analyst {
     for (const ProfileEntry* entry : path) nodes.push_back(entry->name);
     const bool streams = !profile_.devices.empty() && facts_.devices[profile_.devices[0].device].asynchronous;
     const std::string_view flag = streams ? "--streams" : "--inter-op";
-    if (chain >= 0.8) {
+    if (critical >= 0.8) {
       return add(0.5, {"one-chain",
                        fmt::format("{} of the step is one chain, so a higher {} cannot help{}.",
-                                   format_share(chain), flag, chain < 0.95 ? " much" : ""),
+                                   format_share(critical), flag, critical < 0.95 ? " much" : ""),
                        evidence, nodes});
     }
     // The rest of the step may be overhead, and not work that waits.
@@ -107,10 +107,10 @@ class Analyst {
     for (const ProfileEntry& entry : profile_.entries) off_path_us -= entry.usage.critical_us;
     if (off_path_us < 0.1 * step_us_) return;
     const int limit = streams ? facts_.streams : std::min(facts_.inter_op, recording_.workers);
-    add(1 - chain,
+    add(1 - critical,
         {"side-by-side",
          fmt::format("Only {} of the step is one chain. The rest waits its turn, as {} allows {} at once.",
-                     format_share(chain), flag, limit),
+                     format_share(critical), flag, limit),
          evidence, nodes});
   }
 
@@ -284,7 +284,7 @@ class Analyst {
     return visits;
   }
 
-  /// From the value's being ready until its Recv has ended.
+  /// Returns the time from when a value is ready until its Recv has ended.
   double crossing_us(SiteId recv) const {
     double total = times_.sites[recv].own_us + times_.sites[recv].lead_us;
     for (const SiteId before : recording_.sites[recv].after) {
@@ -330,7 +330,7 @@ class Analyst {
     add(std::max(0.3, total_us / step_us_), std::move(finding));
   }
 
-  /// These bear on all the rest.
+  /// Reports cold or unsteady timings, which cast doubt on all the other findings.
   void judge_timing() {
     const Latencies& times = facts_.latencies;
     if (facts_.warmup == 0 && times.count() < 10) {

@@ -12,9 +12,9 @@ namespace graphrun {
 /// Names in the sentences are quoted and printable.
 struct Finding {
   std::string_view code;
-  std::string detail;              ///< The conclusion.
-  std::string evidence;            ///< The measurements that it rests on.
-  std::vector<std::string> nodes;  ///< The first few that it is about.
+  std::string detail;              ///< This states the conclusion.
+  std::string evidence;            ///< This gives the measurements that the conclusion rests on.
+  std::vector<std::string> nodes;  ///< These are the first few nodes that the finding is about.
 };
 
 /// How the run was set up.
@@ -26,13 +26,13 @@ struct RunFacts {
   int streams = 1;
 };
 
-/// A few, with those that concern the most of the step first.
+/// Returns a few findings. Those that concern the largest share of the step come first.
 std::vector<Finding> findings_of(const Recording& recording, const Profile& profile, const RunFacts& facts);
 
-/// "82%", "4.5%"
+/// Formats a fraction as "82%" or "4.5%".
 std::string format_share(double share);
 
-/// "1.25x", "38x"
+/// Formats a factor as "1.25x" or "38x".
 std::string format_factor(double factor);
 
 }  // namespace graphrun

@@ -8,14 +8,14 @@
 
 namespace graphrun {
 
-/// It holds until the next.
+/// A point's bytes hold until the next point.
 struct MemoryPoint {
-  double time_us = 0;  ///< From the step's start.
+  double time_us = 0;  ///< The time counts from the step's start.
   int64_t bytes = 0;
 };
 
-/// For one of `Recording::steps`. A value lives from the start of what makes it to the end of its last
-/// reader.
+/// Returns each device's curve for one of `Recording::steps`. A value lives from the start of its producer to
+/// the end of its last reader.
 std::map<DeviceId, std::vector<MemoryPoint>> memory_curves(const Recording& recording, size_t step);
 
 }  // namespace graphrun

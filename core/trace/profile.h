@@ -11,7 +11,7 @@ namespace graphrun {
 struct DevicePeak {
   double gflops_per_s = 0;
   double gb_per_s = 0;
-  // For a CPU: how many threads those are for, and what one can do.
+  // For a CPU, the peaks above are for `threads` threads, and the `core_` peaks are for one.
   int threads = 1;
   double core_gflops_per_s = 0;
   double core_gb_per_s = 0;
@@ -19,14 +19,14 @@ struct DevicePeak {
 
 using DevicePeaks = IdVector<DeviceId, DevicePeak>;
 
-/// For a mean step.
+/// All the figures are for a mean step.
 struct Usage {
   double us = 0;
-  double thread_us = 0;    ///< With the time of the workers that helped.
-  double critical_us = 0;  ///< On the critical path, with the overhead before it.
+  double thread_us = 0;    ///< This includes the time of the workers that helped.
+  double critical_us = 0;  ///< This much lay on the critical path, counting the overhead before it.
   double flops = 0;
   double bytes = 0;
-  // What the device could have done in that time with those threads.
+  // The device could have done this much in the same time with the same threads.
   double peak_flops = 0;
   double peak_bytes = 0;
 
@@ -45,28 +45,28 @@ struct ProfileEntry : Site {
 };
 
 struct ProfileGroup {
-  std::string op;  ///< Empty for a whole device.
+  std::string op;  ///< It is empty in the group for a whole device.
   DeviceId device;
   int64_t entries = 0;
   Usage usage;
 };
 
-/// Each list has the longest first. Loops and branches are left out: their time is that of the nodes in them.
+/// Each list is sorted longest first. Loops and branches are left out: the nodes in them have their time.
 struct Profile {
   std::vector<ProfileEntry> entries;
-  std::vector<ProfileGroup> operators;  ///< One for each operator on each device.
-  std::vector<ProfileGroup> devices;    ///< Kernels only.
-  double total_us = 0;                  ///< Of all the entries, for a mean step.
-  IdVector<SiteId, size_t> entry_of;    ///< For kernels and copies that ran.
+  std::vector<ProfileGroup> operators;  ///< There is one for each operator on each device.
+  std::vector<ProfileGroup> devices;    ///< These count only kernels.
+  double total_us = 0;                  ///< This sums all the entries, for a mean step.
+  IdVector<SiteId, size_t> entry_of;    ///< Only kernels and copies that ran have an entry.
   Breakdown breakdown;
   DevicePeaks peaks;
 
   static constexpr size_t no_entry = SIZE_MAX;
 
-  /// The entries on the median step's critical path, in order and once each.
+  /// Returns the entries on the median step's critical path, in order and once each.
   std::vector<const ProfileEntry*> critical_entries() const;
 
-  // The most speed-up: from running nodes side by side, with their times as they are; and from more threads.
+  // These bound the speed-up from running nodes side by side at their present times, and from more threads.
   double side_by_side_speed_up() const;
   double twice_the_threads_speed_up() const;
   double any_threads_speed_up() const;

@@ -15,14 +15,14 @@ class Latencies {
   double max() const { return max_; }
   double mean() const { return count_ > 0 ? total_ / static_cast<double>(count_) : 0; }
 
-  /// By nearest rank. Exact up to 131,072 steps, and from an even sample of them beyond.
+  /// Uses the nearest rank. The result is exact up to 131,072 steps, and comes from an even sample beyond.
   double percentile(double percent) const;
 
-  /// All the times in order, or an even sample of `most`.
+  /// Returns all the times in order, or an even sample of `most` of them.
   std::vector<double> sample(size_t most) const;
 
  private:
-  std::vector<double> kept_;  ///< Every `stride_`-th.
+  std::vector<double> kept_;  ///< Every `stride_`-th time is kept.
   int64_t stride_ = 1;
   int64_t count_ = 0;
   double min_ = 0;
