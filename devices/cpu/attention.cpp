@@ -1,5 +1,5 @@
-// Attention: a product, its steps, a Softmax, perhaps more steps, and a product. A thread packs one head's
-// keys and values, and takes the queries through all of that a band at a time.
+// The attention kernel runs a MatMul, its steps, a Softmax, perhaps more steps, and a second MatMul. A thread
+// packs one head's keys and values, and takes the queries through every part, a band of rows at a time.
 #include <algorithm>
 
 #include "devices/cpu/kernel_parts.h"
@@ -9,13 +9,13 @@
 namespace graphrun::cpu {
 namespace {
 
-/// An operand as a batch of matrices.
+/// Views an operand as a batch of matrices.
 struct Matrices {
   Walk starts;
   int64_t row_stride;
   int64_t stride;
 
-  /// An operand of rank 2 is the same for all of the batch.
+  /// An operand of rank 2 is shared by the whole batch.
   explicit Matrices(const Operand& operand)
       : starts(std::span(operand.shape).first(operand.shape.size() - 2), operand.strides),
         row_stride(operand.strides.end()[-2]),
@@ -58,7 +58,7 @@ class AttentionKernel final : public Kernel {
   }
 
   void run(std::byte* const* buffers, const Workspace& workspace) const override {
-    // A lane's scratch memory starts with the number of the head that is packed in it.
+    // A thread's scratch memory starts with the number of the head that is packed in it.
     for (int lane = 0; lane < threads_; ++lane) *as<int64_t>(workspace.scratch + lane * lane_.bytes()) = -1;
     share_out(workspace.parallel, threads_, heads_ * bands_, bands_,
               [&](int64_t begin, int64_t end, int lane) {
@@ -116,7 +116,7 @@ class AttentionKernel final : public Kernel {
   size_t value_buffer_;
   size_t result_buffer_;
   int64_t rows_;
-  int64_t length_;  ///< Of a row of scores.
+  int64_t length_;  ///< The length of a row of scores.
   int64_t heads_;
   int64_t bands_;
   Multiplier scorer_;
@@ -125,7 +125,7 @@ class AttentionKernel final : public Kernel {
   std::optional<PartSteps> weight_steps_;
   PartSteps result_steps_;
   SoftmaxLoop softmax_ = softmax_loop(DType::float32);
-  bool values_stay_;  ///< So few rows read them that packing would not pay.
+  bool values_stay_;  ///< The values stay unpacked, as too few rows read them for packing to pay.
   int threads_;
   LaneLayout lane_;
   int64_t keys_at_;

@@ -8,7 +8,7 @@
 
 namespace graphrun::cpu {
 
-/// The kernel keeps nothing of `loader` but its share of the weights.
+/// The kernel keeps no reference to `loader`, only shared ownership of the weights that it packed.
 std::unique_ptr<Kernel> compile(const KernelRequest& request, const Loader& loader);
 
 }  // namespace graphrun::cpu

@@ -1,5 +1,5 @@
-// Chooses a convolution's kernel. Most become a product whose left factor is the data itself, padded if need
-// be: each place of the window is a row, and the stretches of memory under the window are its terms.
+// Chooses a convolution's kernel. Most become a GEMM whose left factor is the data itself, padded if need be:
+// each position of the window is a row, and the stretches of memory under the window are its terms.
 #include <algorithm>
 
 #include "core/ir/strides.h"
@@ -13,7 +13,7 @@ Strides channels_last_strides(const Shape& shape) {
   return strides_in_order(shape, channels_last_order(static_cast<int>(shape.size())));
 }
 
-/// The data's shape, with as much padding as the window reaches. Nothing if that would be mostly padding.
+/// Returns the data's shape, padded as far as the window reaches, or nothing if it would be mostly padding.
 std::optional<Shape> padded_shape(const Conv& conv, const KernelRequest& request) {
   const Window& window = conv.window;
   Shape shape = request.inputs[0].shape;
@@ -39,7 +39,7 @@ ProductLayout layout_of(const Conv& conv, const KernelRequest& request, const Sh
   Strides place_steps = data;
   Strides tap_steps;
   for (size_t k = 2; k < padded.size(); ++k) {
-    // Along an axis of one place or one tap, the step may be any number, however large.
+    // Along an axis of one position or one tap, the stride or dilation is unused, and could overflow.
     place_steps[k] *= places[k] > 1 ? conv.window.strides[k - 2] : 0;
     tap_steps.push_back(w.shape[k] > 1 ? data[k] * conv.window.dilations[k - 2] : 0);
   }

@@ -1,4 +1,4 @@
-// The kernels that are mostly copying.
+// These kernels mostly copy: plain copies, Concat, Pad, Scatter and Delay.
 #include <algorithm>
 
 #include "core/ir/scalar_math.h"
@@ -13,7 +13,7 @@ class Pieces {
  public:
   explicit Pieces(const KernelRequest& request) : request_(request) {}
 
-  /// A block of `shape` goes to the output, from the element `offset` on.
+  /// Adds a copy of a block of `shape` from an input to the output, starting at element `offset`.
   void add(size_t input, const Shape& shape, const Strides& from, const Strides& to, int64_t offset) {
     if (element_count(shape) == 0) return;
     const DType dtype = request_.outputs[0].dtype;
@@ -33,7 +33,7 @@ class Pieces {
   struct Piece {
     StridedCopy copy;
     size_t input;
-    int64_t offset;  ///< In bytes.
+    int64_t offset;  ///< The offset in the output, in bytes.
   };
 
   const KernelRequest& request_;

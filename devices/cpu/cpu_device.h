@@ -12,7 +12,7 @@ namespace graphrun::cpu {
 inline DeviceSpec spec(int index, std::string model) {
   return {.name = {DeviceKind::cpu, index},
           .model = std::move(model),
-          // Shorter lines make poor matrix multiplications, and such an image stays in the cache anyway.
+          // Shorter lines make inefficient GEMMs, and so small an image stays in the cache anyway.
           .named_kernels = {.attention = true,
                             .depthwise_block = true,
                             .shortest_block_line = 24,
@@ -20,7 +20,7 @@ inline DeviceSpec spec(int index, std::string model) {
           .winograd = WinogradCosts{.fetch = 14, .transform = 8, .widest_vector = 16}};
 }
 
-/// With a `home`, its arena, variables and packed weights go to that NUMA node.
+/// If `home` is set, the device's arena, variables and packed weights go to that NUMA node.
 std::unique_ptr<Device> make_device(DeviceSpec spec, std::optional<int> home = std::nullopt);
 
 }  // namespace graphrun::cpu

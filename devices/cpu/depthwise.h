@@ -1,5 +1,5 @@
-// Float32 convolutions over one or two axes that have one constant filter for each channel, and whose groups
-// are no wider than a vector.
+// Computes float32 convolutions over one or two axes that have one constant filter for each channel, and
+// whose groups are no wider than a vector.
 #pragma once
 
 #include "devices/cpu/product.h"
@@ -13,7 +13,7 @@ class Depthwise {
 
   Depthwise(const Conv& conv, const Shape& data, const Operand& w, const Shape& result, const Loader& loader);
 
-  /// The slower of the two axes; with one axis, there is one line.
+  /// Describes the outer of the two spatial axes. A 1-D convolution has a single line.
   struct Lines {
     int64_t count = 1;
     int64_t taps = 1;
@@ -29,7 +29,7 @@ class Depthwise {
     return lines_.taps * row_.taps * row_.weight_stride * int64_t{sizeof(float)};
   }
 
-  /// One line of an image's results. `data` gives the address of a line of that image.
+  /// Computes one line of an image's results. `data` gives the address of a line of the input image.
   void run(int64_t line, FunctionRef<const float*(int64_t)> data, const Target& out) const;
 
  private:

@@ -1,5 +1,5 @@
-// A depthwise convolution with a 1x1 convolution before it, after it or both, a line at a time. Each thread
-// keeps the last few expanded lines in a ring, so only those at the ends of its share are computed twice.
+// This kernel runs a depthwise convolution and the 1x1 convolutions next to it, a line at a time. Each thread
+// keeps its last few expanded lines in a ring, so only lines at the ends of its range are computed twice.
 #include <algorithm>
 
 #include "devices/cpu/depthwise.h"
@@ -32,7 +32,7 @@ class Pointwise {
     return input == weight_buffer_ ? multiplier_.packed_count() * int64_t{sizeof(float)} : 0;
   }
 
-  /// Lines count through the images.
+  /// Computes one line. Lines are numbered consecutively across the images of the batch.
   void run(std::byte* const* buffers, int64_t line, const float* in, float* out, std::byte* scratch) const {
     steps_.run(
         buffers, line * width_, width_, {out, multiplier_.columns(), 1}, scratch, [&](const Target& target) {
@@ -90,8 +90,8 @@ class BlockKernel final : public Kernel {
   }
 
  private:
-  /// A line of the depthwise convolution's input. The scratch memory starts with the line that each slot
-  /// holds.
+  /// Returns a line of the depthwise convolution's input, and expands it first if the ring lacks it. The
+  /// scratch memory starts with the number of the line that each slot holds.
   const float* wide_line(std::byte* const* buffers, int64_t line, std::byte* scratch) const {
     const float* data = as<float>(buffers[0]);
     if (!expand_) return data + line * wide_length_;

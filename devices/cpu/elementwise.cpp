@@ -1,4 +1,4 @@
-// Clusters with neither a head nor a tail.
+// These kernels run element-wise clusters, which have neither a head nor a tail.
 #include <algorithm>
 
 #include "devices/cpu/kernels.h"
@@ -7,10 +7,10 @@
 namespace graphrun::cpu {
 namespace {
 
-/// One function of dense operands, on one thread. A graph may have thousands, so it is small.
+/// Applies one function to dense operands, on one thread. A graph may have thousands, so the class is small.
 class SingleLoop final : public Kernel {
  public:
-  /// `buffers` are those of the three arguments and of the result.
+  /// `buffers` holds the buffer numbers of the three arguments and of the result.
   SingleLoop(MapLoop loop, int64_t count, std::array<uint32_t, 4> buffers)
       : loop_(loop), count_(count), buffers_(buffers) {}
 
@@ -28,14 +28,14 @@ class SingleLoop final : public Kernel {
 
 bool is_dense(const Operand& operand) { return is_row_major(operand.shape, operand.strides); }
 
-/// Null unless the step applies a function that cannot fail and has a loop for its type.
+/// Returns null unless the step applies a function that cannot fail and has a loop for its type.
 MapLoop infallible_loop(const Fused& fused, const Step& step) {
   if (step.kind != Step::Kind::apply) return nullptr;
   const DType argument = fused.steps[step.args[info(step.function).arity - 1]].dtype;
   return can_fail(step.function, argument) ? nullptr : map_loop(step.function, argument, step.dtype);
 }
 
-/// Null unless the cluster, which has one result, is loads and then a function that cannot fail.
+/// Returns null unless the cluster, which has one result, is loads and then a function that cannot fail.
 KernelPointer compile_single_loop(const Fused& fused, const KernelRequest& request) {
   const Step& step = fused.steps.back();
   const auto is_load = [](const Step& other) { return other.kind == Step::Kind::load; };
@@ -55,8 +55,8 @@ KernelPointer compile_single_loop(const Fused& fused, const KernelRequest& reque
   return std::make_unique<SingleLoop>(loop, count, buffers);
 }
 
-/// A cluster of a few elements, such as a loop's counter and its test. Setting up tiles would take longer
-/// than the arithmetic.
+/// Runs a cluster of a few elements, such as a loop's counter and its test. Setting up tiles would take
+/// longer than the arithmetic.
 class ShortProgram final : public Kernel {
  public:
   static constexpr int64_t most_elements = 64;
@@ -86,8 +86,8 @@ class ShortProgram final : public Kernel {
   int64_t count_;
 };
 
-/// Null unless all the operands are small and dense, and all the steps are loads and functions that cannot
-/// fail.
+/// Returns null unless all the operands are small and dense, and all the steps are loads or functions that
+/// cannot fail.
 KernelPointer compile_short_program(const Fused& fused, const KernelRequest& request) {
   const int64_t count = request.outputs[0].count();
   if (count > ShortProgram::most_elements || !std::ranges::all_of(request.inputs, is_dense) ||

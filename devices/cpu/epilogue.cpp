@@ -10,7 +10,7 @@ namespace {
 
 using enum Function;
 
-/// The second argument, if it is one number that is known now.
+/// Returns the post-op's second argument, if it is a constant scalar other than NaN.
 std::optional<float> bound_of(const PostOp& op, std::span<const Operand> inputs) {
   const Operand& operand = inputs[op.input];
   if (op.spread != PostOp::Spread::scalar || !operand.constant) return std::nullopt;

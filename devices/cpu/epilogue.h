@@ -1,4 +1,4 @@
-// What a float32 product or convolution does to its sums before they leave the cache.
+// An epilogue is what a float32 MatMul or Conv does to its sums before they leave the cache.
 #pragma once
 
 #include <cstddef>
@@ -10,11 +10,11 @@
 
 namespace graphrun::cpu {
 
-/// Those of a cluster's first post-ops that our kernels can do.
+/// Returns the cluster's leading post-ops, up to the first one that the CPU's own kernels cannot apply.
 std::vector<PostOp> supported_epilogue(const Fused& fused, std::span<const Operand> inputs);
 
-/// The first post-ops are done while the sums are in registers: a bias, an addend and a clamp, each if it
-/// is there. The rest follow on what has just been stored.
+/// The first post-ops are applied while the sums are in registers: a bias, an addend and a clamp, each if
+/// present. The other post-ops are applied to the results just after they are stored.
 struct Epilogue {
   Epilogue(std::span<const PostOp> post_ops, std::span<const Operand> inputs, int64_t channel_count);
 
@@ -23,20 +23,20 @@ struct Epilogue {
   std::vector<PostOp> ops;
   size_t in_registers = 0;
   int64_t channels;
-  int bias = -1;  ///< An input, as is the next.
+  int bias = -1;  ///< `bias` and `addend` are the numbers of inputs, or -1 if absent.
   int addend = -1;
   bool clamps = false;
   float low = -std::numeric_limits<float>::infinity();
   float high = std::numeric_limits<float>::infinity();
 };
 
-/// Where some rows of a result go. A row holds channels, with a stride of 1.
+/// Says where some rows of a result are stored. A row holds channels, with a stride of 1.
 struct Target {
   float* data;
   int64_t row_stride;
   const Epilogue* epilogue = nullptr;
   std::byte* const* buffers = nullptr;  ///< The epilogue's inputs.
-  // Where `data` is in the whole result, although it may point to scratch memory.
+  // `row` and `channel` locate `data` in the whole result, even if it points to scratch memory.
   int64_t row = 0;
   int64_t channel = 0;
 
@@ -44,7 +44,7 @@ struct Target {
     return {data + down * row_stride + across, row_stride, epilogue, buffers, row + down, channel + across};
   }
 
-  /// The element of an input that goes with `data`.
+  /// Returns the address of the element of `input` that is combined with the first element of `data`.
   const float* operand(size_t input, PostOp::Spread spread) const {
     const auto* first = reinterpret_cast<const float*>(buffers[input]);
     if (spread == PostOp::Spread::scalar) return first;

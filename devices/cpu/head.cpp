@@ -1,5 +1,5 @@
-// Clusters with a head: the product, with the steps that it can absorb, and then the other steps as an
-// element-wise kernel that loads it.
+// A cluster with a head runs as two kernels: the MatMul or Conv, with the steps that it can absorb, and then
+// an element-wise kernel that applies the other steps to its result.
 #include "core/device/head.h"
 
 #include <algorithm>
@@ -10,13 +10,13 @@
 namespace graphrun::cpu {
 namespace {
 
-/// The two kernels take the same buffers: the inputs, the product, and the outputs that the steps store.
-class ProductThenSteps final : public Kernel {
+/// Both kernels take the same buffers: the inputs, the head's result, and the outputs that the steps store.
+class HeadThenSteps final : public Kernel {
  public:
-  /// `sources` holds the cluster's buffer for each of those. A product that has none takes `product_bytes`
-  /// of scratch memory.
-  ProductThenSteps(KernelPointer product, KernelPointer steps, std::vector<std::optional<size_t>> sources,
-                   int64_t product_bytes)
+  /// `sources` maps each of the kernels' buffers to one of the cluster's. If the head's result has none, it
+  /// takes `product_bytes` of scratch memory.
+  HeadThenSteps(KernelPointer product, KernelPointer steps, std::vector<std::optional<size_t>> sources,
+                int64_t product_bytes)
       : product_(std::move(product)),
         steps_(std::move(steps)),
         sources_(std::move(sources)),
@@ -46,12 +46,12 @@ class ProductThenSteps final : public Kernel {
   KernelPointer steps_;
   std::vector<std::optional<size_t>> sources_;
   int64_t product_bytes_;
-  int64_t own_bytes_;  ///< The scratch memory for the product, and then for the addresses of the buffers.
+  int64_t own_bytes_;  ///< The scratch memory for the head's result and the buffers' addresses.
 };
 
-/// An output that the product can be written to: one that is the product, or else one that the rest of the
-/// cluster can finish in place.
-std::optional<size_t> home_of_product(const Primitive& rest, const KernelRequest& request,
+/// Finds an output to which the head can write: one that is the head's result, or else one that the rest of
+/// the cluster can finish in place.
+std::optional<size_t> output_for_head(const Primitive& rest, const KernelRequest& request,
                                       const Operand& product, int done) {
   std::optional<size_t> home;
   for (size_t k = 0; k < request.outputs.size(); ++k) {
@@ -69,7 +69,7 @@ KernelPointer compile_with_head(const Fused& fused, const KernelRequest& request
   const Operand result = product_of(fused, request.inputs[0].dtype);
   const std::vector<PostOp> post_ops = supported_epilogue(fused, request.inputs);
   ProductRequest head{{request.primitive, request.inputs, {result}, request.threads}, post_ops, loader};
-  // Packed weights lose their buffer, which a step might need.
+  // Packed weights lose their buffer, so weights that a step also reads are not packed.
   if (std::ranges::any_of(fused.steps, [](const Step& step) { return reads_input(step, 1); })) {
     head.inputs[1].constant = {};
   }
@@ -79,7 +79,7 @@ KernelPointer compile_with_head(const Fused& fused, const KernelRequest& request
   const int done = step_after(fused, std::span(post_ops).first(product.post_ops));
   const size_t inputs = request.inputs.size();
   Primitive rest = rest_of(fused, done, static_cast<int>(inputs));
-  const std::optional<size_t> home = home_of_product(rest, request, result, done);
+  const std::optional<size_t> home = output_for_head(rest, request, result, done);
   const bool home_is_finished = home && fused.results[*home].step == done;
   if (home_is_finished && fused.results.size() == 1) return std::move(product.kernel);
 
@@ -95,7 +95,7 @@ KernelPointer compile_with_head(const Fused& fused, const KernelRequest& request
     steps.outputs.push_back(request.outputs[k]);
     sources.emplace_back(inputs + k);
   }
-  return std::make_unique<ProductThenSteps>(
+  return std::make_unique<HeadThenSteps>(
       std::move(product.kernel), compile_elementwise(std::get<Fused>(rest), steps), std::move(sources),
       home ? 0 : result.count() * size_of(result.dtype));
 }

@@ -10,7 +10,7 @@ namespace {
 
 bool has_head(const Fused& fused) { return !std::holds_alternative<std::monostate>(fused.head); }
 
-/// Where the first element of a value would lie, if the one at `position` is at `address`.
+/// Returns where a value's first element would lie, if its element `position` is at `address`.
 std::byte* start_of(const float* address, int64_t position) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): the result may point outside any object.
   return reinterpret_cast<std::byte*>(reinterpret_cast<uintptr_t>(address) - position * sizeof(float));

@@ -1,4 +1,4 @@
-// The parts of a named kernel, each of which works on a few rows in a thread's scratch memory.
+// Each part of a named kernel works on a few rows at a time, in a thread's scratch memory.
 #pragma once
 
 #include <optional>
@@ -9,32 +9,32 @@
 
 namespace graphrun::cpu {
 
-/// A part's operands, as if it were a kernel of its own.
+/// Describes a part's operands as if the part were a kernel of its own.
 struct PartOperands {
   const Fused* fused;
   std::vector<Operand> inputs;
-  Operand result;  ///< With its channels innermost, and no gaps.
+  Operand result;  ///< The result is dense, with its channels innermost.
   /// Input k is the kernel's buffer `first_buffer` + k; but after the first part, input 0 has no buffer.
   size_t first_buffer;
 };
 
 std::vector<PartOperands> operands_of_parts(const KernelRequest& request);
 
-/// The steps of a part: after its product, or for an element-wise part, on its first input.
+/// Runs the steps of a part on the result of its head, or on its first input if it has no head.
 class PartSteps {
  public:
-  /// At most `most_rows` are done at once.
+  /// No call of run() may ask for more than `most_rows` rows.
   PartSteps(const PartOperands& part, int64_t most_rows);
 
   int64_t scratch_bytes() const {
     return program_ ? pointer_bytes_ + program_->lane_bytes + product_bytes_ : 0;
   }
 
-  /// Finishes `rows` rows from `row` on in `out`. `multiply` is told where to put the product.
+  /// Computes rows [row, row + rows) into `out`. `multiply` must write the head's result to its target.
   void run(std::byte* const* buffers, int64_t row, int64_t rows, Plane<float> out, std::byte* scratch,
            FunctionRef<void(const Target&)> multiply) const;
 
-  /// For an element-wise part. `in` and `out` are apart, and have no gaps.
+  /// Runs a part that has no head. `in` and `out` are dense, and do not overlap.
   void run(std::byte* const* buffers, int64_t row, int64_t rows, const float* in, float* out,
            std::byte* scratch) const;
 
@@ -45,15 +45,15 @@ class PartSteps {
   size_t inputs_;
   size_t source_;  ///< The input from which the program loads the rows.
   Epilogue epilogue_;
-  std::optional<TileProgram> program_;  ///< For the steps that the epilogue leaves.
+  std::optional<TileProgram> program_;  ///< Runs the steps that the epilogue leaves.
   int64_t pointer_bytes_;
   int64_t product_bytes_;
 };
 
-/// Hands out consecutive parts of a thread's scratch memory.
+/// Hands out consecutive regions of a thread's scratch memory.
 class LaneLayout {
  public:
-  /// The part's offset.
+  /// Reserves a region, and returns its offset.
   int64_t add_bytes(int64_t bytes) {
     return std::exchange(bytes_, bytes_ + round_up(bytes, buffer_alignment));
   }

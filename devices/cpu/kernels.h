@@ -1,4 +1,4 @@
-// The compiler of each kind of kernel, and what they share.
+// Declares the function that compiles each kind of CPU kernel, and the helpers that the kernels share.
 #pragma once
 
 #include <memory>
@@ -20,7 +20,7 @@ KernelPointer compile_primitive(const Attention& attention, const KernelRequest&
 KernelPointer compile_depthwise_block(const DepthwiseBlock& block, const KernelRequest& request,
                                       const Loader& loader);
 
-/// A result that is just the input `input` in another layout; null if no one set of axes describes both.
+/// Compiles a copy of `input` to the result's layout. Returns null if no one set of axes describes both.
 KernelPointer compile_copy(size_t input, const KernelRequest& request);
 
 // copy.cpp
@@ -42,7 +42,7 @@ KernelPointer compile_primitive(const Sort& sort, const KernelRequest& request);
 // windows.cpp
 KernelPointer compile_primitive(const Pool& pool, const KernelRequest& request);
 
-/// Independent items of work, shared among threads, each of which has some scratch memory of its own.
+/// Divides independent items of work among threads, each of which has some scratch memory of its own.
 class Work {
  public:
   /// An item costs about as much as `cost` additions.
@@ -62,7 +62,7 @@ class Work {
     });
   }
 
-  /// A few microseconds of vectorised additions.
+  /// Work is worth a thread from this many additions on, which take a few microseconds when vectorised.
   static constexpr int64_t worth_a_thread = 1 << 15;
 
  private:
@@ -72,7 +72,7 @@ class Work {
   int threads_;
 };
 
-/// A kernel that calls run(buffers, workspace). `name` is a literal.
+/// Makes a kernel that calls run(buffers, workspace). `name` must outlive the kernel, as a literal does.
 template <typename Run>
 KernelPointer make_kernel(std::string_view name, int64_t scratch_bytes, Run run) {
   class Closure final : public Kernel {
@@ -94,7 +94,7 @@ KernelPointer make_kernel(std::string_view name, int64_t scratch_bytes, Run run)
   return std::make_unique<Closure>(name, scratch_bytes, std::move(run));
 }
 
-/// A kernel that calls body(buffers, item, scratch) for each item of `work`, unless it is cancelled.
+/// Makes a kernel that calls body(buffers, item, scratch) for each item of `work`, until it is cancelled.
 template <typename Body>
 KernelPointer make_kernel(std::string_view name, const Work& work, Body body) {
   return make_kernel(name, work.scratch_bytes(),

@@ -1,4 +1,4 @@
-// Matrix products: which kernel does which.
+// Chooses the kernel for a MatMul.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -14,7 +14,7 @@ namespace {
 struct Batch {
   Matrices matrices;
   int64_t count;
-  Walk a;  ///< Where each matrix starts.
+  Walk a;  ///< `a` and `b` give the offset at which each matrix starts.
   Walk b;
 };
 
@@ -41,7 +41,7 @@ Batch batch_of(const Operand& a, const Operand& b) {
   return {x, element_count(shape), Walk(shape, a.strides), Walk(shape, b_strides)};
 }
 
-/// A row of the result at a time. T is double, or unsigned so that it wraps.
+/// Computes a row of the result at a time. T is double, or an unsigned integer so that overflow wraps.
 template <typename T>
 KernelPointer compile_rows(const Batch& batch, const KernelRequest& request) {
   const Matrices x = batch.matrices;
@@ -91,7 +91,7 @@ class StripMatMul final : public Kernel {
   StripProduct product_;
 };
 
-/// Where oneDNN measures faster than StripMatMul.
+/// Returns true for the shapes on which oneDNN was measured to be faster than StripMatMul.
 bool suits_onednn(const Batch& batch, bool constant_b) {
   constexpr int64_t small = 8192;
   const Matrices& x = batch.matrices;
@@ -100,7 +100,7 @@ bool suits_onednn(const Batch& batch, bool constant_b) {
   if (x.n == 1) return x.m * x.k > small;
   // While b fits in the first-level cache, oneDNN cannot win back the microsecond that its call takes.
   if (x.k * x.n <= small) return false;
-  // If b is new on every run, packing it a block at a time takes many rows to pay for.
+  // If b is new on every run, packing it a block at a time pays only over many rows.
   return x.a_stride != 1 || (!constant_b && x.m < 128);
 }
 

@@ -7,8 +7,8 @@
 namespace graphrun::cpu {
 namespace {
 
-/// Calls visit(terms before it, piece) for the pieces of the stretches that hold `count` terms from `first`
-/// on.
+/// Calls visit(number of terms visited, piece) for the pieces of the stretches that hold the terms [first,
+/// first + count).
 template <typename Visit>
 void for_each_piece(std::span<const Stretch> stretches, int64_t stride, int64_t first, int64_t count,
                     const Visit& visit) {
@@ -26,7 +26,7 @@ void for_each_piece(std::span<const Stretch> stretches, int64_t stride, int64_t 
 }  // namespace
 
 Multiplier::Multiplier(int64_t columns, std::span<const Stretch> terms, int64_t stride) : columns_(columns) {
-  // Strips of nearly one width, in whole panels unless a panel is a strip: a narrow one is slow.
+  // A narrow strip is slow, so all have nearly one width, in whole panels unless a panel is a strip.
   const int64_t unit = loop_.panel_width < strip_width ? loop_.panel_width : loop_.lanes;
   for (int64_t first = 0, left = ceil_div(columns, strip_width); left > 0; --left) {
     const int64_t count = std::min(round_up(ceil_div(columns - first, left), unit), columns - first);

@@ -1,6 +1,6 @@
-// How one float32 product is cut up: its columns into strips, and the terms of its sums into chunks. The
-// right factor is packed in the order in which it is read. The cuts depend on the shapes alone, and so do the
-// bits.
+// A float32 GEMM is blocked in two ways: its columns into strips, and the terms of its sums into chunks. The
+// right factor is packed in the order in which it is read. The blocking does not depend on the number of
+// threads, so neither do the result's bits.
 #pragma once
 
 #include <vector>
@@ -9,7 +9,7 @@
 
 namespace graphrun::cpu {
 
-/// A right factor as it is given. Its terms are the stretches, in order.
+/// Describes an unpacked right factor. Its rows, one for each term, are the stretches in order.
 struct RightFactor {
   Plane<const float> plane;
   std::span<const Stretch> stretches;
@@ -22,11 +22,11 @@ class Multiplier {
   struct Strip {
     int64_t first;
     int64_t columns;
-    int64_t width;  ///< With the zeros that fill its last vector.
+    int64_t width;  ///< The width includes the zeros that fill the last vector.
   };
 
-  /// `terms` says where they lie in a row of the left factor, whose elements are `stride` apart. There is
-  /// at least one, and one column.
+  /// `terms` locates the terms in a row of the left factor, whose elements are `stride` apart. There must be
+  /// at least one term and one column.
   Multiplier(int64_t columns, std::span<const Stretch> terms, int64_t stride = 1);
   Multiplier(int64_t columns, int64_t depth) : Multiplier(columns, std::array{Stretch{0, depth}}) {}
 
@@ -37,7 +37,7 @@ class Multiplier {
   int64_t chunk_count() const { return std::ssize(chunks_); }
   const Strip& strip(int64_t index) const { return strips_[index]; }
 
-  // Sizes of the packed right factor and of its blocks, and their places in it, in elements.
+  // The sizes and offsets of the packed right factor and of its blocks are counted in elements.
   int64_t packed_count() const { return round_up(columns_, loop_.lanes) * depth_; }
   int64_t largest_block() const { return strips_[0].width * chunks_[0].depth; }
   int64_t block_count(int64_t strip, int64_t chunk) const {
@@ -47,20 +47,20 @@ class Multiplier {
     return strips_[strip].first * depth_ + strips_[strip].width * chunks_[chunk].first;
   }
 
-  /// The first block of a strip.
+  /// Returns the first block of a strip, for prefetching.
   Ahead start_of(const float* packed, int64_t strip) const {
     return {packed + block_offset(strip, 0), block_count(strip, 0)};
   }
 
-  /// For WeightStore.
+  /// Names the packed layout, as a key for WeightStore.
   std::string form() const;
 
   void pack_block(const RightFactor& b, int64_t strip, int64_t chunk, float* block) const;
   void pack(const RightFactor& b, float* packed) const;
 
-  // One strip of the product; `out` is at column 0.
+  // The next three functions compute one strip of the result. `out` points to column 0.
 
-  /// `next` is fetched during the last chunk.
+  /// `next` is prefetched during the last chunk.
   void multiply(const LeftRows& a, const float* packed, int64_t strip, const Target& out,
                 Ahead next = {}) const;
 
@@ -68,10 +68,10 @@ class Multiplier {
   void multiply(const LeftRows& a, const RightFactor& b, int64_t strip, const Target& out,
                 float* scratch) const;
 
-  /// For a `b` of whole vectors, with a stride of 1.
+  /// Reads `b` without packing it. Its rows must be whole vectors, with a stride of 1.
   void multiply_in_place(const LeftRows& a, Plane<const float> b, int64_t strip, const Target& out) const;
 
-  /// All the strips.
+  /// Computes all the strips.
   void multiply(const LeftRows& a, const float* packed, const Target& out) const;
 
  private:
@@ -88,8 +88,8 @@ class Multiplier {
   CopyLoop copy_ = copy_loop(DType::float32);
   int64_t columns_;
   int64_t depth_ = 0;
-  std::vector<Strip> strips_;  ///< The widest first.
-  std::vector<Chunk> chunks_;  ///< The deepest first.
+  std::vector<Strip> strips_;  ///< The widest strip comes first.
+  std::vector<Chunk> chunks_;  ///< The deepest chunk comes first.
 };
 
 }  // namespace graphrun::cpu

@@ -11,7 +11,7 @@
 namespace graphrun::cpu {
 namespace {
 
-/// Part `index` of `count` of nearly one size. If there are too few items, some parts get the same.
+/// Returns part `index` of `count` nearly equal parts. If there are too few items, some parts share one.
 template <typename T>
 std::span<const T> part_of(const std::vector<T>& items, size_t index, size_t count) {
   const size_t first = index * items.size() / count;
@@ -24,7 +24,7 @@ std::vector<int> flatten(std::span<const Core> cores) {
   return processors;
 }
 
-/// One for each node. Each further device goes where it leaves the most processors to a device.
+/// Counts each node's devices: one at first, and each further one where a device keeps the most processors.
 std::vector<size_t> devices_on_nodes(const std::vector<NumaNode>& nodes, size_t devices) {
   std::vector<size_t> sizes;
   for (const NumaNode& node : nodes) sizes.push_back(flatten(node.cores).size());

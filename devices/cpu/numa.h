@@ -1,4 +1,4 @@
-// Which processors and which memory each CPU device gets, on a machine with one NUMA node or several.
+// Decides which processors and which memory each CPU device gets, on a machine with one NUMA node or several.
 #pragma once
 
 #include <optional>
@@ -14,19 +14,19 @@ namespace graphrun::cpu {
 struct Share {
   std::vector<int> processors;
   std::vector<int> numa_nodes;
-  std::optional<int> home;  ///< Where its memory belongs, if it has one of several NUMA nodes.
+  std::optional<int> home;  ///< The NUMA node for its memory, if it has just one of several.
 };
 
-/// Up to as many devices as NUMA nodes get whole nodes. More are spread over the nodes by their sizes, and
-/// none straddles two. Within a node they get whole cores while there are enough.
+/// If there are enough NUMA nodes, each device gets whole nodes. Otherwise devices are spread over the nodes
+/// by size, and none straddles two. Within a node, devices get whole cores while there are enough.
 std::vector<Share> split_machine(const Topology& topology, int devices);
 
-/// Asks that the whole pages of this block lie on `node` while it has room. Like the next, it does nothing if
-/// the system refuses, or if the process was given a memory policy of its own, as numactl does.
+/// Asks that the whole pages of this block lie on `node` while it has room. Like PreferNode, it does nothing
+/// if the system refuses, or if the process was given a memory policy of its own, as numactl does.
 void prefer_node(std::byte* block, int64_t bytes, int node);
 
-/// While it lives, the same goes for the pages that this thread touches first, and so for those of any thread
-/// that runs a part of a loop for it.
+/// While this object lives, `node` is preferred for the pages that its thread touches first, and for those
+/// that any thread touches first in one of its parallel loops.
 class PreferNode final : public Parallel {
  public:
   PreferNode(int node, Parallel& inner);

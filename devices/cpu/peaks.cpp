@@ -17,7 +17,7 @@
 namespace graphrun::cpu {
 namespace {
 
-/// The least time in which `threads` threads, which start together, all get through `work(thread)`.
+/// Returns the best time in which `threads` threads, which start together, all finish `work(thread)`.
 double least_us(const Topology& topology, int threads, int trials, FunctionRef<void(int)> work) {
   std::vector<std::vector<Clock::time_point>> starts(trials, std::vector<Clock::time_point>(threads));
   auto ends = starts;
@@ -56,8 +56,8 @@ double gflops_per_s(const Topology& topology, int threads) {
   return static_cast<double>(rounds * loops.flops_per_round * threads) / time / 1e3;
 }
 
-/// An array too large for most caches. Each thread touches its own part first, which puts it on its NUMA
-/// node.
+/// Measures bandwidth on an array too large for most caches. Each thread touches its own part first, which
+/// puts that part on the thread's NUMA node.
 class Traffic {
  public:
   Traffic(const Topology& topology, int threads) : topology_(topology) {

@@ -1,4 +1,4 @@
-// Clusters with a tail: [outer, length, inner] positions, reduced to [outer, inner] a tile at a time.
+// A cluster with a tail reduces its [outer, length, inner] positions to [outer, inner], a tile at a time.
 #include <algorithm>
 #include <cstring>
 
@@ -9,14 +9,14 @@
 namespace graphrun::cpu {
 namespace {
 
-/// How the positions are cut into items of work. It depends on the shape alone, so the results do too.
+/// Cuts the positions into items of work. The cuts depend on the shape alone, so the results do too.
 struct Cuts {
-  int64_t blocks;      ///< Of the outer axis in one item: several only if they fit in a tile.
-  int64_t columns;     ///< Of the inner axis in one item: all, unless they do not fit in a tile.
-  int64_t tile_rows;   ///< Of the reduced axis in one tile.
-  int64_t chunk_rows;  ///< Of the reduced axis in one item: all, unless that leaves too few items.
-  int64_t groups;      ///< Of blocks.
-  int64_t strips;      ///< Of columns.
+  int64_t blocks;      ///< Outer indices in one item: several only if they fit in a tile.
+  int64_t columns;     ///< Inner indices in one item: all, unless they do not fit in a tile.
+  int64_t tile_rows;   ///< Reduced indices in one tile.
+  int64_t chunk_rows;  ///< Reduced indices in one item: all, unless that leaves too few items.
+  int64_t groups;      ///< Items along the outer axis.
+  int64_t strips;      ///< Items along the inner axis.
   int64_t chunks;
 
   Cuts(const AxisSplit& split, int64_t tile) {
@@ -72,7 +72,7 @@ class Reduction final : public Kernel {
 
   std::string name() const override { return "tiles, reduced"; }
 
-  /// After the lanes' memory come each chunk's totals, if there are several.
+  /// If there are several chunks, the totals of each follow the threads' scratch memory.
   int64_t scratch_bytes() const override {
     return work_.scratch_bytes() + (cuts_.chunks > 1 ? cuts_.chunks * split_.lines() * size_of(total_) : 0);
   }
@@ -121,7 +121,7 @@ class Reduction final : public Kernel {
   ReduceLoop merge_;
   MapLoop narrow_;
   CopyLoop fill_;
-  uint64_t identity_ = 0;  ///< The bytes of one total.
+  uint64_t identity_ = 0;  ///< The bits of the combiner's identity, in the totals' type.
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The kernels that share out whole rows, or stretches of a flat result.
+// Softmax and Normalize give each thread whole rows, and Random gives it ranges of the flat result.
 #include <algorithm>
 
 #include "devices/cpu/kernels.h"
@@ -8,8 +8,8 @@ namespace graphrun::cpu {
 
 namespace {
 
-/// A kernel that calls body(buffers, the offset in bytes, the number of rows) for groups of its first input's
-/// rows.
+/// Makes a kernel that calls body(buffers, the offset in bytes, the number of rows) for groups of its first
+/// input's rows.
 template <typename Body>
 KernelPointer make_row_kernel(std::string_view name, const KernelRequest& request, int64_t cost, Body body) {
   const Operand& x = request.inputs[0];

@@ -1,4 +1,4 @@
-// The kernels that go through an axis in order.
+// ArgReduce, Prefix and Sort go through an axis in order.
 #include <algorithm>
 #include <array>
 #include <bit>
@@ -13,7 +13,7 @@ namespace {
 
 constexpr int64_t scalar_cost = 16;
 
-/// Neighbouring lines, which are scanned together so that each cache line is read once.
+/// A strip is a group of neighbouring lines, which are scanned together so that each cache line is read once.
 struct Strip {
   static constexpr int64_t most_lines = 64;
 
@@ -77,7 +77,7 @@ void accumulate(const Prefix& how, const Strip& strip, std::byte* in, std::byte*
   }
 }
 
-/// Every type sorts as these do, so one sort serves them all. The position makes it stable.
+/// Every type maps to an unsigned key, so one sort serves them all. The position makes the sort stable.
 struct Ranked {
   uint64_t key;
   int64_t position;

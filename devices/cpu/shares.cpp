@@ -31,7 +31,7 @@ Range take(Share& share, int64_t group) {
   return {begin, share.left.begin};
 }
 
-/// Moves some of another share's work to the share `index`. Returns false if none has any left.
+/// Steals some of another share's work for the share `index`. Returns false if no share has any left.
 bool refill(std::span<Share> shares, size_t index, int64_t group) {
   for (size_t k = 1; k < shares.size(); ++k) {
     Share& other = shares[(index + k) % shares.size()];

@@ -1,6 +1,6 @@
-// Shares a range of work among threads, so that each goes through one long stretch of it in order: it can
-// then fetch what comes next ahead of time, and meets the rows that it wrote in the kernel before. A thread
-// that runs out takes over the far half of another's stretch.
+// Divides a range of work among threads, so that each goes through one long part of it in order. A thread can
+// then prefetch what comes next, and finds in its cache the rows that it wrote in the previous kernel. A
+// thread that runs out of work steals the far half of another's part.
 #pragma once
 
 #include "core/base/parallel.h"

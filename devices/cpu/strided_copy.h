@@ -1,4 +1,4 @@
-// A copy between two layouts of one shape, in blocks that use whole cache lines on both sides.
+// Copies between two layouts of one shape, in blocks that use whole cache lines on both sides.
 #pragma once
 
 #include "devices/cpu/kernels.h"
@@ -9,7 +9,7 @@ namespace graphrun::cpu {
 
 class StridedCopy {
  public:
-  /// `shape` is not empty.
+  /// `shape` must have at least one element.
   StridedCopy(const KernelRequest& request, DType dtype, const Shape& shape, const Strides& from,
               const Strides& to);
 
@@ -21,7 +21,7 @@ class StridedCopy {
     int64_t size = 1;
     int64_t from = 0;
     int64_t to = 0;
-    int64_t block = 1;  ///< How much of it one item of work covers.
+    int64_t block = 1;  ///< How much of the axis one item of work covers.
   };
 
   static std::vector<Axis> blocked_axes(const Shape& shape, const Strides& from, const Strides& to);

@@ -7,10 +7,10 @@
 namespace graphrun::cpu {
 namespace {
 
-/// The fewest rows that are worth an item of their own.
+/// An item of work needs at least this many rows to be worth its overhead.
 constexpr int64_t slice_rows = 24;
 
-/// The most rows of the left factor that pass by each strip before the next strip's turn.
+/// Returns the most rows of the left factor that are multiplied by one strip before the next strip's turn.
 int64_t most_band_rows(int64_t depth, bool packed) {
   constexpr int64_t band_bytes = 192 << 10;
   // Each band reads all of the right factor again, or even packs it again.
@@ -24,7 +24,7 @@ bool is_worth_packing(const ProductLayout& layout, const Multiplier& multiplier,
                         layout.matrices * multiplier.depth() * layout.columns <= b.constant.count());
 }
 
-/// Far-apart rows compete for a few cache sets, which only a copy cures, and only many rows repay.
+/// Far-apart rows compete for a few cache sets. Only packing cures that, and it pays only over many rows.
 bool can_stay_in_place(const ProductLayout& layout, const Multiplier& multiplier) {
   return layout.b_stride == 1 && layout.columns % multiplier.lanes() == 0 && layout.b_terms.size() == 1 &&
          layout.b_term_stride > 0 &&
@@ -130,7 +130,7 @@ LeftRows StripProduct::left_rows(const Item& item, const float* a, int64_t* offs
   return left;
 }
 
-/// The weights of the item that is likely to be next.
+/// Returns the weights of the item that is likely to be next, for prefetching.
 Ahead StripProduct::after(const Item& item) const {
   const float* packed = packed_.get() + item.matrix * multiplier_.packed_count();
   if (item.strip + 1 < multiplier_.strip_count()) return multiplier_.start_of(packed, item.strip + 1);

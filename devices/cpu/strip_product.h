@@ -1,5 +1,5 @@
-// Float32 products of matrices by our own loops. A convolution is one whose rows are the places of its
-// window.
+// Runs float32 GEMMs with graphrun's own loops. A convolution is a GEMM that has a row for each position of
+// its window.
 #pragma once
 
 #include "devices/cpu/multiplier.h"
@@ -9,12 +9,12 @@
 
 namespace graphrun::cpu {
 
-/// Where the elements of some products of one shape lie.
+/// Says where the elements of a series of GEMMs of one shape lie.
 struct ProductLayout {
   int64_t matrices;
   int64_t rows;
   int64_t columns;
-  /// The results are more columns of the same rows, as with a convolution's groups; or else more rows.
+  /// If set, each GEMM's result is more columns of the same rows, as with a Conv's groups; if not, more rows.
   bool side_by_side = false;
 
   Walk a_matrices;
@@ -62,10 +62,10 @@ class StripProduct {
   Epilogue epilogue_;
   size_t result_;
   Packed packed_;
-  bool in_place_;  ///< The right factor is read where it lies.
+  bool in_place_;  ///< The right factor is read without being packed.
   int64_t bands_;
   int64_t band_rows_;
-  int64_t slices_;  ///< Of a band.
+  int64_t slices_;  ///< The number of items in one strip of a band.
   int64_t group_;   ///< The most items that a thread takes at once.
   int64_t offset_bytes_;
   int64_t lane_bytes_;

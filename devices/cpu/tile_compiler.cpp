@@ -8,7 +8,7 @@
 namespace graphrun::cpu {
 namespace {
 
-/// A handful of registers fill about half of a first-level cache.
+/// A register has this many bytes, so that a handful of them fill about half of a first-level cache.
 constexpr int64_t register_limit = 4096;
 
 int64_t widest_element(const Fused& fused) {
@@ -54,7 +54,7 @@ class TileCompiler {
     return static_cast<int>(program_.instructions.size()) - 1;
   }
 
-  /// For each step, whether something other than a MapLoop reads it.
+  /// Returns, for each step, whether something other than a MapLoop reads it.
   std::vector<bool> needed_in_full() const {
     std::vector<bool> needed(fused_.steps.size());
     for (const Fused::Result& result : fused_.results) needed[result.step] = true;
@@ -101,8 +101,8 @@ class TileCompiler {
     return emit_apply(Function::cast, dtype, {emit_apply(function, DType::float32, args, origin)}, origin);
   }
 
-  /// For the idiom table[x & (size - 1)]: the step x. That look-up needs no check, and does the masking
-  /// itself.
+  /// Returns the step x if the look-up is table[x & (size - 1)]. Such a look-up needs no bounds check, and
+  /// does the masking itself.
   std::optional<int> masked_index(const Step& lookup) const {
     const Step& index = fused_.steps[lookup.args[1]];
     const int64_t size = request_.inputs[lookup.args[0]].count();
@@ -121,7 +121,7 @@ class TileCompiler {
     return std::nullopt;
   }
 
-  /// The steps that only a masked look-up reads.
+  /// Marks the steps that only a masked look-up reads.
   std::vector<bool> absorbed_steps() const {
     std::vector<bool> absorbed(fused_.steps.size());
     for (const Step& step : fused_.steps) {
@@ -190,7 +190,7 @@ class TileCompiler {
     if (fused_.tail) program_.tail = values_[fused_.results.back().step];
   }
 
-  /// Best is a tile that divides a long row, which then needs no copying; next, one of whole vectors.
+  /// Prefers a tile that divides a long row, which then needs no copying, and next a tile of whole vectors.
   int64_t choose_tile(int64_t capacity) {
     const int64_t period = program_.period;
     for (auto value = static_cast<int>(program_.invariants); value < std::ssize(program_.instructions);
@@ -206,7 +206,7 @@ class TileCompiler {
     return capacity / unit * unit;
   }
 
-  /// The bytes that a value's register needs: none if the value always lies in a buffer.
+  /// Returns the bytes that a value's register needs: none if the value always lies in a buffer.
   int64_t bytes_for(int value, int64_t register_bytes) {
     if (at(value).output >= 0 || operation<Instruction::Store>(value) != nullptr) return 0;
     const auto* load = operation<Instruction::Load>(value);
@@ -214,7 +214,7 @@ class TileCompiler {
     return load != nullptr && load->walk.dense() ? 0 : register_bytes;
   }
 
-  /// For each value, the last instruction that reads it; past the end for those that must outlive a tile.
+  /// Returns the last instruction that reads each value, or the end for a value that must outlive a tile.
   std::vector<int> last_uses() {
     const auto count = static_cast<int>(program_.instructions.size());
     std::vector<int> last(count, count);
@@ -257,7 +257,7 @@ class TileCompiler {
   const Fused& fused_;
   const KernelRequest& request_;
   const std::vector<Walk>& walks_;
-  std::vector<int> values_;  ///< Of each step.
+  std::vector<int> values_;  ///< The instruction that computes each step.
   TileProgram program_;
 };
 

@@ -1,5 +1,5 @@
-// A cluster's steps as a list of loops, each run over a tile of positions small enough that the values
-// between them stay in the first-level cache.
+// A tile program is a cluster's steps as a list of loops. Each runs over a tile of positions so small that
+// the values between the loops stay in the first-level cache.
 #pragma once
 
 #include <array>
@@ -36,10 +36,10 @@ struct Instruction {
     int64_t table_size;
   };
   struct GatherRows {
-    LookupLoop loop;  ///< For rows of one element.
+    LookupLoop loop;  ///< This loop is used if a row is one element.
     int data;
     int indices;
-    AxisSplit split;  ///< Of the data.
+    AxisSplit split;  ///< The data's shape, split at the gathered axis.
     int64_t index_count;
     DType index_type;
   };
@@ -49,8 +49,8 @@ struct Instruction {
   int arity = 0;
   std::array<int, 3> args{};
   OriginId origin;
-  int output = -1;     ///< The buffer that it writes straight to, if any.
-  int64_t offset = 0;  ///< Otherwise its register, in bytes from the start of the lane's scratch memory.
+  int output = -1;     ///< The buffer that the instruction writes straight to, if any.
+  int64_t offset = 0;  ///< If it has no output, its register's byte offset in the thread's scratch memory.
 };
 
 struct TileProgram {
@@ -59,16 +59,16 @@ struct TileProgram {
   /// a multiple of it apart can share them.
   size_t invariants = 0;
   int64_t period = 1;
-  int64_t tile = 1;        ///< The most positions at once; a multiple of `period`.
+  int64_t tile = 1;        ///< The most positions in a tile; a multiple of `period`.
   int tail = 0;            ///< The value that the tail reduces, if there is a tail.
-  int64_t lane_bytes = 0;  ///< A pointer to each value, then the registers. A multiple of the alignment.
-  int64_t cost = 0;        ///< Of one position, in additions.
+  int64_t lane_bytes = 0;  ///< A thread's aligned scratch: a pointer to each value, then the registers.
+  int64_t cost = 0;        ///< The cost of one position, in additions.
 };
 
-/// `fused` has no head.
+/// `fused` must have no head.
 TileProgram compile_tiles(const Fused& fused, const KernelRequest& request, const Traversal& traversal);
 
-/// One thread's run of a program over some tiles.
+/// Runs a program over some tiles, on one thread.
 class TileRunner {
  public:
   TileRunner(const TileProgram& program, std::byte* const* buffers, std::byte* lane_scratch)

@@ -21,7 +21,7 @@ namespace {
 /// One cpu_set_t has room for only 1,024 processors.
 using CpuSet = std::array<cpu_set_t, 16>;
 
-/// Of several that are as near, such as a node's ordinary and high-bandwidth memory, it is the first.
+/// Of several equally near nodes, such as ordinary and high-bandwidth memory, this returns the first.
 int nearest_numa_node(hwloc_obj_t unit) {
   while (unit != nullptr && unit->memory_arity == 0) unit = unit->parent;
   return unit != nullptr ? std::max(0, hwloc_bitmap_first(unit->memory_first_child->nodeset)) : 0;

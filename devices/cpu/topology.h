@@ -1,4 +1,4 @@
-// This machine's processors and memory, as far as this process may use them.
+// Describes this machine's processors and memory, as far as this process may use them.
 #pragma once
 
 #include <cstdint>
@@ -8,7 +8,7 @@
 
 namespace graphrun::cpu {
 
-/// The processors that share a core.
+/// A core is given as the numbers of its logical processors.
 using Core = std::vector<int>;
 
 struct NumaNode {
@@ -18,10 +18,10 @@ struct NumaNode {
 
 struct Topology {
   std::string model;
-  std::string instruction_set;  ///< The widest that the kernels will use.
-  std::vector<int> processors;  ///< Those in the affinity mask, with neighbours next to each other.
-  std::vector<NumaNode> nodes;  ///< The same processors, by the memory that is nearest to them.
-  int numa_nodes = 1;           ///< In the whole machine.
+  std::string instruction_set;  ///< The widest set that the kernels will use.
+  std::vector<int> processors;  ///< The affinity mask's processors, with neighbours adjacent.
+  std::vector<NumaNode> nodes;  ///< The same processors, grouped by their nearest memory.
+  int numa_nodes = 1;           ///< This counts the nodes of the whole machine.
   int usable_cores = 1;
   std::string usable_cores_reason;
   int64_t memory_bytes = 0;
@@ -30,13 +30,13 @@ struct Topology {
 
 struct AffinityMask {
   std::vector<int> processors;
-  bool narrowed = false;  ///< It leaves out some of the machine's processors.
+  bool narrowed = false;  ///< The mask leaves out some of the machine's processors.
 };
 
-/// The calling thread's.
+/// Returns the calling thread's affinity mask.
 AffinityMask affinity_mask();
 
-/// `root` is where proc/ and sys/ are, for the control groups. hwloc's own variables, such as
+/// The control groups are read from proc/ and sys/ under `root`. hwloc's own variables, such as
 /// HWLOC_SYNTHETIC, describe another machine, to which a narrowed mask applies too. No thread is moved.
 Topology discover_topology(const std::filesystem::path& root = "/",
                            const AffinityMask& mask = affinity_mask());

@@ -14,7 +14,7 @@ Shape permuted(const Shape& values, const Axes& order) {
   return result;
 }
 
-/// The tail's axes within `order`. They must be adjacent, and the others in order, for a row-major result.
+/// Splits `order` at the tail's axes. They must be adjacent, and the others in order, for a row-major result.
 std::optional<AxisSplit> split_in(const Reduce& tail, const Shape& shape, const Axes& order) {
   const auto reduced = [&](int axis) { return axis >= tail.first_axis && axis < tail.end_axis; };
   const auto first = std::ranges::find_if(order, reduced);
@@ -26,7 +26,7 @@ std::optional<AxisSplit> split_in(const Reduce& tail, const Shape& shape, const 
                    static_cast<int>(end - order.begin()));
 }
 
-/// The strides of the first buffer that repeats no element, or null.
+/// Returns the strides of the first buffer that is not broadcast, or null.
 const Strides* first_full(const StridesByBuffer& buffers, const Shape& shape) {
   for (const auto& [buffer, strides] : buffers) {
     if (std::ranges::count(strides, 0) == std::ranges::count(shape, 1)) return &strides;

@@ -1,4 +1,4 @@
-// The order in which a cluster's positions are visited.
+// A traversal is the order in which a cluster's positions are visited.
 #pragma once
 
 #include <vector>
@@ -9,12 +9,12 @@
 namespace graphrun::cpu {
 
 struct Traversal {
-  std::vector<Walk> walks;  ///< For each buffer, in that order. Only those loaded or stored are set.
-  AxisSplit split;          ///< The positions in that order, around the tail's axes if there is a tail.
+  std::vector<Walk> walks;  ///< Each buffer's walk in this order; set only if it is loaded or stored.
+  AxisSplit split;          ///< The positions in this order, split at the tail's axes if there is a tail.
 };
 
-/// The memory order of the first result, or with a tail that of the data, wherever that gives the same
-/// results as row-major order does.
+/// Chooses the memory order of the first result, or that of the data if the cluster has a tail, wherever that
+/// order gives the same results as row-major order does.
 Traversal choose_traversal(const Fused& fused, const KernelRequest& request);
 
 }  // namespace graphrun::cpu

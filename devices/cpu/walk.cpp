@@ -29,7 +29,7 @@ std::optional<int64_t> Walk::period() const {
 std::optional<Strides> Walk::strides_in(std::span<const int64_t> shape) const {
   Strides strides(shape.size());
   auto whole = axes_.begin();
-  int64_t covered = 1;  // Of `whole`, by the axes of `shape` so far.
+  int64_t covered = 1;  // How much of `whole` the axes of `shape` have covered so far.
   for (size_t axis = shape.size(); axis-- > 0;) {
     if (shape[axis] == 1) continue;
     if (shape[axis] == 0 || whole->size % (covered * shape[axis]) != 0) return std::nullopt;

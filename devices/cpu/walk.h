@@ -1,4 +1,4 @@
-// Where an operand's elements lie, in the order of their positions, described with as few axes as possible.
+// A walk maps an operand's positions to offsets in memory, using as few axes as possible.
 #pragma once
 
 #include <algorithm>
@@ -24,17 +24,17 @@ class Walk {
 
   bool operator==(const Walk&) const = default;
 
-  /// The two innermost axes. There are always two, if only of size 1.
+  /// The columns and the rows are the two innermost axes. Both always exist, if only with size 1.
   Axis columns() const { return axes_[0]; }
   Axis rows() const { return axes_[1]; }
 
-  /// Whether each element's offset is its position.
+  /// Returns whether each element's offset is its position.
   bool dense() const { return columns().stride == 1 && rows().size == 1; }
 
-  /// After how many positions the elements repeat, if they do.
+  /// Returns the number of positions after which the elements repeat, if they do.
   std::optional<int64_t> period() const;
 
-  /// The strides that visit the same elements in `shape`, if any do; 0 where the size is 1.
+  /// Returns the strides that visit the same elements in `shape`, if any do. An axis of size 1 gets 0.
   std::optional<Strides> strides_in(std::span<const int64_t> shape) const;
 
   /// Positions beyond the last start again from the first.
@@ -64,10 +64,10 @@ class Walk {
   }
 
  private:
-  std::vector<Axis> axes_;  ///< Innermost first.
+  std::vector<Axis> axes_;  ///< The innermost axis comes first.
 };
 
-/// The axes longer than 1, from the one with the largest stride to the one with the smallest.
+/// Returns the axes longer than 1, from the one with the largest stride to the one with the smallest.
 Axes memory_order(std::span<const int64_t> shape, std::span<const int64_t> strides);
 
 }  // namespace graphrun::cpu

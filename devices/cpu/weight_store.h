@@ -1,5 +1,5 @@
-// A device's packed weights. Kernels that want the same constant in the same form share one copy, and copies
-// lie side by side, on huge pages.
+// Stores a device's packed weights. Kernels that want the same constant in the same form share one copy, and
+// copies lie side by side, on huge pages.
 #pragma once
 
 #include <map>
@@ -13,12 +13,12 @@ namespace graphrun::cpu {
 
 using Packed = std::shared_ptr<const float>;
 
-/// The first element of a constant operand, where it lies; in a mapped file, that need not be aligned.
+/// Returns the address of a constant operand's first element. In a mapped file, it need not be aligned.
 const float* floats_of(const Operand& constant);
 
 class WeightStore {
  public:
-  /// The `count` floats that `pack` makes of a constant. `form` must tell apart all the ways to pack it.
+  /// Returns the `count` floats that `pack` makes of a constant. `form` must be unique to the way of packing.
   Packed get(const Operand& constant, std::string_view form, int64_t count, FunctionRef<void(float*)> pack);
 
  private:
@@ -31,7 +31,7 @@ class WeightStore {
   int64_t used_ = 0;
 };
 
-/// What a kernel may use while it is compiled.
+/// Holds what a kernel may use while it is compiled.
 struct Loader {
   Parallel& parallel;
   WeightStore& weights;

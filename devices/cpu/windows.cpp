@@ -1,4 +1,4 @@
-// Pooling, and the convolutions that no faster kernel does. An item of work is one place of the window.
+// These kernels do pooling, and convolutions that have no faster kernel. An item is one window position.
 #include <algorithm>
 
 #include "core/ir/scalar_math.h"
@@ -8,7 +8,7 @@
 namespace graphrun::cpu {
 namespace {
 
-/// Lists the taps of a window that fall on the data. Places count through the images too.
+/// Lists the taps of a window that fall on the data. Its places are numbered across the whole batch.
 class Taps {
  public:
   struct Counts {
@@ -39,10 +39,10 @@ class Taps {
     }
   }
 
-  /// The most taps at any place.
+  /// Returns the most taps that fall on the data at any place.
   int64_t most() const { return most_; }
 
-  /// Writes each tap's offset in the data, and in the weights unless that is null.
+  /// Writes each tap's offset in the data to `data`, and its offset in the weights to `weights`, if not null.
   Counts list(int64_t place, int64_t* data, int64_t* weights) const {
     Counts counts;
     data[0] = 0;
@@ -61,7 +61,7 @@ class Taps {
   }
 
  private:
-  /// What the window covers of one axis, at one place.
+  /// Describes what the window covers of one axis, at one place.
   struct Stretch {
     Counts counts;
     int64_t data_start;
@@ -81,12 +81,12 @@ class Taps {
     }
   }
 
-  std::vector<Axis> axes_;  ///< Innermost first.
+  std::vector<Axis> axes_;  ///< The innermost axis comes first.
   int64_t image_stride_;
   int64_t most_ = 1;
 };
 
-/// T is a floating-point type, or unsigned so that it wraps.
+/// T is a floating-point type, or an unsigned integer so that overflow wraps.
 template <typename T>
 KernelPointer compile_sums(const Conv& conv, const KernelRequest& request) {
   const Operand& w = request.inputs[1];

@@ -1,6 +1,6 @@
-// 3x3 convolutions by Winograd's method. A batch of tiles is transformed into planes, each plane is
-// multiplied by its own transformed weights, and the products are transformed back. Results for which that
-// would not be accurate are then replaced; see core/ir/winograd.h.
+// Computes 3x3 convolutions by Winograd's method. A group of tiles is transformed into planes, each plane is
+// multiplied by its own transformed weights, and the results are transformed back. Any result that might be
+// inaccurate is then computed again directly; see core/ir/winograd.h.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -18,9 +18,9 @@ namespace graphrun::cpu {
 namespace {
 
 constexpr int64_t line_floats = buffer_alignment / sizeof(float);
-constexpr int64_t largest_batch = 72;
+constexpr int64_t largest_group = 72;
 
-/// The channels of each pixel under a tile, row by row.
+/// Points to the channels of each pixel under a tile, row by row.
 using Pixels = std::array<const float*, 36>;
 
 class Winograd final : public Kernel {
@@ -44,31 +44,31 @@ class Winograd final : public Kernel {
         epilogue_(request.post_ops, request.inputs, filters_),
         zeros_(channels_),
         threads_(request.threads) {
-    choose_batches();
+    choose_groups();
     weights_ = request.loader.weights.get(given_, fmt::format("winograd {} {}", tile_, multiplier_.form()),
                                           weight_planes_ * multiplier_.packed_count(),
                                           [&](float* packed) { transform_weights(packed, request); });
   }
 
-  /// The scratch memory starts with room for one filter for each lane, and the batches' planes follow.
+  /// The scratch memory starts with room for one filter for each thread, and the groups' planes follow.
   void run(std::byte* const* buffers, const Workspace& workspace) const override {
     std::byte* planes = workspace.scratch + threads_ * filter_bytes();
-    if (!shares_batches_) {
-      for (int64_t index = 0; index < batches_ && !workspace.cancellation.requested(); ++index)
-        run_batch(batch_at(index, buffers, planes), workspace.parallel, threads_, workspace.scratch);
+    if (!shares_groups_) {
+      for (int64_t index = 0; index < groups_ && !workspace.cancellation.requested(); ++index)
+        run_group(group_at(index, buffers, planes), workspace.parallel, threads_, workspace.scratch);
       return;
     }
-    share_out(workspace.parallel, threads_, batches_, 1, [&](int64_t index, int64_t /*end*/, int lane) {
+    share_out(workspace.parallel, threads_, groups_, 1, [&](int64_t index, int64_t /*end*/, int lane) {
       if (workspace.cancellation.requested()) return;
       Serial alone;
-      run_batch(batch_at(index, buffers, planes + lane * batch_bytes()), alone, 1,
+      run_group(group_at(index, buffers, planes + lane * group_bytes()), alone, 1,
                 workspace.scratch + lane * filter_bytes());
     });
   }
 
   std::string name() const override { return fmt::format("Winograd F({0}x{0}, 3x3)", tile_); }
   int64_t scratch_bytes() const override {
-    return threads_ * filter_bytes() + (shares_batches_ ? threads_ : 1) * batch_bytes();
+    return threads_ * filter_bytes() + (shares_groups_ ? threads_ : 1) * group_bytes();
   }
 
   int64_t packed_bytes(size_t input) const override {
@@ -81,7 +81,7 @@ class Winograd final : public Kernel {
     int64_t across;
   };
 
-  struct Batch {
+  struct TileGroup {
     int64_t first;
     int64_t count;
     std::byte* const* buffers;
@@ -89,29 +89,29 @@ class Winograd final : public Kernel {
     float* result_planes;
   };
 
-  /// A tile's first result.
+  /// Locates a tile's first result.
   struct Corner {
     int64_t image;
     Pair at;
   };
 
-  /// While the weights stay in a cache, each thread takes small batches of its own, whose planes stay in its
-  /// nearest. Larger weights are better read once for many tiles, each thread reading a part.
-  void choose_batches() {
+  /// If the weights fit in a cache, each thread takes small groups of tiles, whose planes stay in its nearest
+  /// cache. Larger weights are better read once for many tiles, each thread reading a part.
+  void choose_groups() {
     constexpr int64_t cached_bytes = 4 << 20;
     const bool cached = packed_bytes(1) <= cached_bytes;
-    shares_batches_ = cached && tiles_ / 18 >= threads_;
-    batches_ = ceil_div(tiles_, cached ? 30 : largest_batch);
-    if (shares_batches_) batches_ = round_up(batches_, threads_);
-    most_tiles_ = ceil_div(tiles_, batches_);
+    shares_groups_ = cached && tiles_ / 18 >= threads_;
+    groups_ = ceil_div(tiles_, cached ? 30 : largest_group);
+    if (shares_groups_) groups_ = round_up(groups_, threads_);
+    most_tiles_ = ceil_div(tiles_, groups_);
   }
 
   static int64_t row_of(int64_t channels) { return round_up(channels, line_floats); }
 
-  /// An odd number of cache lines, so that a tile's planes fall in different sets.
+  /// A plane is an odd number of cache lines long, so that a tile's planes fall in different cache sets.
   int64_t plane_of(int64_t channels) const { return most_tiles_ * row_of(channels) | line_floats; }
 
-  int64_t batch_bytes() const {
+  int64_t group_bytes() const {
     return planes_ * (plane_of(channels_) + plane_of(filters_)) * int64_t{sizeof(float)};
   }
 
@@ -119,9 +119,9 @@ class Winograd final : public Kernel {
 
   int64_t products() const { return planes_ * multiplier_.strip_count(); }
 
-  Batch batch_at(int64_t index, std::byte* const* buffers, std::byte* scratch) const {
-    const int64_t first = tiles_ * index / batches_;
-    return {first, tiles_ * (index + 1) / batches_ - first, buffers, as<float>(scratch),
+  TileGroup group_at(int64_t index, std::byte* const* buffers, std::byte* scratch) const {
+    const int64_t first = tiles_ * index / groups_;
+    return {first, tiles_ * (index + 1) / groups_ - first, buffers, as<float>(scratch),
             as<float>(scratch) + planes_ * plane_of(channels_)};
   }
 
@@ -130,8 +130,8 @@ class Winograd final : public Kernel {
     return {line / grid_.down, {line % grid_.down * tile_, tile % grid_.across * tile_}};
   }
 
-  Pixels pixels_under(const Batch& batch, const Corner& corner) const {
-    const float* image = as<float>(batch.buffers[0]) + corner.image * data_.down * data_.across * channels_;
+  Pixels pixels_under(const TileGroup& group, const Corner& corner) const {
+    const float* image = as<float>(group.buffers[0]) + corner.image * data_.down * data_.across * channels_;
     Pixels pixels;
     for (int64_t down = 0; down < side_; ++down) {
       for (int64_t across = 0; across < side_; ++across) {
@@ -157,7 +157,7 @@ class Winograd final : public Kernel {
     }
   }
 
-  /// The scale and the trust that WinogradLoops::weights wants for a filter, from its first channels.
+  /// Estimates the scale and the trust that WinogradLoops::weights needs from a filter's first channels.
   std::pair<float, float> judge_filter(int64_t filter) const {
     constexpr int64_t most_samples = 32;
     const int64_t samples = std::min(channels_, most_samples);
@@ -205,15 +205,15 @@ class Winograd final : public Kernel {
     request.loader.parallel.run(multiplier_.strip_count() * chunks, request.threads, transform);
   }
 
-  void transform_data(const Batch& batch, int64_t begin, int64_t end) const {
+  void transform_data(const TileGroup& group, int64_t begin, int64_t end) const {
     for (int64_t k = begin; k < end; ++k) {
-      const Tile tile = tile_at(batch, k);
-      loops_.data(pixels_under(batch, tile.corner).data(), channels_,
-                  batch.data_planes + k * row_of(channels_), plane_of(channels_), tile.height, tile.width);
+      const Tile tile = tile_at(group, k);
+      loops_.data(pixels_under(group, tile.corner).data(), channels_,
+                  group.data_planes + k * row_of(channels_), plane_of(channels_), tile.height, tile.width);
     }
   }
 
-  void multiply(const Batch& batch, int64_t begin, int64_t end) const {
+  void multiply(const TileGroup& group, int64_t begin, int64_t end) const {
     const int64_t strips = multiplier_.strip_count();
     const auto weights_of = [&](int64_t item) {
       return weights_.get() + std::min(item / strips, weight_planes_ - 1) * multiplier_.packed_count();
@@ -222,14 +222,14 @@ class Winograd final : public Kernel {
       const int64_t plane = item / strips;
       const int64_t next = (item + 1) % products();
       multiplier_.multiply(
-          {{batch.data_planes + plane * plane_of(channels_), row_of(channels_), 1}, nullptr, batch.count},
+          {{group.data_planes + plane * plane_of(channels_), row_of(channels_), 1}, nullptr, group.count},
           weights_of(item), item % strips,
-          {batch.result_planes + plane * plane_of(filters_), row_of(filters_)},
+          {group.result_planes + plane * plane_of(filters_), row_of(filters_)},
           multiplier_.start_of(weights_of(next), next % strips));
     }
   }
 
-  /// Where a tile's results go.
+  /// Says where a tile's results go.
   struct Tile {
     Corner corner;
     int64_t first_result;
@@ -238,47 +238,47 @@ class Winograd final : public Kernel {
     float* planes;
   };
 
-  /// A tile that has some results to be computed directly.
+  /// A doubtful tile has failed the accuracy test for some filters, whose results are computed directly.
   struct DoubtfulTile {
     Tile tile;
     Pixels pixels;
   };
 
-  Tile tile_at(const Batch& batch, int64_t index) const {
-    const Corner corner = corner_of(batch.first + index);
+  Tile tile_at(const TileGroup& group, int64_t index) const {
+    const Corner corner = corner_of(group.first + index);
     return {corner, (corner.image * results_.down + corner.at.down) * results_.across + corner.at.across,
             std::min(tile_, results_.down - corner.at.down),
             std::min(tile_, results_.across - corner.at.across),
-            batch.result_planes + index * row_of(filters_)};
+            group.result_planes + index * row_of(filters_)};
   }
 
-  Target target_of(const Batch& batch, const Tile& tile, const Epilogue* epilogue) const {
-    return Target{as<float>(batch.buffers[result_]), filters_, epilogue, batch.buffers}.at(tile.first_result,
+  Target target_of(const TileGroup& group, const Tile& tile, const Epilogue* epilogue) const {
+    return Target{as<float>(group.buffers[result_]), filters_, epilogue, group.buffers}.at(tile.first_result,
                                                                                            0);
   }
 
   float* doubts_of(const Tile& tile) const { return tile.planes + side_ * side_ * plane_of(filters_); }
 
   /// `filter_room` has filter_bytes() for each of the threads.
-  void run_batch(const Batch& batch, Parallel& parallel, int threads, std::byte* filter_room) const {
-    const auto for_ranges = [&](int64_t count, int64_t group, const auto& body) {
-      share_out(parallel, threads, count, threads > 1 ? group : count, body);
+  void run_group(const TileGroup& group, Parallel& parallel, int threads, std::byte* filter_room) const {
+    const auto for_ranges = [&](int64_t count, int64_t grain, const auto& body) {
+      share_out(parallel, threads, count, threads > 1 ? grain : count, body);
     };
-    for_ranges(batch.count, 4,
-               [&](int64_t begin, int64_t end, int /*lane*/) { transform_data(batch, begin, end); });
-    for_ranges(products(), 4, [&](int64_t begin, int64_t end, int /*lane*/) { multiply(batch, begin, end); });
+    for_ranges(group.count, 4,
+               [&](int64_t begin, int64_t end, int /*lane*/) { transform_data(group, begin, end); });
+    for_ranges(products(), 4, [&](int64_t begin, int64_t end, int /*lane*/) { multiply(group, begin, end); });
 
     // A doubtful tile's epilogue waits until its results have been replaced.
-    std::array<DoubtfulTile, largest_batch> doubtful;
+    std::array<DoubtfulTile, largest_group> doubtful;
     std::atomic<size_t> count = 0;
-    for_ranges(batch.count, 4, [&](int64_t begin, int64_t end, int /*lane*/) {
+    for_ranges(group.count, 4, [&](int64_t begin, int64_t end, int /*lane*/) {
       for (int64_t index = begin; index < end; ++index) {
-        const Tile tile = tile_at(batch, index);
+        const Tile tile = tile_at(group, index);
         const bool doubts =
             loops_.doubts(doubts_of(tile), plane_of(filters_), filters_, channels_, tile.height, tile.width);
-        if (doubts) doubtful[count++] = {tile, pixels_under(batch, tile.corner)};
+        if (doubts) doubtful[count++] = {tile, pixels_under(group, tile.corner)};
         loops_.results(tile.planes, plane_of(filters_), filters_,
-                       target_of(batch, tile, doubts ? nullptr : &epilogue_), results_.across, tile.height,
+                       target_of(group, tile, doubts ? nullptr : &epilogue_), results_.across, tile.height,
                        tile.width);
       }
     });
@@ -286,25 +286,25 @@ class Winograd final : public Kernel {
     if (tiles.empty()) return;
     for_ranges(ceil_div(filters_, line_floats), 1, [&](int64_t begin, int64_t end, int lane) {
       for (int64_t filter = begin * line_floats; filter < std::min(end * line_floats, filters_); ++filter)
-        replace_results(batch, tiles, filter, as<float>(filter_room + lane * filter_bytes()));
+        replace_results(group, tiles, filter, as<float>(filter_room + lane * filter_bytes()));
     });
     for_ranges(std::ssize(tiles), 4, [&](int64_t begin, int64_t end, int /*lane*/) {
       for (const auto& [tile, pixels] : tiles.subspan(begin, end - begin)) {
         for (int64_t down = 0; down < tile.height; ++down)
-          finish_(target_of(batch, tile, &epilogue_).at(down * results_.across, 0), epilogue_.ops, tile.width,
+          finish_(target_of(group, tile, &epilogue_).at(down * results_.across, 0), epilogue_.ops, tile.width,
                   filters_);
       }
     });
   }
 
-  /// Computes one filter's doubtful results directly, from the weights as they were given.
-  void replace_results(const Batch& batch, std::span<const DoubtfulTile> tiles, int64_t filter,
+  /// Computes one filter's doubtful results directly, from the untransformed weights.
+  void replace_results(const TileGroup& group, std::span<const DoubtfulTile> tiles, int64_t filter,
                        float* taps) const {
     bool copied = false;
     for (const auto& [tile, pixels] : tiles) {
       if (doubts_of(tile)[filter] == 0) continue;
       if (!std::exchange(copied, true)) copy_filter(filter, channels_, taps);
-      const Target out = target_of(batch, tile, nullptr);
+      const Target out = target_of(group, tile, nullptr);
       for (int64_t top = 0; top < tile.height; top += 2) {
         for (int64_t left = 0; left < tile.width; left += 2) {
           const std::array<float, 4> sums = loops_.direct(&pixels[top * side_ + left], taps, channels_);
@@ -331,7 +331,7 @@ class Winograd final : public Kernel {
   Pair data_;
   Pair pad_;
   Pair results_;
-  Pair grid_;  ///< Of tiles, on one image.
+  Pair grid_;  ///< The number of tiles down and across one image.
   int64_t tiles_;
   size_t result_;
   Multiplier multiplier_;
@@ -339,9 +339,9 @@ class Winograd final : public Kernel {
   std::vector<float> zeros_;
   int threads_;
   Packed weights_;
-  bool shares_batches_ = false;
-  int64_t batches_ = 0;
-  int64_t most_tiles_ = 0;  ///< In a batch.
+  bool shares_groups_ = false;
+  int64_t groups_ = 0;
+  int64_t most_tiles_ = 0;  ///< The most tiles in a group.
 };
 
 }  // namespace

@@ -1,5 +1,5 @@
-// A row of a depthwise convolution, or of one with narrow groups. Neighbouring results share each weight that
-// is loaded.
+// Computes a row of a depthwise convolution, or of one with narrow groups. Neighbouring results share each
+// weight that is loaded.
 #include "devices/cpu/simd/product_loops.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -19,19 +19,19 @@ using sums::lanes;
 using sums::Part;
 using sums::Tag;
 
-/// The results from `first` on, for all of which the taps [tap, end_tap) fall on the data.
+/// A run is the results from `first` on, for all of which the taps [tap, end_tap) fall on the data.
 struct Run {
   int64_t first;
   int64_t tap;
   int64_t end_tap;
 
-  /// Where the first of those taps falls, in a row of the data.
+  /// Returns the offset of the run's first tap in a row of the data.
   int64_t start(const DepthwiseRow& row) const {
     return (first * row.stride - row.pad + tap * row.dilation) * row.channels;
   }
 };
 
-/// One filter for each channel.
+/// Convolves groups of a single channel, each of which has one filter.
 struct Single {
   static constexpr int64_t most_pixels = 8;
 
@@ -66,10 +66,10 @@ struct Single {
   }
 };
 
-/// Some channels, in groups that fit in a vector. Each turn is a depthwise convolution, in which lane c sums
-/// what channel c gives to filter c ^ turn. So lanes are exchanged once for each turn, and not for each tap.
+/// Convolves channels whose groups fit in a vector. Each turn is a depthwise convolution, in which lane c
+/// sums what channel c gives to filter c ^ turn. So lanes are exchanged once per turn, not once per tap.
 struct Grouped {
-  static constexpr int64_t turns = lanes == 16 ? 4 : 2;  ///< At once.
+  static constexpr int64_t turns = lanes == 16 ? 4 : 2;  ///< So many turns are computed at once.
   static constexpr int64_t most_pixels = lanes == 16 ? 5 : 4;
 
   int64_t first_channel;
@@ -165,7 +165,7 @@ void convolve_row(const DepthwiseRow& row, const Target& out) {
   if (row.group == 1) {
     convolve_results(Single{}, row, out);
   } else {
-    // So many that the weights of a 3x3 window stay in the first-level cache along the row.
+    // With this many channels, the weights of a 3x3 window stay in the first-level cache along the row.
     const int64_t at_once = 512 / row.group;
     for (int64_t first = 0; first < row.channels; first += at_once)
       convolve_results(Grouped{first, std::min(at_once, row.channels - first)}, row, out);

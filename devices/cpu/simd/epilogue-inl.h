@@ -1,4 +1,4 @@
-// The part of an epilogue that is done in registers, and vectors at the ragged end of a row.
+// Applies the part of an epilogue that is done in registers, and moves partial vectors at the end of a row.
 //
 // Highway includes this file once for each instruction set.
 #if defined(GRAPHRUN_CPU_EPILOGUE_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -23,7 +23,7 @@ using Tag = hn::ScalableTag<float>;
 using Floats = hn::Vec<Tag>;
 inline constexpr int64_t lanes = hn::MaxLanes(Tag());
 
-// Only AVX-512 does these in one instruction; elsewhere, inlining them would multiply the code.
+// Only AVX-512 moves a partial vector in one instruction; elsewhere, inlining would multiply the code.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
 #define GRAPHRUN_RAGGED HWY_INLINE
 #else
@@ -35,7 +35,7 @@ GRAPHRUN_RAGGED void store_first(Floats values, float* to, int64_t count) {
 }
 #undef GRAPHRUN_RAGGED
 
-/// The first `count` lanes of a vector. Where the count is a constant, the test costs nothing.
+/// Loads and stores the first `count` lanes of a vector. Where the count is a constant, the test is free.
 struct Part {
   int64_t count = lanes;
 
@@ -55,10 +55,10 @@ HWY_INLINE void for_each_part(int64_t channels, const Visit& visit) {
   if (first < channels) visit(first, Part{channels - first});
 }
 
-/// Keeps a NaN.
+/// Clamps `x` to [low, high]. A NaN stays a NaN.
 HWY_INLINE Floats clamped(Floats x, Floats low, Floats high) {
 #if HWY_ARCH_X86
-  // These give their second argument unless the comparison holds.
+  // On x86, Min and Max give their second argument unless the comparison holds.
   return hn::Min(high, hn::Max(low, x));
 #else
   x = hn::IfThenElse(x < low, low, x);
@@ -66,7 +66,7 @@ HWY_INLINE Floats clamped(Floats x, Floats low, Floats high) {
 #endif
 }
 
-/// A target's epilogue, with its operands found.
+/// Holds a target's epilogue, with the addresses of its operands resolved.
 struct Finisher {
   const float* bias = nullptr;
   const float* addend = nullptr;
@@ -88,7 +88,7 @@ struct Finisher {
     high = epilogue->high;
   }
 
-  /// For the vectors at `channel` in the rows from `row` on.
+  /// Applies the epilogue to the vectors at `channel` in the rows from `row` on.
   template <size_t Rows>
   HWY_INLINE void apply(Floats (&values)[Rows], int64_t row, int64_t channel, Part part) const {
     if (bias != nullptr) {
@@ -109,10 +109,10 @@ struct Finisher {
 
 }  // namespace sums
 
-/// Defined in epilogue_loops.cpp; it is what finish_loop() returns.
+/// This is the loop that finish_loop() returns. It is defined in epilogue_loops.cpp.
 void finish(const Target& target, std::span<const PostOp> ops, int64_t rows, int64_t columns);
 
-/// The post-ops that were not done in registers.
+/// Applies the post-ops that were not applied in registers.
 HWY_INLINE void finish_rest(const Target& target, int64_t rows, int64_t columns) {
   if (target.epilogue != nullptr && !target.epilogue->rest().empty())
     finish(target, target.epilogue->rest(), rows, columns);

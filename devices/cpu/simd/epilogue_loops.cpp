@@ -1,4 +1,4 @@
-// Post-ops on a block of results that has just been stored. They give the same bits as map_loops.cpp.
+// These loops apply post-ops to results that were just stored. They give the same bits as map_loops.cpp.
 #include "devices/cpu/simd/product_loops.h"
 
 #undef HWY_TARGET_INCLUDE

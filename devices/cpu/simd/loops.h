@@ -1,5 +1,5 @@
-// The innermost loops. Each is compiled for several instruction sets, and the functions here return the
-// best one for this processor. They are found once, when a kernel is compiled.
+// Each innermost loop is compiled for several instruction sets, and the functions here return the best
+// version for this processor. A kernel looks its loops up once, when it is compiled.
 #pragma once
 
 #include <cstddef>
@@ -11,18 +11,18 @@
 
 namespace graphrun::cpu {
 
-/// What a loop reads T as, since neither bool nor a struct vectorises well.
+/// A loop reads elements of type T as Stored<T>, since neither bool nor a struct vectorises well.
 template <typename T>
 using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, std::conditional_t<Half<T>, uint16_t, T>>;
 
-/// For work that is the same on signed and unsigned integers, so that they share a loop.
+/// Signed and unsigned integers share a loop, by way of this type, where their arithmetic is the same.
 template <typename T>
 using Signless = typename std::conditional_t<std::is_integral_v<Stored<T>>, std::make_unsigned<Stored<T>>,
                                              std::type_identity<T>>::type;
 
 // ---- map_loops.cpp
 
-/// An argument that repeats every so many elements may be stored just once.
+/// An argument that repeats with this period may be stored just once.
 inline constexpr int64_t repeat_length = 64;
 
 /// Applies a function to `count` elements. Bit k of `repeated` says that argument k repeats. `out` may be
@@ -30,13 +30,13 @@ inline constexpr int64_t repeat_length = 64;
 using MapLoop = void (*)(const std::byte* a, const std::byte* b, const std::byte* c, std::byte* out,
                          int64_t count, unsigned repeated);
 
-/// `argument` is the type of the last argument. Null if the function must go through float32: halves are
-/// only selected, copied, and cast to and from that.
+/// `argument` is the type of the last argument. Returns null if the function must go through float32: 16-bit
+/// floats are only selected, copied, and cast to and from float32.
 MapLoop map_loop(Function function, DType argument, DType result);
 
 // ---- move_loops.cpp
 
-/// Rows of elements; the distances between them count elements.
+/// A plane is a strided matrix. Both strides count elements.
 template <typename Element>
 struct Plane {
   Element* data;
@@ -55,7 +55,7 @@ struct Plane {
   }
 };
 
-/// The planes are apart, or the same.
+/// Copies a plane. `from` and `to` are either disjoint or identical.
 using CopyLoop = void (*)(Plane<const std::byte> from, Plane<std::byte> to, int64_t rows, int64_t columns);
 CopyLoop copy_loop(DType dtype);
 
@@ -64,12 +64,12 @@ using LookupLoop = void (*)(const std::byte* table, int64_t table_size, const st
                             std::byte* out, int64_t count);
 LookupLoop lookup_loop(DType entry, DType index, int64_t table_size);
 
-/// For 32-bit entries and int32 indices, of which only the low bits count. The size is a power of two.
+/// Returns a loop for 32-bit entries that masks its int32 indices by the size, which must be a power of two.
 LookupLoop masked_lookup_loop(int64_t table_size);
 
 // ---- reduce_loops.cpp
 
-/// The type in which elements are combined: float32 is added and multiplied as float64.
+/// Returns the type in which elements are combined: float32 is added and multiplied as float64.
 constexpr DType total_type(Combiner combiner, DType dtype) {
   const bool rounds = combiner == Combiner::sum || combiner == Combiner::product;
   return rounds && dtype == DType::float32 ? DType::float64 : dtype;
@@ -87,7 +87,7 @@ PoolLoop pool_loop(Combiner combiner, DType dtype);
 
 // ---- row_loops.cpp
 
-/// Unless it takes the logarithm, `out` may be `x`.
+/// Computes the softmax of each row. Unless it takes the logarithm, `out` may be `x`.
 using SoftmaxLoop = void (*)(const Softmax& how, const std::byte* x, std::byte* out, int64_t rows,
                              int64_t length);
 SoftmaxLoop softmax_loop(DType dtype);

@@ -1,4 +1,4 @@
-// A loop for each Function and type. The compiler vectorises the cheap ones, from scalar_math.h.
+// This file has a loop for each Function and type. The compiler vectorises the cheap ones from scalar_math.h.
 #include <algorithm>
 #include <array>
 #include <utility>
@@ -21,7 +21,7 @@ namespace {
 template <typename T>
 struct Argument {
   const T* data;
-  int64_t step;  ///< From one block to the next.
+  int64_t step;  ///< The distance between blocks, which is 0 if the argument repeats.
 
   Argument(const std::byte* bytes, unsigned repeated)
       : data(reinterpret_cast<const T*>(bytes)), step((repeated & 1U) != 0 ? 0 : repeat_length) {}
@@ -111,7 +111,7 @@ HWY_FLATTEN void vector_loop(const std::byte* a, const std::byte* /*b*/, const s
   if (i < count) hn::StoreN(Compute(hn::LoadN(tag, x + (i & mask), count - i)), tag, out + i, count - i);
 }
 
-/// The hand-written loop for float32, or nullptr.
+/// Returns the hand-written float32 loop for F, or nullptr if there is none.
 template <Function F>
 constexpr auto float32_loop() {
   using enum Function;

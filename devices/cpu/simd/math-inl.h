@@ -1,6 +1,6 @@
-// The transcendental functions on vectors of float32, for every argument. The relative error is below 1e-6,
-// except in the far negative tail of gelu_tanh, where the exponential magnifies its argument's rounding.
-// The coefficients are minimax fits for relative error over the ranges stated.
+// These transcendental functions take vectors of any float32 values. The relative error is below 1e-6, except
+// in the far negative tail of gelu_tanh, where the exponential magnifies its argument's rounding. The
+// coefficients are minimax fits for relative error over the ranges stated.
 //
 // Highway includes this file once for each instruction set.
 #if defined(GRAPHRUN_CPU_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -43,12 +43,12 @@ HWY_INLINE Floats polynomial(Floats x, const std::array<float, Count>& coefficie
   return sum;
 }
 
-/// x * 2^n, for a whole n of at most 250 either way.
+/// Returns x * 2^n, for a whole n in [-250, 250].
 HWY_INLINE Floats scaled(Floats x, Floats n) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   return hn::MulByFloorPow2(x, n);
 #else
-  // Two factors, as 2^n itself may not be a float.
+  // The power is applied as two factors, since 2^n itself may not fit in a float.
   const hn::RebindToSigned<Tag> integers;
   const auto biased = hn::ConvertInRangeTo(integers, n) + hn::Set(integers, 2 * 127);
   const auto half = hn::ShiftRight<1>(biased);
@@ -64,17 +64,17 @@ HWY_INLINE Floats expm1_near_zero(Floats x) {
   return hn::MulAdd(x * x, polynomial(x, rest), x);
 }
 
-/// exp(high + low) for high + low <= 89, without rounding that sum.
+/// Returns exp(high + low) for high + low <= 89, without rounding that sum.
 HWY_INLINE Floats exp_of_sum(Floats high, Floats low) {
   constexpr float underflow = -104;
-  constexpr float ln2_high = 0x1.63p-1F;  // Few bits, so that its product with n is exact.
+  constexpr float ln2_high = 0x1.63p-1F;  // It has few bits, so that its product with n is exact.
   constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
   const Floats rounder = all(0x1.8p23F);
   const Floats x = high + low;
   const Floats n =
       hn::MulAdd(hn::Max(x, all(underflow)), all(std::numbers::log2e_v<float>), rounder) - rounder;
   const Floats rest = hn::NegMulAdd(n, all(ln2_high), high) + hn::NegMulAdd(n, all(ln2_low), low);
-  // Zeroed before it is scaled, since underflow is slow on some processors.
+  // A result that would underflow is zeroed before it is scaled, since underflow is slow on some processors.
   return scaled(hn::IfThenZeroElse(x < all(underflow), all(1) + expm1_near_zero(rest)), n);
 }
 
@@ -92,7 +92,7 @@ HWY_INLINE Floats log(Floats x) {
   return hn::IfThenElse(hn::And(x > all(0), x < all(Limits::infinity())), hn::Log(Tag(), x), special);
 }
 
-/// x * above(x^2) / below(x^2), for an odd function that rounds to 1 from `limit` on.
+/// Returns x * above(x^2) / below(x^2), for an odd function that rounds to 1 from `limit` on.
 template <size_t Count>
 HWY_INLINE Floats saturating(Floats x, float limit, const std::array<float, Count>& above,
                              const std::array<float, Count>& below) {
@@ -123,7 +123,7 @@ HWY_INLINE Floats softplus(Floats x) {
 }
 
 HWY_INLINE Floats gelu(Floats x) {
-  // The normal distribution's tail beyond s, over exp(-s^2 / 2), for s up to 14.5, where it underflows.
+  // above / below fits the normal tail beyond s, over exp(-s^2 / 2), up to s = 14.5, where it underflows.
   constexpr std::array above = {0.5F, 0.4382948F, 0.18323503F, 0.04063319F, 0.0041163038F};
   constexpr std::array below = {1.0F, 1.6744746F, 1.2025027F, 0.46947035F, 0.10185875F, 0.0103179235F};
   const Floats s = hn::Min(hn::Abs(x), all(14.5F));

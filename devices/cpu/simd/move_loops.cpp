@@ -1,4 +1,4 @@
-// Loops that move elements without looking at them.
+// These loops copy, transpose and look up elements, whatever their values.
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -35,7 +35,7 @@ void copy_elements(Plane<const T> from, Plane<T> to, int64_t rows, int64_t colum
   }
 }
 
-/// For 32-bit elements whose columns are contiguous in `from`, and whose rows are in `to`.
+/// Copies 32-bit elements from a plane with contiguous columns to one with contiguous rows.
 void transpose(Plane<const uint32_t> from, Plane<uint32_t> to, int64_t rows, int64_t columns) {
   const hn::Full128<uint32_t> tag;
   const int64_t whole_rows = rows / 4 * 4;
@@ -64,8 +64,8 @@ void transpose(Plane<const uint32_t> from, Plane<uint32_t> to, int64_t rows, int
   copy_elements(from.at(whole_rows, 0), to.at(whole_rows, 0), rows - whole_rows, columns);
 }
 
-/// For a source that runs down its columns. They are often a power of two apart, and then only a few stay in
-/// the first-level cache together.
+/// Copies a column-major source in tiles. Its columns are often a power of two apart, and then only a few
+/// stay in the first-level cache together.
 template <typename T>
 void copy_across(Plane<const T> from, Plane<T> to, int64_t rows, int64_t columns) {
   constexpr int64_t tile_rows = 256;
@@ -171,7 +171,7 @@ class TableInRegisters {
   Halves high_[Vectors];
 };
 
-/// For 32-bit entries and indices.
+/// Looks up 32-bit entries by 32-bit indices, two vectors at a time.
 template <typename Table, bool Masked>
 void look_up_words(const std::byte* entries, int64_t size, const std::byte* indices, std::byte* out,
                    int64_t count) {
@@ -179,7 +179,7 @@ void look_up_words(const std::byte* entries, int64_t size, const std::byte* indi
   const hn::RebindToUnsigned<Tag> naturals;
   const Table table(reinterpret_cast<const int32_t*>(entries), size);
   const auto bound = hn::Set(naturals, static_cast<uint32_t>(size));
-  // Unsigned, a negative index is larger than itself plus the bound, and a bad one stays above the bound.
+  // As unsigned numbers, min(i, i + bound) wraps a negative index, and leaves a bad one out of range.
   const auto load = [&](int64_t offset) HWY_ATTR {
     const auto given = hn::LoadU(naturals, reinterpret_cast<const uint32_t*>(indices) + offset);
     return Masked ? given & (bound - hn::Set(naturals, 1)) : hn::Min(given, given + bound);
@@ -197,7 +197,7 @@ void look_up_words(const std::byte* entries, int64_t size, const std::byte* indi
 }
 
 #if HWY_TARGET == HWY_AVX2
-/// The same by plain loads. AVX2's gather is microcode on many processors, and on Zen 3 is slower than these.
+/// Looks up 32-bit entries by plain loads. AVX2's gather is often microcoded, and is slower on Zen 3.
 template <bool Masked>
 void look_up_by_loads(const std::byte* entries, int64_t size, const std::byte* indices, std::byte* out,
                       int64_t count) {
@@ -206,7 +206,7 @@ void look_up_by_loads(const std::byte* entries, int64_t size, const std::byte* i
   const auto mask = static_cast<uint32_t>(Masked ? size - 1 : -1);
   for (; count >= lanes; count -= lanes, indices += sizeof(Words), out += sizeof(Words)) {
     const auto* rows = reinterpret_cast<const uint32_t*>(indices);
-    // A negative index, or one out of range, is left to the loop that takes them.
+    // A negative index, or one out of range, is left to look_up_words().
     if (!Masked &&
         !hn::AllTrue(naturals, hn::LoadU(naturals, rows) < hn::Set(naturals, static_cast<uint32_t>(size))))
       break;
@@ -232,7 +232,7 @@ LookupLoop word_lookup_loop([[maybe_unused]] int64_t size) {
 #if HWY_TARGET == HWY_AVX2
   return look_up_by_loads<Masked>;
 #else
-  // Only AVX-512 has the registers, and a permutation of two of them.
+  // Only AVX-512 has enough registers for a table, and a permutation across two of them.
   if constexpr (lanes == 16) {
     if (size <= TableInRegisters<2>::capacity) return look_up_words<TableInRegisters<2>, Masked>;
     if (size <= TableInRegisters<8>::capacity) return look_up_words<TableInRegisters<8>, Masked>;

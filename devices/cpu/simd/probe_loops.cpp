@@ -16,16 +16,16 @@ using Floats = hn::Vec<Tag>;
 
 constexpr int64_t lanes = hn::MaxLanes(Tag());
 
-/// Enough to hide the latency of two multiply-add units, and few enough for 16 registers.
-constexpr int64_t chains = 12;
+/// So many independent sums hide the latency of two multiply-add units, and still fit in 16 registers.
+constexpr int64_t accumulators = 12;
 
 float multiply_add(int64_t rounds, float factor) {
   const Tag tag;
   const Floats scale = hn::Set(tag, factor);
   const Floats shift = hn::Set(tag, 1 - factor);
-  Floats sums[chains];
+  Floats sums[accumulators];
 #pragma GCC unroll 12
-  for (int64_t k = 0; k < chains; ++k) sums[k] = hn::Set(tag, static_cast<float>(k));
+  for (int64_t k = 0; k < accumulators; ++k) sums[k] = hn::Set(tag, static_cast<float>(k));
   for (; rounds > 0; --rounds) {
 #pragma GCC unroll 12
     for (Floats& sum : sums) sum = hn::MulAdd(sum, scale, shift);
@@ -42,7 +42,7 @@ void update(float* data, int64_t count) {
   for (int64_t k = 0; k < count; k += lanes) hn::Store(hn::Add(hn::Load(tag, data + k), one), tag, data + k);
 }
 
-ProbeLoops find_probe_loops() { return {multiply_add, 2 * chains * lanes, update}; }
+ProbeLoops find_probe_loops() { return {multiply_add, 2 * accumulators * lanes, update}; }
 
 }  // namespace
 }  // namespace graphrun::cpu::HWY_NAMESPACE

@@ -1,4 +1,4 @@
-// Loops that do nothing useful as fast as the processor allows, to find out how fast that is.
+// These loops do nothing useful as fast as the processor allows, to find out how fast that is.
 #pragma once
 
 #include <cstdint>
@@ -6,8 +6,8 @@
 namespace graphrun::cpu {
 
 struct ProbeLoops {
-  /// Independent float32 multiply-adds in registers, `flops_per_round` each round. The result only keeps them
-  /// from being optimised away.
+  /// Runs independent float32 multiply-adds in registers, `flops_per_round` each round. The result only keeps
+  /// them from being optimised away.
   float (*multiply_add)(int64_t rounds, float factor);
   int64_t flops_per_round;
 
@@ -15,7 +15,7 @@ struct ProbeLoops {
   void (*update)(float* data, int64_t count);
 };
 
-/// For the instruction set that the kernels use.
+/// Returns the loops for the instruction set that the kernels use.
 ProbeLoops probe_loops();
 
 }  // namespace graphrun::cpu

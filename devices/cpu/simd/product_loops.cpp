@@ -1,4 +1,4 @@
-// A float32 product whose sums stay in registers, a tile of rows of one panel of columns at a time.
+// This float32 GEMM microkernel keeps its sums in registers, for a tile of rows by one panel of columns.
 #include "devices/cpu/simd/product_loops.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -18,19 +18,19 @@ using sums::lanes;
 using sums::Part;
 using sums::Tag;
 
-// The sums take 24 of AVX-512's 32 registers, and 12 of the others' 16. Each row also takes a general one.
+// The sums take 24 of AVX-512's 32 vector registers, or else 12 of 16. Each row also takes a scalar register.
 constexpr int64_t most_vectors = lanes == 16 ? 4 : 2;
 constexpr int64_t tallest(int64_t vectors) { return vectors == most_vectors ? 6 : 8; }
 
 constexpr int64_t line = 64 / sizeof(float);
 
-/// How far ahead of its use a panel is brought from the second-level cache to the first, in elements.
+/// A panel is prefetched from the second-level cache to the first this many elements ahead of its use.
 constexpr int64_t near_distance = 32 * lanes;
 
 HWY_INLINE void fetch_near(const float* address) { __builtin_prefetch(address, 0, 3); }
 HWY_INLINE void fetch_far(const char* address) { __builtin_prefetch(address, 0, 2); }
 
-/// A block's state from one tile to the next.
+/// Holds the state that a block's panel carries from one tile to the next.
 struct Panel {
   const float* b;
   int64_t b_stride;
@@ -38,7 +38,7 @@ struct Panel {
   sums::Finisher finisher;
   int64_t columns;
   const char* ahead;
-  int64_t ahead_step;  ///< In bytes, for each term of each tile.
+  int64_t ahead_step;  ///< The bytes by which `ahead` advances for each term of each tile.
 };
 
 template <int64_t Rows, int64_t Vectors>
@@ -116,8 +116,8 @@ HWY_NOINLINE void store_ragged(const Floats* totals, int64_t rows, const Block& 
   }
 }
 
-/// The rows from `row` on of a panel that is more than `Vectors` - 1 vectors wide. It is a function of its
-/// own so that nothing else competes with the sums for registers.
+/// Computes `Rows` rows, from `row` on, of a panel that is more than `Vectors` - 1 vectors wide. It is a
+/// function of its own so that nothing else competes with the sums for registers.
 template <int64_t Rows, int64_t Vectors>
 HWY_NOINLINE void multiply_tile(const Block& block, Panel& panel, int64_t row) {
   fetch_tile<Rows, Vectors>(panel.out.data + row * panel.out.row_stride, panel.out.row_stride);
@@ -127,7 +127,7 @@ HWY_NOINLINE void multiply_tile(const Block& block, Panel& panel, int64_t row) {
 #pragma GCC unroll 32
   for (int64_t k = 0; k < Vectors * Rows; ++k) totals[k / Rows][k % Rows] = hn::Zero(Tag());
   add_terms<Rows, Vectors>(block, panel, row, totals);
-  // What the stores need is read again, and not held through the loop.
+  // This barrier makes the compiler reload what the stores need, and not hold it through the loop.
   asm volatile("" : "+r"(row) : : "memory");
   constexpr int64_t last = Vectors - 1;
 #pragma GCC unroll 4
@@ -183,7 +183,7 @@ void multiply_block(const Block& block) {
   }
 }
 
-/// The processor does not foresee reads that are pages apart.
+/// Prefetches the rows itself, since the hardware does not foresee reads that are pages apart.
 void pack_rows(const float* from, int64_t row_stride, float* to, int64_t rows, int64_t columns) {
   constexpr int64_t rows_ahead = 12;
   for (; rows > 0; --rows, from += row_stride, to += columns) {

@@ -1,4 +1,4 @@
-// The innermost loops of float32 products and convolutions. As in loops.h, each function here returns the
+// These are the innermost loops of float32 MatMul and Conv. As in loops.h, each function here returns the
 // best version for this processor.
 #pragma once
 
@@ -17,38 +17,38 @@ FinishLoop finish_loop();
 
 // ---- product_loops.cpp
 
-/// Consecutive terms of a sum: where the first lies, from the start of a row, and how many there are.
+/// A stretch is `length` consecutive terms of a sum. The first lies `offset` from the start of a row.
 struct Stretch {
   int64_t offset;
   int64_t length;
 };
 
-/// Rows of the left factor. They start at `row_offsets` if that is set, and else a stride apart.
+/// Describes rows of the left factor. They start at `row_offsets` if that is set, and else a stride apart.
 struct LeftRows {
   Plane<const float> plane;
   const int64_t* row_offsets = nullptr;
   int64_t count = 0;
 };
 
-/// Bytes that will be wanted soon, to be fetched little by little behind the arithmetic.
+/// Names the floats that will be needed next, which are prefetched little by little during the arithmetic.
 struct Ahead {
   const float* data = nullptr;
   int64_t count = 0;
 };
 
-/// Some terms of the sums of one strip of a product's columns.
+/// A block is one call's share of a GEMM: some terms of the sums, for one strip of the result's columns.
 struct Block {
   LeftRows a;
   std::span<const Stretch> stretches;
-  int64_t depth;  ///< Their total length.
-  /// A row for each term, which can be read up to a whole vector. With a `b_stride` of 0 it is packed: one
-  /// panel after another, each as wide as its vectors.
+  int64_t depth;  ///< The total length of the stretches.
+  /// The right factor has a row for each term, readable up to a whole vector. With a `b_stride` of 0 it is
+  /// packed: one panel after another, each as wide as its vectors.
   const float* b;
   int64_t b_stride;
   Target out;
   int64_t columns;
   bool continues;  ///< `out` holds the sums of the earlier terms.
-  bool finishes;   ///< These are the last, so the epilogue is due.
+  bool finishes;   ///< These are the last terms, so the epilogue is due.
   Ahead ahead;
 };
 
@@ -58,26 +58,26 @@ struct BlockLoop {
   void (*pack)(const float* from, int64_t row_stride, float* to, int64_t rows, int64_t columns);
   int64_t lanes;
   int64_t panel_width;  ///< The most columns whose sums are in registers at once.
-  int64_t most_depth;   ///< Of a block, so that its panels stay in the cache that they are meant for.
+  int64_t most_depth;   ///< The most terms in a block, so that its panels stay in their cache.
 };
 BlockLoop block_loop();
 
 // ---- depthwise_loops.cpp
 
-/// One row of results of a convolution in which each group of channels has as many filters.
+/// Describes one row of results of a convolution in which each group has as many filters as channels.
 struct DepthwiseRow {
-  static constexpr int64_t block = 16;  ///< A whole number of vectors, and of groups.
+  static constexpr int64_t block = 16;  ///< A block of channels holds whole vectors and whole groups.
 
-  /// Among a tap's weights, that which takes `channel` to the filter `channel` ^ `turn`.
+  /// Returns the offset, among a tap's weights, of the weight from `channel` to filter `channel` ^ `turn`.
   int64_t weight_offset(int64_t channel, int64_t turn) const {
     return ((channel & -block) * group) + (turn * block) + (channel & (block - 1));
   }
 
-  std::span<const float* const> rows;  ///< Those under the window, less the padding; channels are innermost.
-  const float* weights;                ///< [rows, taps, weight_stride]
-  int64_t weight_stride;               ///< A whole number of vectors.
+  std::span<const float* const> rows;  ///< The channels-last input rows under the window, less padding.
+  const float* weights;                ///< The shape is [rows, taps, weight_stride].
+  int64_t weight_stride;               ///< It is a whole number of vectors.
   int64_t channels;
-  int64_t group;  ///< The channels in each.
+  int64_t group;  ///< The number of channels in each group.
   int64_t width;
   int64_t taps;
   int64_t stride;
@@ -86,25 +86,25 @@ struct DepthwiseRow {
   int64_t results;
 };
 using DepthwiseLoop = void (*)(const DepthwiseRow& row, const Target& out);
-/// Null unless the groups are single channels, or fill a vector evenly.
+/// Returns null unless the groups are single channels, or fill a vector evenly.
 DepthwiseLoop depthwise_loop(int64_t group);
 
 // ---- winograd_loops.cpp
 
-/// Winograd's transforms for 3x3 filters, between a tile and the planes in which the convolution is a plain
-/// product. core/ir/winograd.h counts the planes. They are `plane` elements apart, and hold whole vectors.
+/// Winograd's transforms for 3x3 filters map a tile to and from the planes in which the convolution is a
+/// plain GEMM. core/ir/winograd.h counts the planes. They are `plane` elements apart, and hold whole vectors.
 struct WinogradLoops {
-  /// From nine runs of `count` weights, one for each tap, and then two runs for their filters: a scale of at
-  /// least 1 that brings tiny weights near 1, and the share of its lower bound that the filter is trusted
-  /// with.
+  /// Transforms weights. `taps` holds nine runs of `count` weights, one for each tap, and then two runs for
+  /// their filters: a scale of at least 1 that brings tiny weights near 1, and the fraction of the accuracy
+  /// test's lower bound that the filter is trusted with.
   void (*weights)(const float* taps, int64_t count, float* planes, int64_t plane);
-  /// `pixels` points to the channels of each pixel under the tile, row by row. Only the first `height` by
-  /// `width` results are wanted.
+  /// Transforms a tile of data. `pixels` points to the channels of each pixel under the tile, row by row.
+  /// Only the first `height` by `width` results are wanted.
   void (*data)(const float* const* pixels, int64_t channels, float* planes, int64_t plane, int64_t height,
                int64_t width);
-  /// Whether the method cannot be trusted with some filter, for the first `height` by `width` results.
-  /// `planes` starts after the method's own. Its first row is left with 1 for each such filter, and 0 for the
-  /// others.
+  /// Returns whether some filter fails the accuracy test, for the first `height` by `width` results. `planes`
+  /// points to the test's planes, which follow the method's own. The first row is overwritten with 1 for each
+  /// filter that fails, and 0 for the others.
   bool (*doubts)(float* planes, int64_t plane, int64_t filters, int64_t channels, int64_t height,
                  int64_t width);
   /// Stores the first `height` by `width` results, whose lines are `line` rows apart in `out`.

@@ -1,4 +1,4 @@
-// Loops that combine elements. Their order is fixed in the source, so every instruction set gives the same
+// These loops combine elements. The order is fixed in the source, so every instruction set gives the same
 // bits; the compiler vectorises across the independent totals.
 #include <algorithm>
 #include <array>
@@ -63,7 +63,7 @@ struct Combining {
     down_columns(x + done * width, totals, rows - done, width);
   }
 
-  /// For blocks too small for vectors, the inner loop goes across them, so that its steps are independent.
+  /// For blocks too small for vectors, the inner loop goes across them, so its iterations are independent.
   static void across_blocks(const T* x, Total* totals, int64_t blocks, int64_t rows, int64_t width) {
     for (int64_t row = 0; row < rows; ++row) {
       for (int64_t column = 0; column < width; ++column) {

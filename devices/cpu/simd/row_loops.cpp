@@ -1,5 +1,5 @@
-// Softmax and Normalize. Each pass over a row ends in a long chain of dependent instructions, so short rows
-// go through the passes in groups, whose chains overlap.
+// In Softmax and Normalize, each pass over a row ends in a long series of dependent instructions. Short rows
+// therefore go through the passes in groups, so that their latencies overlap.
 #include <algorithm>
 #include <array>
 #include <cmath>
@@ -26,7 +26,7 @@ struct Rows {
   using Vector = hn::Vec<Tag>;
   static constexpr int64_t lanes = hn::MaxLanes(Tag());
 
-  /// Up to one vector of a row.
+  /// Loads and stores up to one vector of a row.
   template <bool Whole>
   struct Part {
     int64_t start;
@@ -55,7 +55,7 @@ struct Rows {
   /// length.
   static constexpr int64_t stretch = 64 * lanes;
 
-  /// The sum of term(part).
+  /// Returns the sum of term(part) over the parts of a row.
   template <typename Term>
   static HWY_INLINE double sum(int64_t length, const Term& term) {
     double total = 0;
@@ -123,7 +123,7 @@ struct Rows {
         T* out = outs + row * length;
         if (how.logarithm) {
           const Vector top = hn::Set(Tag(), largest[row]);
-          // A total below 2 has one term of 1, beside which the others were rounded.
+          // A total below 2 is one term of 1 plus small ones that it rounded, so those are summed apart.
           const auto other = [&](auto part)
                                  HWY_ATTR { return hn::IfThenZeroElse(part.load(x) == top, part.load(out)); };
           const Vector shift = all(totals[row] < 2 ? std::log1p(sum(length, other)) : std::log(totals[row]));

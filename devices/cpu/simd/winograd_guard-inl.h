@@ -1,11 +1,11 @@
-// The test that decides, for one tile and one filter, whether Winograd's method keeps the bound of
+// This test decides, for one tile and one filter, whether Winograd's method keeps the bound of
 // core/ir/winograd.h. With x for the tile's pixels, w for the filter and C for the number of channels:
 //
 //   mixed = sum over the channels of (sum of w^2) * (sum of gain * x^2)
 //   own   = sum over the channels of (least |w|) * (sum of |x| over pixels that a block's windows all hold)
 //
 // The method's error is a few roundings of sqrt(C * mixed). `own` is at most the sum of the magnitudes of the
-// terms of any result in the block. Both are sums over channels, so they are further planes of the products.
+// terms of any result in the block. Both are sums over channels, so the GEMMs compute them as further planes.
 //
 // Highway includes this file once for each instruction set.
 #if defined(GRAPHRUN_CPU_WINOGRAD_GUARD_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -28,8 +28,8 @@ using sums::Tag;
 
 HWY_INLINE Floats all(float value) { return hn::Set(Tag(), value); }
 
-/// `squares`, raised to at least 2^-63 unless every number in `bits`, their bitwise or, is zero. The product
-/// of two such sums cannot underflow, so tiny numbers never pass for zeros.
+/// Returns `squares`, raised to at least 2^-63 unless `bits`, the bitwise or of the numbers, is zero. The
+/// product of two such sums cannot underflow, so tiny numbers never pass for zeros.
 HWY_INLINE Floats without_underflow(Floats squares, Floats bits) {
   const hn::RebindToUnsigned<Tag> words;
   const auto any = hn::ShiftLeft<1>(hn::BitCast(words, bits)) != hn::Zero(words);
@@ -55,10 +55,10 @@ HWY_INLINE Weights measure_weights(const Floats (&taps)[9], Floats scale) {
     bits = hn::Or(bits, tap);
     total += size;
     largest = hn::Max(largest, hn::Abs(tap));
-    // A direct sum of whole numbers is exact, so they count for nothing, and leave their results to it.
+    // A direct sum of whole weights is exact, so they add nothing to `own`, which favours the direct sum.
     least = hn::Min(least, hn::IfThenZeroElse(hn::Round(tap) == tap, size));
   }
-  // So do nine multiples of one power of two, with about 8 bits: adding `coarse` rounds off any further ones.
+  // Nine 8-bit multiples of one power of two add nothing either. Adding `coarse` rounds off any further bits.
   const Floats coarse = largest * all(0x1p15F);
   Floats further_bits = all(0);
   for (const Floats tap : taps) further_bits += hn::Abs(hn::Abs(tap) + coarse - coarse - hn::Abs(tap));
@@ -73,12 +73,12 @@ struct Guard {
   static constexpr int side = Tile + 2;
   static constexpr int blocks = winograd_blocks(Tile);
 
-  /// The most that sqrt(C * mixed) may be, in units of `own`. Trained networks pass nearly everywhere. The
-  /// worst errors that these limits let through are about half of the bound.
+  /// sqrt(C * mixed) may be at most this many times `own`. Trained networks pass nearly everywhere. The worst
+  /// errors that these limits let through are about half of the bound.
   static constexpr float limit = Tile == 4 ? 512 : 128;
 
-  /// How much the transforms magnify the variance of rounding errors, for a pixel this far from the tile's
-  /// edge. A pixel's gain is the product of its row's and its column's.
+  /// Returns how much the transforms magnify the variance of rounding errors, for a pixel this far from the
+  /// tile's edge. A pixel's gain is the product of its row's and its column's.
   static constexpr float gain(int inward) {
     if (inward == 0) return 0.33F;
     return Tile == 2 ? 0.83F : (inward == 1 ? 1.0F : 5.5F);
@@ -114,7 +114,7 @@ struct Guard {
     }
   }
 
-  /// WinogradLoops::doubts.
+  /// Implements WinogradLoops::doubts.
   static HWY_FLATTEN bool test(float* planes, int64_t plane, int64_t filters, int64_t channels,
                                int64_t height, int64_t width) {
     const Floats allowance = all(limit * limit / static_cast<float>(channels));
@@ -137,7 +137,7 @@ struct Guard {
   }
 
  private:
-  /// The least that one of a block's `height` by `width` windows holds beyond the four middle pixels.
+  /// Returns the least sum of |x| that any of a block's windows holds beyond the four middle pixels.
   template <typename Size>
   static HWY_INLINE Floats least_rim(const Size& size, int64_t height, int64_t width) {
     const Floats left = size(1, 0) + size(2, 0);

@@ -1,4 +1,4 @@
-// Winograd's transforms F(2x2, 3x3) and F(4x4, 3x3), on vectors of channels. Each is a transform of one
+// Winograd's transforms F(2x2, 3x3) and F(4x4, 3x3) work on vectors of channels. Each is a transform of one
 // line, applied to a tile's columns and then to its rows.
 #include "devices/cpu/simd/product_loops.h"
 
@@ -55,7 +55,7 @@ struct Four {
   static constexpr double a = 0.625;
   static constexpr double b = 1.5;
 
-  /// The filter's values at p and -p, over those of the points' Lagrange polynomials.
+  /// Stores the filter's values at p and -p, divided by those of the points' Lagrange polynomials.
   static HWY_INLINE void weight_pair(const Floats (&g)[3], double p, double other, Floats* out) {
     const Floats even = hn::MulAdd(all(p * p), g[2], g[0]);
     const Floats scale = all(1 / (2 * p * p * (p * p - other * other)));
@@ -129,7 +129,7 @@ HWY_FLATTEN int64_t separate_taps(const float* filter, int64_t channels, float* 
   const hn::RebindToSigned<Tag> integers;
   const auto lane = hn::Iota(integers, 0);
   const Floats remainders = hn::ConvertTo(Tag(), lane % hn::Set(integers, 9));
-  // The weights as they were given are seldom in a cache.
+  // The unpacked weights are seldom in a cache.
   for (int64_t k = 0; k < 9 * channels; k += 64 / sizeof(float)) __builtin_prefetch(filter + k, 0, 2);
   int64_t at = 0;
   for (; at + lanes <= channels; at += lanes) {
