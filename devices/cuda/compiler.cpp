@@ -40,7 +40,7 @@ Compiler::Compiler(Options options) : options_(std::move(options)), nvrtc_(std::
   nvrtc_->check(nvrtc_->nvrtcGetNumSupportedArchs(&count));
   architectures_.resize(count);
   nvrtc_->check(nvrtc_->nvrtcGetSupportedArchs(architectures_.data()));
-  // NVRTC opens this by name, and would miss it in a toolkit that the dynamic linker does not know.
+  // NVRTC opens its builtins by name, and would miss them in a toolkit that the dynamic linker does not know.
   const SharedLibrary builtins(fmt::format("libnvrtc-builtins.so.{}.{}", major, minor));
 }
 
@@ -51,7 +51,7 @@ bool Compiler::supports(int architecture) const {
 }
 
 std::string Compiler::cubin(const std::string& text, int architecture) const {
-  // No implicit fused multiply-add, as on the CPU: a result must not depend on how nodes were fused.
+  // As on the CPU, multiply-adds are never contracted: a result must not depend on how nodes were fused.
   const std::vector<std::string> flags = {fmt::format("--gpu-architecture=sm_{}", architecture),
                                           "--std=c++17", "--fmad=false",
                                           fmt::format("--ftz={}", options_.flush_denormals)};

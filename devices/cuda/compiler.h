@@ -15,7 +15,7 @@ class Compiler {
   explicit Compiler(Options options);
   ~Compiler();
 
-  /// "NVRTC 13.0"
+  /// Returns, for example, "NVRTC 13.0".
   const std::string& name() const { return name_; }
 
   /// `architecture` is the compute capability without its point: 90.

@@ -10,7 +10,7 @@ namespace graphrun::cuda {
 Context::Context(std::shared_ptr<const Driver> driver, int ordinal)
     : driver_(std::move(driver)), ordinal_(ordinal) {
   check(driver_->cuDeviceGet(&device_, ordinal), "be opened");
-  // The primary context, because NVIDIA's libraries work in that one.
+  // NVIDIA's libraries work in the primary context, so graphrun does too.
   check(driver_->cuDevicePrimaryCtxRetain(&context_, device_), "be opened");
 }
 

@@ -1,4 +1,4 @@
-// A GPU's context, and what is made in it.
+// Wraps a GPU's CUDA context, and makes memory, streams and events in it.
 #pragma once
 
 #include <atomic>
@@ -14,7 +14,7 @@
 
 namespace graphrun::cuda {
 
-/// One of the driver's handles. It keeps its context alive, and is released in it from any thread.
+/// Owns one of the driver's handles. It keeps the context alive, and may be released from any thread.
 template <typename Handle>
 using Owned = std::shared_ptr<std::remove_pointer_t<Handle>>;
 
@@ -30,16 +30,16 @@ class Context : public std::enable_shared_from_this<Context> {
   CUdevice device() const { return device_; }
   CUcontext handle() const { return context_; }
 
-  /// Makes it current on this thread, as every call of the driver needs.
+  /// Makes the context current on this thread, as every call of the driver needs.
   void bind() const;
 
-  /// The same, for a destructor, which has nobody to tell.
+  /// Binds the context and ignores any error, for use in destructors.
   void bind_quietly() const noexcept { driver_->cuCtxSetCurrent(context_); }
 
-  /// Fails unless it is a success, with "gpu:0 could not ACTION: cause".
+  /// Unless `result` is a success, fails with "gpu:0 could not ACTION: cause".
   void check(CUresult result, std::string_view action) const;
 
-  // These bind it themselves.
+  // These four functions bind the context themselves.
   Memory allocate(int64_t bytes);
   Memory allocate_pinned(int64_t bytes, unsigned flags = 0);
   Owned<CUstream> make_stream();

@@ -1,4 +1,4 @@
-// Compiled kernels on disk, by content. Processes may share a folder, and anything in it may be deleted.
+// Caches compiled kernels on disk, by content. Processes may share a folder, and any entry may be deleted.
 #pragma once
 
 #include <filesystem>
@@ -8,7 +8,7 @@
 
 namespace graphrun::cuda {
 
-/// Nothing if it is missing or damaged, or if `folder` is empty.
+/// Returns nothing if the entry is missing or damaged, or if `folder` is empty.
 std::optional<std::string> find_cubin(const std::filesystem::path& folder, std::string_view key);
 
 /// A folder that cannot be written only costs time, so that is no error.

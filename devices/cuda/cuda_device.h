@@ -1,4 +1,4 @@
-// A GPU, as the executor sees it.
+// Implements Device for an NVIDIA GPU.
 #pragma once
 
 #include <optional>
@@ -8,13 +8,13 @@
 
 namespace graphrun::cuda {
 
-/// What the machine's GPUs share.
+/// Holds what the machine's GPUs share.
 struct Platform {
   Options options;
   std::shared_ptr<const Driver> driver;
   Compiler compiler{options};
   std::optional<Nccl> nccl;
-  std::vector<int> architectures;  ///< By ordinal.
+  std::vector<int> architectures;  ///< Each GPU's compute capability, by ordinal.
 };
 
 std::unique_ptr<Device> make_device(std::shared_ptr<const Platform> platform, DeviceSpec spec);

@@ -1,4 +1,4 @@
-// The calls of the CUDA driver that graphrun makes.
+// Declares the calls of the CUDA driver that graphrun makes.
 #pragma once
 
 #include <cuda.h>
@@ -59,7 +59,7 @@ struct Driver {
   GRAPHRUN_IMPORT(cuGraphExecDestroy);
   GRAPHRUN_IMPORT(cuGraphDestroy);
 
-  /// "out of memory (CUDA_ERROR_OUT_OF_MEMORY)"
+  /// Returns, for example, "out of memory (CUDA_ERROR_OUT_OF_MEMORY)".
   std::string describe(CUresult result) const;
 };
 

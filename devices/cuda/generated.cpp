@@ -6,7 +6,7 @@ namespace graphrun::cuda {
 
 struct GeneratedKernels::Module {
   Owned<CUmodule> handle;
-  std::map<std::string, CUfunction> functions;  ///< Null until it is linked.
+  std::map<std::string, CUfunction> functions;  ///< Each is null until the module is linked.
 };
 
 namespace {

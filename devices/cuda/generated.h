@@ -1,4 +1,4 @@
-// Kernels made from generated source. Equal text is compiled and loaded once.
+// Makes kernels from generated source. Equal text is compiled and loaded once.
 #pragma once
 
 #include <unordered_map>
@@ -9,7 +9,7 @@
 
 namespace graphrun::cuda {
 
-/// For the thread that loads plans.
+/// Only the thread that loads a plan may use this class.
 class GeneratedKernels {
  public:
   struct Module;
@@ -17,7 +17,7 @@ class GeneratedKernels {
   GeneratedKernels(Gpu& gpu, const Compiler& compiler, int architecture)
       : gpu_(gpu), compiler_(compiler), architecture_(architecture) {}
 
-  /// It can run after the next link().
+  /// The kernel can run only after the next link().
   std::unique_ptr<GpuKernel> make(const KernelRequest& request);
 
   void link(Parallel& parallel, int threads);
@@ -26,7 +26,7 @@ class GeneratedKernels {
   Gpu& gpu_;
   const Compiler& compiler_;
   int architecture_;
-  std::unordered_map<std::string, std::weak_ptr<Module>> modules_;  ///< By text.
+  std::unordered_map<std::string, std::weak_ptr<Module>> modules_;  ///< The key is the source text.
 };
 
 }  // namespace graphrun::cuda

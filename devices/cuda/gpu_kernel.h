@@ -1,4 +1,4 @@
-// A primitive, compiled for a GPU: one or more launches on a stream.
+// A GPU kernel is a primitive compiled into one or more launches on a stream.
 #pragma once
 
 #include <cuda.h>
@@ -9,9 +9,9 @@ namespace graphrun::cuda {
 
 struct Queue {
   CUstream stream;
-  /// Kernel::scratch_bytes() of the stream's own, aligned to 256, with no meaning between kernels.
+  /// The stream's scratch memory has Kernel::scratch_bytes(), is aligned to 256, and keeps nothing for later.
   std::byte* scratch;
-  OriginId origin;  ///< Whom to blame for a failure that names nobody else.
+  OriginId origin;  ///< The node to blame for a failure that names no other.
 };
 
 class GpuKernel : public Kernel {

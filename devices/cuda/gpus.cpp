@@ -11,7 +11,7 @@
 namespace graphrun::cuda {
 namespace {
 
-/// The calls that a driver of any age has.
+/// A driver of any age has these calls.
 struct FirstCalls {
   SharedLibrary library{"libcuda.so.1"};
 
@@ -25,7 +25,7 @@ void check(const Driver& driver, CUresult result) {
   if (result != CUDA_SUCCESS) fail("NVIDIA's driver failed: {}", driver.describe(result));
 }
 
-/// Why no GPU can be used without anything being wrong, or else the driver's version.
+/// Returns the driver's version, or else the reason why there is no GPU. Throws if the driver is faulty.
 std::variant<std::string, int> start_driver() {
   std::optional<FirstCalls> calls;
   try {

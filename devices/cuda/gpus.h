@@ -1,4 +1,4 @@
-// The machine's NVIDIA GPUs. This header is all that the rest of graphrun sees of CUDA.
+// Finds the machine's NVIDIA GPUs. This header is all that the rest of graphrun sees of CUDA.
 #pragma once
 
 #include <filesystem>
@@ -12,18 +12,18 @@
 namespace graphrun::cuda {
 
 struct Options {
-  bool tf32 = false;  ///< Products and convolutions of float32 may round their factors to 10 bits.
+  bool tf32 = false;  ///< A float32 MatMul or Conv may round its factors to 10 bits.
   bool deterministic = false;
   bool flush_denormals = false;
-  bool replay = true;  ///< Batches of kernels are captured as CUDA graphs.
-  /// Where compiled kernels are kept; empty for nowhere.
+  bool replay = true;  ///< Kernels are captured and replayed as CUDA graphs.
+  /// Compiled kernels are kept in this folder. If it is empty, they are not kept.
   std::filesystem::path cache_folder;
 };
 
-/// $GRAPHRUN_CACHE, else graphrun under $XDG_CACHE_HOME or ~/.cache; empty if none of those is set.
+/// Returns $GRAPHRUN_CACHE, else graphrun under $XDG_CACHE_HOME or ~/.cache, else an empty path.
 std::filesystem::path default_cache_folder();
 
-/// What is assumed of a GPU that is not here to be asked.
+/// Returns the description that is assumed for a GPU that this machine does not have.
 inline DeviceSpec nominal_spec(int index, const Options& options) {
   return {
       .name = {DeviceKind::gpu, index},
@@ -41,14 +41,14 @@ inline DeviceSpec nominal_spec(int index, const Options& options) {
 
 struct Gpus {
   std::vector<DeviceSpec> specs;
-  std::string absence;  ///< If there are none: why.
-  bool broken = false;  ///< They are absent because something is wrong, such as an old driver.
-  /// Each library's name and version, or what is done without it. It opens them all, which takes a while.
+  std::string absence;  ///< The reason, if there are no GPUs.
+  bool broken = false;  ///< The GPUs are absent because of a fault, such as an old driver.
+  /// Lists each library's version, or what is done without it. This opens them all, which takes a while.
   std::function<std::vector<std::string>()> libraries;
   std::function<std::unique_ptr<Device>(const DeviceSpec&)> open;
 };
 
-/// Opens the driver, and asks it. A machine that has none, or an old one, is no error.
+/// Opens the driver and lists its GPUs. A missing or old driver is reported in the result, and not thrown.
 Gpus find_gpus(const Options& options);
 
 }  // namespace graphrun::cuda

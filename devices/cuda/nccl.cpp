@@ -66,7 +66,7 @@ class NcclCommunicator final : public Communicator {
     for (ncclComm_t rank : ranks_) nccl_->ncclCommDestroy(rank);
   }
 
-  /// One thread queues every rank's share, with every GPU locked. So all see collectives in one order.
+  /// One thread queues every rank's share, with every GPU locked, so all GPUs see collectives in one order.
   void all_reduce(std::span<const Share> shares, DType dtype, int64_t count, Combiner combiner) override {
     if (stream_of(shares[0]).cancelled()) return;
     for (Gpu* gpu : by_ordinal_) gpu->mutex().lock();
@@ -105,14 +105,14 @@ class NcclCommunicator final : public Communicator {
     nccl_->check(result != ncclSuccess ? result : ended, "queue an AllReduce");
   }
 
-  /// No member may take its share for done when another's was not queued.
+  /// Gives the fault to every GPU, so that none takes its share as done when another's was not queued.
   void share_fault() {
     const auto has_fault = [](const Gpu* gpu) { return gpu->known_fault().has_value(); };
     const DeviceFault fault = *(*std::ranges::find_if(members_, has_fault))->known_fault();
     for (Gpu* gpu : members_) gpu->set_fault(fault);
   }
 
-  /// A rank's kernel would wait for ever for a peer that has failed.
+  /// Aborts the communicators, since a rank's kernel would wait for ever for a peer that has failed.
   void abort() {
     const std::scoped_lock lock(mutex_);
     // Aborting waits for each GPU's other kernels too.
@@ -122,9 +122,9 @@ class NcclCommunicator final : public Communicator {
 
   std::shared_ptr<const Library> nccl_;
   std::vector<Gpu*> members_;
-  std::vector<Gpu*> by_ordinal_;  ///< The order in which they are locked.
+  std::vector<Gpu*> by_ordinal_;  ///< The GPUs are locked in this order.
   std::mutex mutex_;
-  std::vector<ncclComm_t> ranks_;  ///< Empty once aborted.
+  std::vector<ncclComm_t> ranks_;  ///< It is empty after abort().
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// All of the back end, in a build that did not find the toolkit.
+// This file replaces the whole CUDA back end in a build that did not find the toolkit.
 #include "devices/cuda/gpus.h"
 
 namespace graphrun::cuda {

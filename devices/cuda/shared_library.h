@@ -1,17 +1,17 @@
-// One of NVIDIA's libraries, opened at run time so that graphrun starts on machines that lack them.
+// NVIDIA's libraries are opened at run time, so that graphrun starts on machines that lack them.
 #pragma once
 
 #include <string>
 
 namespace graphrun::cuda {
 
-/// It is never closed: these libraries leave threads and exit handlers behind.
+/// A library is never closed, because NVIDIA's leave threads and exit handlers behind.
 class SharedLibrary {
  public:
   /// Looks where the dynamic linker does, and then in the toolkit. Fails, saying why, if it is not there.
   explicit SharedLibrary(std::string soname);
 
-  /// Fails if the library lacks it.
+  /// Fails if the library lacks the function.
   template <typename Function>
   Function* find(const char* name) const {
     return reinterpret_cast<Function*>(address_of(name));

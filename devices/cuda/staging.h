@@ -16,14 +16,14 @@ class Staging {
 
   explicit Staging(Context& context) : context_(context) {}
 
-  /// A buffer of at least `bytes`. It is pinned only if none is spare, so a steady step pins nothing.
+  /// Returns a buffer of at least `bytes`. Spare buffers are reused, so later steps pin no memory.
   Memory take(int64_t bytes);
   void give_back(Memory buffer, int64_t bytes);
 
  private:
   Context& context_;
   std::mutex mutex_;
-  std::map<int64_t, std::vector<Memory>> spare_;  ///< By size, a power of two.
+  std::map<int64_t, std::vector<Memory>> spare_;  ///< The key is the size, a power of two.
 };
 
 }  // namespace graphrun::cuda

@@ -1,4 +1,4 @@
-// Times queued work by the GPU's own clock, and tells the result in the host's.
+// Times queued work by the GPU's own clock, and converts the result to the host's clock.
 #pragma once
 
 #include <deque>
@@ -13,14 +13,14 @@ class Stopwatch {
  public:
   explicit Stopwatch(Context& context) : context_(context) {}
 
-  // Around work on a stream. They do nothing for a null interval. Several pairs may be open on a stream.
+  // These bracket work on a stream, and do nothing for a null interval. A stream may have several open.
   void start(CUstream stream, Interval* interval);
   void stop(CUstream stream, Interval* interval);
 
   /// Fills in the intervals of the work that has ended.
   void collect();
 
-  /// After a fault, when the intervals may be gone.
+  /// Drops the pending intervals. Call it after a fault, when they may no longer exist.
   void forget() { laps_.clear(); }
 
  private:
@@ -36,10 +36,10 @@ class Stopwatch {
 
   Context& context_;
   std::map<Interval*, Owned<CUevent>> started_;
-  std::map<CUstream, std::deque<Lap>> laps_;  ///< In the order in which they stop.
+  std::map<CUstream, std::deque<Lap>> laps_;  ///< Laps are in the order in which they stop.
   size_t open_ = 0;
   std::vector<Owned<CUevent>> spare_;
-  // One moment, by both clocks.
+  // The anchor is one moment as read by both clocks.
   Owned<CUstream> anchor_stream_;
   Owned<CUevent> anchor_;
   Clock::time_point anchor_time_;

@@ -30,8 +30,8 @@ struct GpuEvent final : Event {
 
   Gpu& gpu;
   Owned<CUevent> event;
-  GpuStream* stream = nullptr;  ///< Of its latest record.
-  uint64_t staged_count = 0;    ///< That stream's, then.
+  GpuStream* stream = nullptr;  ///< The stream on which the event was last recorded.
+  uint64_t staged_count = 0;    ///< That stream's count of staged copies at the time.
 };
 
 }  // namespace
@@ -70,7 +70,7 @@ void GpuStream::enqueue(GpuKernel& kernel, std::byte* const* buffers, Ticket tic
 
 void GpuStream::reserve_scratch(int64_t bytes) {
   if (scratch_bytes_ >= bytes) return;
-  // It at least doubles, so that what it outgrows never adds up to more than it has.
+  // The scratch memory at least doubles, so the outgrown blocks never add up to more than the current one.
   bytes = std::max(bytes, 2 * scratch_bytes_);
   scratch_.push_back(gpu_.context().allocate(bytes));
   scratch_bytes_ = bytes;
@@ -107,7 +107,7 @@ void GpuStream::copy_piece(const Copy& copy, int64_t offset, Ticket ticket) {
   Staged piece{nullptr, std::min(copy.bytes - offset, Staging::largest),
                to_host ? copy.to + offset : nullptr};
   if (!gpu_.submit(ticket.origin, [&] { piece.buffer = gpu_.staging().take(piece.bytes); })) return;
-  // Without the lock, so that other threads go on queueing kernels.
+  // The lock is not held here, so that other threads go on queueing kernels.
   if (!to_host) std::copy_n(copy.from + offset, piece.bytes, piece.buffer.get());
   gpu_.submit(ticket.origin, [&] {
     const Driver& driver = gpu_.driver();

@@ -1,4 +1,4 @@
-// A GPU's streams and events.
+// Implements Stream and Event for an NVIDIA GPU.
 #pragma once
 
 #include <deque>
@@ -8,7 +8,7 @@
 
 namespace graphrun::cuda {
 
-/// The GPU behind a Device that is one.
+/// Returns the Gpu behind `device`, which must be a CUDA device.
 Gpu& gpu_of(Device& device);
 
 class GpuStream final : public Stream {
@@ -27,10 +27,10 @@ class GpuStream final : public Stream {
   CUstream handle() const { return stream_.get(); }
   bool cancelled() const { return cancellation_.requested(); }
 
-  /// Ends the staged copies up to number `count`, which the GPU has made. The GPU's lock is not held.
+  /// Completes the first `count` staged copies, which the GPU has made. The GPU's lock must not be held.
   void retire(uint64_t count);
 
-  // The rest need the GPU's lock, and throw.
+  // The remaining functions need the GPU's lock, and throw on failure.
 
   void record(CUevent event);
   void wait(CUevent event);
@@ -43,15 +43,15 @@ class GpuStream final : public Stream {
   /// before `user` queues work as this stream, it waits for whichever did so last.
   void lend_to(GpuStream& user);
 
-  /// The same, where `user` is known to have waited.
+  /// Records `user` as lend_to() does, for a stream that is known to have waited already.
   void note_lent_to(GpuStream& user) { user_ = &user; }
 
  private:
-  /// A piece of a copy, in a pinned buffer.
+  /// A staged piece is part of a copy, held in a pinned buffer.
   struct Staged {
     Memory buffer;
     int64_t bytes;
-    std::byte* to;  ///< On the host; null for a copy to the GPU.
+    std::byte* to;  ///< The destination on the host, or null for a copy to the GPU.
   };
 
   void copy_piece(const Copy& copy, int64_t offset, Ticket ticket);
@@ -64,7 +64,7 @@ class GpuStream final : public Stream {
   std::vector<Memory> scratch_;  ///< The last is in use. Captured graphs may refer to the others.
   int64_t scratch_bytes_ = 0;
 
-  std::deque<Staged> staged_;  ///< Under the GPU's lock, as is the count.
+  std::deque<Staged> staged_;  ///< The GPU's lock guards this and `staged_count_`.
   uint64_t staged_count_ = 0;
   std::mutex retiring_;
   uint64_t retired_count_ = 0;

@@ -1,4 +1,4 @@
-// Clusters with no head or tail, and the primitives that are copies.
+// Generates kernels for clusters with no head or tail, and for the primitives that are copies.
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
@@ -57,15 +57,15 @@ constexpr std::string_view wait_a_while = R"(
       $pause
     })";
 
-/// Statements for each `item` below `items`.
+/// A sweep's text holds the statements that run for each `item` below `items`.
 struct Sweep {
   int64_t items;
   int width;
   std::string text;
 };
 
-/// An item is a pack, in the order of the first result's memory. What a single axis has left over comes last,
-/// one by one.
+/// An item is a pack of elements, in the memory order of the first result. If the nest has a single axis, the
+/// elements that fill no whole pack come last, one to an item.
 Sweep sweep(Formula& formula, const Buffer& result) {
   Nest& nest = formula.nest();
   nest.follow(Formula::result_walk);
@@ -90,7 +90,7 @@ Fused copy_of(const Operand& x) {
 constexpr int tile_side = warp_threads;
 
 struct Crossing {
-  int axis = 0;  ///< Along which the loads are contiguous.
+  int axis = 0;  ///< The axis along which the loads are contiguous.
   std::vector<int> steps;
 };
 
@@ -167,7 +167,7 @@ void add_copy(Module& module) {
 
 /// Each input has whole warps of its own, so that none diverges.
 std::string write(const Concat& concat, Module& module) {
-  // A launch's parameters have room for 512, but a thread tries the branches in turn.
+  // A launch's parameters have room for 512 inputs, but a thread tries their branches in turn.
   constexpr int most_inputs = 64;
   const Buffer& whole = module.outputs()[0];
   std::vector<Sweep> pieces;

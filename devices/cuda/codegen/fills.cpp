@@ -1,4 +1,4 @@
-// Pad and Random, whose elements follow from their positions.
+// Generates kernels for Pad and Random, whose elements follow from their positions.
 #include <numbers>
 #include <numeric>
 
@@ -29,7 +29,7 @@ constexpr std::string_view random_numbers = R"(
     if (item < $packs) return store(&out0[item * 4], values);
     $singly)";
 
-/// The series of core/tensor/random.cpp, so that the bits are the same.
+/// This uses the same series as core/tensor/random.cpp, so that the bits are the same.
 constexpr std::string_view box_muller = R"(
     #pragma unroll
     for (int k = 0; k < 4; k += 2) {
@@ -60,7 +60,7 @@ std::string write(const Pad& pad, Module& module) {
   };
   const Buffer& x = module.inputs()[0];
   const Buffer& result = module.outputs()[0];
-  std::vector<Axis> axes = {{0, 1, 1}};  // Innermost first. One that has no pads joins the next.
+  std::vector<Axis> axes = {{0, 1, 1}};  // Innermost first; an unpadded axis is merged with the next.
   for (size_t k = x.shape.size(); k-- > 0;) {
     if (axes.back().size != axes.back().padded) axes.push_back({0, 1, 1});
     const int64_t unit = axes.back().size;

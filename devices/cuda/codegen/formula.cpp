@@ -39,7 +39,7 @@ Formula::Formula(Module& module, const Fused& fused, std::span<const Buffer> inp
   }
 }
 
-/// The tail's result, the other results, and then the steps.
+/// Lists the walks of the tail's result, of the other results, and then of the steps.
 std::vector<Walk> Formula::plan_walks() {
   std::vector<Walk> walks;
   const auto add = [&](const Shape& shape, const Strides& strides) {
@@ -94,7 +94,7 @@ int Formula::width_for(const Buffer& buffer, int walk, bool ragged) const {
   return 1;
 }
 
-/// The element at the step's walk, plus `start`, which is the same for all lanes and keeps packs aligned.
+/// Reads the element at the step's walk plus `start`, which all lanes share and which keeps packs aligned.
 std::string Formula::read(int index, const Buffer& buffer, std::string_view start, Parts& parts) const {
   const int walk = plans_[index].walk;
   if (!moves_in_packs(buffer, walk, parts.width))

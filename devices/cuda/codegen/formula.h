@@ -1,4 +1,4 @@
-// A cluster's steps as statements, for whichever kernel visits its positions.
+// A formula writes a cluster's steps as CUDA statements, for whichever kernel visits its positions.
 #pragma once
 
 #include <optional>
@@ -15,10 +15,10 @@ namespace graphrun::cuda {
 /// The value of step 3 is called s3. A head's value is whatever the kernel calls `head`.
 class Formula {
  public:
-  /// The nest's first walk, which is always regular: that of the tail's result, or else of the first one.
+  /// The nest's first walk is always regular. It is that of the tail's result, or else of the first result.
   static constexpr int result_walk = 0;
 
-  /// The space is not empty. The arguments must outlive it.
+  /// The cluster's space must not be empty. The arguments must outlive the formula.
   Formula(Module& module, const Fused& fused, std::span<const Buffer> inputs,
           std::span<const Buffer> outputs);
   Formula(Module& module, const Fused& fused) : Formula(module, fused, module.inputs(), module.outputs()) {}
@@ -26,14 +26,14 @@ class Formula {
   Nest& nest() { return nest_; }
   const Nest& nest() const { return nest_; }
 
-  /// Of a load, of a position, or of a gather's data when the index is 0.
+  /// Returns the walk of a load, of a position, or of a gather's data when the index is 0.
   int walk_of(int step) const { return plans_[step].walk; }
 
-  /// In additions, for each position.
+  /// Returns the cost of one position, in additions.
   int64_t cost() const;
 
-  /// The most positions along axis 0 that a thread should take at once, so that `buffer` moves in packs.
-  /// Unless it is `ragged`, that divides the axis.
+  /// Returns the most positions along axis 0 that a thread should take at once, so that `buffer` moves in
+  /// packs. Unless `ragged` is set, the width divides the axis.
   int width_for(const Buffer& buffer, int walk, bool ragged) const;
 
   /// Takes a load's value from `expression`, in place of memory.
@@ -46,13 +46,13 @@ class Formula {
  private:
   struct StepPlan {
     int walk = -1;
-    int index_walk = -1;  ///< A gather's.
-    int64_t pitch = 0;    ///< Of a gather's data, from one index to the next.
+    int index_walk = -1;  ///< The walk of a gather's indices.
+    int64_t pitch = 0;    ///< The stride of a gather's data, from one index to the next.
     std::string check;
     std::string redirected;
   };
 
-  /// Statements before, inside and after the loop over the lanes.
+  /// Holds the statements before, inside and after the loop over the lanes.
   struct Parts {
     int width;
     std::string_view lane;
@@ -70,7 +70,7 @@ class Formula {
 
   const Fused& fused_;
   std::span<const Buffer> inputs_;
-  std::span<const Buffer> outputs_;  ///< Without the tail's.
+  std::span<const Buffer> outputs_;  ///< The tail's output is left out.
   std::vector<StepPlan> plans_;
   Nest nest_;
 };

@@ -1,4 +1,4 @@
-// The writer for each primitive. Each adds its kernels to the module, and returns a name for its choice.
+// Each primitive has a writer, which adds its kernels to the module and returns the implementation's name.
 #pragma once
 
 #include <string>
@@ -12,7 +12,7 @@ std::string write_elementwise(const Fused& fused, Module& module);
 std::string write(const Concat& concat, Module& module);
 std::string write(const Delay& delay, Module& module);
 
-/// A kernel that copies the first input to the first output, unless they are the same bytes.
+/// Adds a kernel that copies the first input to the first output, unless they are the same bytes.
 void add_copy(Module& module);
 
 // fills.cpp

@@ -13,7 +13,7 @@ struct Definition {
   std::string_view text;
 };
 
-/// Each may use those before it.
+/// Each definition may use those before it.
 constexpr Definition definitions[] = {
     {"i8", "using i8 = signed char;"},
     {"i16", "using i16 = short;"},

@@ -1,4 +1,4 @@
-// The types and functions that generated kernels share, as CUDA C++.
+// The library is the CUDA C++ types and functions that generated kernels share.
 #pragma once
 
 #include <string>
@@ -6,8 +6,8 @@
 
 namespace graphrun::cuda {
 
-/// `text`, after the definitions that it names and those that they name. The rest would only slow the
-/// compiler.
+/// Returns `text`, preceded by the library's definitions that it uses, directly or not. The others would only
+/// slow the compiler.
 std::string with_library(std::string_view text);
 
 }  // namespace graphrun::cuda

@@ -13,7 +13,7 @@
 namespace graphrun::cuda {
 namespace {
 
-// The library spells these out again.
+// library.cpp defines Report and Status again, for the GPU, with this layout.
 static_assert(offsetof(Report, stop) == 24 && offsetof(Status, report) == 8);
 
 constexpr int64_t scratch_alignment = 256;
@@ -35,7 +35,7 @@ bool is_narrow(const Window& window) {
          small(window.pads_after);
 }
 
-/// Whether 32 bits will do for Index. They save registers, and most of the cost of a division.
+/// Returns whether 32 bits are enough for Index. They save registers, and most of the cost of a division.
 bool is_narrow(const KernelRequest& request) {
   if (const auto* pool = std::get_if<Pool>(&request.primitive); pool != nullptr && !is_narrow(pool->window))
     return false;

@@ -1,4 +1,4 @@
-// A Source while it is being written.
+// A module builds a Source, kernel by kernel.
 #pragma once
 
 #include <string>
@@ -11,19 +11,19 @@ namespace graphrun::cuda {
 
 inline constexpr int warp_threads = 32;
 inline constexpr int block_threads = 256;
-inline constexpr int widest_access = 16;  ///< In bytes.
+inline constexpr int widest_access = 16;  ///< The widest load or store, in bytes.
 
-/// An operand, and the expression for its address.
+/// A buffer is an operand together with the expression for its address.
 struct Buffer : Operand {
   std::string pointer;
 
-  /// Whether `width` elements make one access, when they start at a multiple of `width`.
+  /// Returns whether `width` elements that start at a multiple of `width` can be moved in one access.
   bool packs(int width) const;
 };
 
 struct Grid {
   int64_t blocks = 1;
-  int64_t chunks = 1;  ///< Along y.
+  int64_t chunks = 1;  ///< The grid's size along y.
   int threads = block_threads;
 };
 
@@ -39,10 +39,10 @@ class Module {
   /// Adds text outside any kernel.
   void define(std::string_view text);
 
-  /// Adds a kernel, which runs after those so far. It is given the operands that `body` names.
+  /// Adds a kernel, which runs after the earlier ones. Its parameters are the operands that `body` names.
   void add_kernel(std::string_view entry, const Grid& grid, std::string_view body);
 
-  /// The same, where `body` runs once for each `item` in [0, items). It must not wait for other threads.
+  /// Adds a kernel that runs `body` for each `item` in [0, items). `body` must not wait for other threads.
   void add_flat_kernel(std::string_view entry, int64_t items, std::string_view body);
 
   /// Returns the first arguments of complain(), and the last of checked_index().

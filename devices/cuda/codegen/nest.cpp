@@ -12,7 +12,7 @@
 namespace graphrun::cuda {
 namespace {
 
-/// Adds the periods of the walk's axes, if each of all the periods then still divides the next.
+/// Adds the periods of the walk's axes to `periods`, unless some period would then not divide the next.
 bool add_periods(const Walk& walk, std::set<int64_t>& periods) {
   std::set<int64_t> all = periods;
   int64_t period = 1;
@@ -23,7 +23,7 @@ bool add_periods(const Walk& walk, std::set<int64_t>& periods) {
   return true;
 }
 
-/// The offset at a position that is a period.
+/// Returns the walk's offset at the position `period`, which is the stride of the nest's axis there.
 int64_t stride_at(const Walk& walk, int64_t period) {
   for (const Walk::Axis& axis : walk.axes) {
     if (period < axis.size) return period * axis.stride;

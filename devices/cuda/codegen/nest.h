@@ -1,4 +1,4 @@
-// From positions to offsets, with as few divisions as the operands' strides allow.
+// Walks and nests map positions to offsets, with as few divisions as the operands' strides allow.
 #pragma once
 
 #include <optional>
@@ -11,7 +11,7 @@
 
 namespace graphrun::cuda {
 
-/// An offset for each row-major position of a shape that is not empty.
+/// A walk gives an offset for each row-major position of a shape that is not empty.
 struct Walk {
   struct Axis {
     int64_t size;
@@ -20,15 +20,15 @@ struct Walk {
 
   Walk(std::span<const int64_t> shape, std::span<const int64_t> strides);
 
-  /// The offset at `position`, which must bind as tightly as a product.
+  /// Returns the expression for the offset at `position`, which must bind as tightly as `*`.
   std::string offset(std::string_view position) const;
 
-  std::vector<Axis> axes;  ///< Innermost first; merged where they can be, and none of size 1.
+  std::vector<Axis> axes;  ///< The axes are innermost first, merged where possible, and never of size 1.
 };
 
-/// Axes over the positions, along which several walks all have strides. Axis 0 is the innermost, and the
-/// coordinates are called c0, c1, ... A walk that cuts the positions at odds with earlier ones is irregular:
-/// it has no strides, and its offsets are worked out from the position.
+/// A nest splits the positions into axes along which several walks all have strides. Axis 0 is the innermost,
+/// and the coordinates are called c0, c1, ... A walk whose axes conflict with those of earlier walks is
+/// irregular: it has no strides, and its offsets are worked out from the position.
 class Nest {
  public:
   Nest(int64_t count, std::vector<Walk> walks);
@@ -45,19 +45,19 @@ class Nest {
   bool is_regular(int walk) const { return regular_[walk]; }
   std::optional<int64_t> stride(int walk, int axis) const;
 
-  /// Whether each `width` positions along axis 0 have consecutive offsets, from a multiple of `width` on.
+  /// Tells if each `width` positions on axis 0 have consecutive offsets, from a multiple of `width` on.
   bool packs(int walk, int width) const;
 
   /// Declares the coordinates on `axes`, of which the first changes fastest with `index`.
   std::string coordinates(const Axes& axes, std::string_view index) const;
 
-  /// The offset at the coordinates, and `lane` further along axis 0.
+  /// Returns the expression for a walk's offset at the coordinates, `lane` further along axis 0.
   std::string offset(int walk, std::string_view lane = "0") const;
 
  private:
   struct Axis {
     int64_t size;
-    Strides strides;  ///< Each walk's, and then the position's if an irregular walk needs it.
+    Strides strides;  ///< One for each walk, then the position's if an irregular walk needs it.
   };
 
   std::string sum(size_t column, std::string_view lane) const;

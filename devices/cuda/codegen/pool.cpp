@@ -1,4 +1,4 @@
-// Pooling. A thread takes a pack of channels at one place, and visits only the taps that fall on the data,
+// In pooling, a thread takes a pack of channels at one place, and visits only the taps that fall on the data,
 // however large the window is.
 #include "devices/cuda/codegen/kernels.h"
 #include "devices/cuda/codegen/nest.h"
@@ -39,7 +39,7 @@ constexpr std::string_view times_taps_with_pads =
 }  // namespace
 
 std::string write(const Pool& pool, Module& module) {
-  constexpr double many_taps = 512;  // To add up one by one in float32.
+  constexpr double many_taps = 512;  // More taps than this are summed in float64.
   const Buffer& x = module.inputs()[0];
   const Buffer& result = module.outputs()[0];
   const int64_t channels = result.shape[1];

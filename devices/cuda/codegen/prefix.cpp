@@ -1,4 +1,4 @@
-// Running totals. An item is a short run of elements, which one thread scans alone.
+// Prefix computes running totals. An item is a short run of elements, which one thread scans alone.
 #include <algorithm>
 
 #include "core/base/checked.h"

@@ -1,4 +1,4 @@
-// The matrix products and convolutions that no library takes, with their clusters' steps.
+// Generates the MatMul and Conv kernels that no library takes, with their clusters' steps.
 #include <algorithm>
 
 #include "core/base/checked.h"
@@ -60,7 +60,7 @@ constexpr std::string_view stage_factor = R"({
     by_$line[j][i] = value;
     })";
 
-// A convolution as one product for each group: a row is a place in an image, and a column is a filter.
+// A convolution is one GEMM for each group: a row is a place in an image, and a column is a filter.
 constexpr std::string_view load_patch = R"(
     const Index image = row / $area, place = row % $area;
     const Index tap = k / $layers, channel = batch * $layers + k % $layers;
@@ -98,7 +98,7 @@ constexpr std::string_view direct_convolution = R"(
       $finish
     })";
 
-/// What the kernels of a product share. Its sums have the type Sum.
+/// Holds what the MatMul and Conv kernels share. Their sums have the type Sum.
 class Product {
  public:
   Product(const Fused& fused, Module& module)
@@ -112,12 +112,12 @@ class Product {
 
   int64_t sum_bytes() const { return size_of(sum_); }
 
-  /// An element of a factor, as a Sum.
+  /// Returns the expression for an element of a factor, converted to Sum.
   std::string factor(int input, const std::string& offset) const {
     return converted(numbered("in", input) + "[" + offset + "]", factors_, sum_);
   }
 
-  /// The cluster's steps, for the sum at a row-major position.
+  /// Returns the statements that apply the cluster's steps to the sum at a row-major position.
   std::string finish(std::string_view sum, std::string_view position) const {
     const Nest& nest = formula_.nest();
     const Bindings names = {{"head", converted(sum, sum_, is_half(factors_) ? sum_ : factors_)},
@@ -134,8 +134,8 @@ class Product {
 
 struct Matrices {
   struct Factor {
-    int64_t lines;     ///< The left one's rows, or the right one's columns.
-    bool deep;         ///< Its elements are neighbours along k.
+    int64_t lines;     ///< The left factor's rows, or the right factor's columns.
+    bool deep;         ///< The factor's elements are contiguous along k.
     std::string load;  ///< Sets `value` from `batch`, `k`, and `row` or `column`.
   };
 
@@ -143,7 +143,7 @@ struct Matrices {
   int64_t depth;
   Factor left;
   Factor right;
-  std::string position;  ///< In the cluster's space, of `batch`, `row` and `column`.
+  std::string position;  ///< The cluster's position, in terms of `batch`, `row` and `column`.
 };
 
 void add_tiled_kernel(const Product& product, const Matrices& matrices, Module& module) {
@@ -158,18 +158,17 @@ void add_tiled_kernel(const Product& product, const Matrices& matrices, Module& 
   };
   const int64_t down = ceil_div(matrices.left.lines, side);
   const int64_t across = ceil_div(matrices.right.lines, side);
-  const Bindings names = {
-      {"side", side},
-      {"slab", 64 / product.sum_bytes()},  // With the square, under 48 KiB of shared memory.
-      {"threads", block_threads},
-      {"down", down},
-      {"across", across},
-      {"depth", matrices.depth},
-      {"rows", matrices.left.lines},
-      {"columns", matrices.right.lines},
-      {"stage_left", stage(matrices.left, "row")},
-      {"stage_right", stage(matrices.right, "column")},
-      {"finish", product.finish("square[slot]", matrices.position)}};
+  const Bindings names = {{"side", side},
+                          {"slab", 64 / product.sum_bytes()},  // This keeps the shared memory under 48 KiB.
+                          {"threads", block_threads},
+                          {"down", down},
+                          {"across", across},
+                          {"depth", matrices.depth},
+                          {"rows", matrices.left.lines},
+                          {"columns", matrices.right.lines},
+                          {"stage_left", stage(matrices.left, "row")},
+                          {"stage_right", stage(matrices.right, "column")},
+                          {"finish", product.finish("square[slot]", matrices.position)}};
   module.add_kernel("tiled_product", {matrices.batches * down * across}, expand(tiled_product, names));
 }
 

@@ -1,4 +1,4 @@
-// Clusters with a tail, and ArgReduce, along any axes of any layout.
+// Generates kernels for clusters with a tail and for ArgReduce, along any axes of any layout.
 #include <algorithm>
 
 #include "core/ir/axis_split.h"
@@ -48,15 +48,15 @@ constexpr std::string_view best_element = R"(
       return b.position < 0 || (a.position >= 0 && a_wins) ? a : b;
     })";
 
-/// Expressions over a type Total, which a function `combine` takes in either order. The module defines both.
+/// These expressions use a type Total and a commutative function `combine`, which the module must define.
 struct Totals {
-  int64_t bytes;  ///< At least a Total's.
+  int64_t bytes;  ///< At least the size of a Total.
   std::string identity;
-  std::string element;  ///< A position's, from the steps.
-  std::string result;   ///< From `total`.
+  std::string element;  ///< One position's value, computed from the steps.
+  std::string result;   ///< The stored result, computed from `total`.
 };
 
-/// Which axes of a formula's nest are kept, and how its threads cover them.
+/// Says which axes of a formula's nest are kept, and how the threads cover them.
 struct Reduction {
   Axes kept;
   Axes reduced;
@@ -143,8 +143,8 @@ std::string write_reduction(const Fused& fused, Module& module) {
   }
   Formula formula(module, fused);
   const Reduction how(fused, formula, module);
-  // The teams make a sum a tree, which float32 can hold unless the branches are long. A product's parts may
-  // overflow.
+  // Teams add in a tree, for which float32 is accurate enough unless the branches are long. Partial products
+  // may overflow.
   constexpr int64_t long_branch = 512;
   const bool widens =
       result.dtype == DType::float32 && (is_mean || combiner == Combiner::product ||

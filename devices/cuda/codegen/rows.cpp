@@ -1,4 +1,4 @@
-// Softmax and Normalize: a team goes over its row several times, in registers if they can hold it.
+// In Softmax and Normalize, a team of threads goes over a row several times, in registers if the row fits.
 #include <algorithm>
 #include <bit>
 
@@ -25,7 +25,7 @@ class RowPasses {
   RowPasses(Module& module, bool wide_sums)
       : module_(module), dtype_(module.inputs()[0].dtype), length_(module.inputs()[0].shape.back()) {
     constexpr int64_t most_threads = 1024;
-    constexpr int64_t few_bytes = 64;  // For each thread.
+    constexpr int64_t few_bytes = 64;  // A thread should have about so many bytes of a row.
     constexpr int64_t most_held_bytes = 128;
     const auto packs = [&](const Buffer& buffer) { return length_ % width_ == 0 && buffer.packs(width_); };
     while (!std::ranges::all_of(module.inputs(), packs) || !packs(module.outputs()[0])) width_ /= 2;
@@ -107,7 +107,7 @@ std::string write(const Softmax& softmax, Module& module) {
   RowPasses passes(module, false);
   passes.add_largest("largest");
   passes.add_sum("sum", "exp$f(x - largest)");
-  // A sum below 2 has one term of 1, beside which the others were rounded.
+  // A sum below 2 is one term of 1 plus small ones that it rounded, so those are summed apart.
   if (softmax.logarithm) passes.add_sum("rest", "(x < largest ? exp$f(x - largest) : T(0))");
   passes.add_statement(softmax.logarithm ? "const T shift = sum < 2 ? log1p$f(rest) : log$f(sum);"
                                          : "const T scale = 1 / sum;");

@@ -10,12 +10,12 @@
 namespace graphrun::cuda {
 namespace {
 
-/// Patterns over the arguments $a, $b and $c, their type $T, the type $W in which it wraps, and the suffix $f
-/// of C's functions on it.
+/// A spelling is a pattern over the arguments $a, $b and $c, their type $T, the type $W in which $T wraps,
+/// and the suffix $f of C's functions on $T.
 struct Spelling {
   Function function;
   std::string_view real;
-  std::string_view integer;  ///< For bool too.
+  std::string_view integer;  ///< This is used for bool too.
 };
 
 constexpr auto spellings = [] {
@@ -159,7 +159,7 @@ std::string fails(Function function, DType dtype, std::span<const std::string> a
 
 std::string identity(Combiner combiner, DType dtype) {
   if (is_float(dtype)) return real_literal(scalar::identity<double>(combiner), dtype);
-  // As bits, since the lowest int64 has no literal.
+  // The identity is written as bits, since the lowest int64 has no literal.
   const uint64_t bits = with_type(dtype, [&]<typename T>() {
     if constexpr (std::is_integral_v<T>) return static_cast<uint64_t>(scalar::identity<T>(combiner));
     return uint64_t{0};

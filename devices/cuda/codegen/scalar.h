@@ -1,4 +1,4 @@
-// One element in CUDA C++: its type, and the functions of core/ir/function.h.
+// These functions spell an element's type, and the functions of core/ir/function.h, in CUDA C++.
 //
 // Arguments and results are expressions. An argument may be evaluated more than once, and must bind as
 // tightly as a call.
@@ -14,20 +14,20 @@ namespace graphrun::cuda {
 
 std::string_view type_name(DType dtype);
 
-/// The type in which sums and products of `dtype` are formed: float32 for a half, and one that wraps for an
-/// integer.
+/// Returns the type in which `dtype` is added and multiplied: float32 for a 16-bit float, and an unsigned
+/// type, which wraps, for an integer.
 DType arithmetic_type(DType dtype);
 
-/// Exactly `value`, which is not NaN, rounded to float32 or float64.
+/// Returns a literal for `value`, which must not be NaN, rounded to float32 or float64.
 std::string real_literal(double value, DType dtype);
 
-/// As by Cast.
+/// Returns the expression that converts `value` as Cast does.
 std::string converted(std::string_view value, DType from, DType to);
 
-/// Any function but cast. `dtype` is that of the last argument.
+/// Returns the expression that applies any function but cast. `dtype` is the last argument's type.
 std::string applied(Function function, DType dtype, std::span<const std::string> args);
 
-/// Whether the arguments are an error, for a function that can_fail().
+/// Returns the condition under which the arguments are an error, for a function that can_fail().
 std::string fails(Function function, DType dtype, std::span<const std::string> args);
 
 std::string identity(Combiner combiner, DType dtype);

@@ -1,4 +1,4 @@
-// The coordinates of a window that slides over an image.
+// A slider writes the coordinates of a window that slides over an image.
 #pragma once
 
 #include <span>
@@ -10,15 +10,15 @@
 
 namespace graphrun::cuda {
 
-/// The sizes or strides of the axes from 2 on.
+/// Returns the sizes or strides of the spatial axes, which are those from 2 on.
 inline Shape spatial(const Shape& all) { return {all.begin() + 2, all.end()}; }
 
-/// The coordinate on `axis` of a row-major position in `shape`.
+/// Returns the expression for the coordinate on `axis` of a row-major position in `shape`.
 inline std::string coordinate_in(std::span<const int64_t> shape, int axis, std::string_view position) {
   return coordinate(position, element_count(shape.subspan(axis + 1)), shape[axis], element_count(shape));
 }
 
-/// Kernels declare `image`, `channel`, and `place`, which is row-major over the result's spatial axes.
+/// The kernel must declare `image`, `channel` and `place`, a row-major index of the result's spatial axes.
 struct Slider {
   const Window& window;
   Shape size;
@@ -41,7 +41,7 @@ struct Slider {
     return text;
   }
 
-  /// Of the data at `image`, `channel`, and at0, at1, ...
+  /// Returns the expression for the data's offset at `image`, `channel`, and at0, at1, ...
   std::string offset() const {
     std::string text = plus(times("image", data.strides[0]), times("channel", data.strides[1]));
     for (int k = 0; k < std::ssize(size); ++k)

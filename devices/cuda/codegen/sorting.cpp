@@ -1,4 +1,4 @@
-// Sort, and Scatter, which sorts its updates to bring those of one row together.
+// Generates kernels for Sort, and for Scatter, which sorts its updates to bring those of one row together.
 //
 // Tiles are sorted in shared memory by a bitonic network, and then merged in pairs. Positions break ties,
 // which makes the order stable, and gives each element a rank that its own thread can find.
@@ -20,10 +20,10 @@ constexpr int64_t most_entry_bytes = 16;
 struct Ranking {
   int64_t rows;
   int64_t length;
-  int64_t count;     ///< Of the first ranks, which are all that is wanted, of any run too.
-  DType key_type;    ///< Unsigned.
-  std::string key;   ///< Of `row` and `position`.
-  std::string emit;  ///< Stores what has `rank` in `row`, given its `entry`.
+  int64_t count;     ///< Only the first `count` ranks are wanted, of a row and so of each run.
+  DType key_type;    ///< An unsigned type.
+  std::string key;   ///< The expression for the key, in terms of `row` and `position`.
+  std::string emit;  ///< The statements that store `entry`, which has `rank` in `row`.
 };
 
 constexpr std::string_view entry_definitions = R"(
@@ -160,7 +160,7 @@ void add_ranking_kernels(const Ranking& how, Module& module) {
   }
 }
 
-/// An unsigned number that sorts as `x` does: NaN last, and the zeros as one.
+/// Returns an unsigned key that sorts as `x` does, with NaN last and both zeros equal.
 std::string_view ascending_key(DType dtype) {
   if (dtype == DType::float32)
     return "x != x ? ~0u : x < 0 ? ~__float_as_uint(x) : __float_as_uint(x) | 1u << 31";

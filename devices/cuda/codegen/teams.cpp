@@ -8,7 +8,7 @@
 namespace graphrun::cuda {
 namespace {
 
-constexpr int64_t enough_blocks = 1024;  ///< To fill the largest GPUs.
+constexpr int64_t enough_blocks = 1024;  ///< So many blocks fill the largest GPUs.
 constexpr int64_t few_turns = 4;         ///< A thread needs several loads in flight.
 constexpr int64_t least_chunk_turns = 16;
 constexpr int64_t many_turns = 128;

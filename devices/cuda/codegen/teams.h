@@ -1,4 +1,4 @@
-// How threads share lines: runs of elements that are reduced or scanned.
+// Teams divide lines among threads. A line is a run of elements that is reduced or scanned.
 #pragma once
 
 #include <string>
@@ -12,17 +12,17 @@ namespace graphrun::cuda {
 /// on the GPU, so the order of a sum does not either.
 struct Teams {
   int64_t lines = 1;
-  int64_t length = 1;  ///< In items: what a thread takes at once.
+  int64_t length = 1;  ///< The length counts items, which are what a thread takes at once.
   int members = 1;
-  int spacing = 1;  ///< Between their thread numbers. The threads between them have the next lines.
+  int spacing = 1;  ///< The gap between members' thread numbers; threads in it have the next lines.
   int threads = block_threads;
-  /// Few long lines are cut into chunks, each with a team of its own, whose totals meet in a second kernel.
+  /// If the lines are few and long, each is cut into chunks, whose teams' totals meet in a second kernel.
   int64_t chunks = 1;
 
-  /// `neighbours` lines lie side by side in memory: 1 if it is a line's own items that do.
+  /// `neighbours` is how many lines lie side by side in memory, or 1 if a line's own items do.
   static Teams plan(int64_t lines, int64_t length, int64_t neighbours);
 
-  /// How many items each member takes, at most.
+  /// Returns the most items that a member takes.
   int64_t turns() const;
 
   Grid grid() const;
@@ -31,10 +31,10 @@ struct Teams {
   /// the last has no items, and must still make the team's calls.
   std::string roles() const;
 
-  /// The first template arguments of the library's team_total and team_scan.
+  /// Returns the first template arguments of the library's team_total and team_scan.
   std::string shape() const;
 
-  /// `more`, and $roles, $shape, $lines, $members, $turns and $chunks.
+  /// Returns `more`, with bindings added for $roles, $shape, $lines, $members, $turns and $chunks.
   Bindings names(Bindings more) const;
 };
 

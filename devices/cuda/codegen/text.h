@@ -1,4 +1,4 @@
-// Putting source text together.
+// These helpers build source text from patterns.
 #pragma once
 
 #include <cstdint>
@@ -10,7 +10,7 @@
 
 namespace graphrun::cuda {
 
-/// What `$name` stands for in a pattern.
+/// A binding says what `$name` stands for in a pattern.
 struct Binding {
   std::string_view name;
   std::string text;
@@ -24,22 +24,22 @@ using Bindings = std::vector<Binding>;
 /// Replaces each `$name`, which must be bound. Unlike a format string, a pattern leaves braces alone.
 std::string fill(std::string_view pattern, const Bindings& bindings);
 
-/// The same, where what is bound may be a pattern too.
+/// Calls fill() until no `$name` is left, so that a binding may be a pattern too.
 std::string expand(std::string_view pattern, const Bindings& bindings);
 
-/// "s3"
+/// Returns, for example, "s3".
 std::string numbered(std::string_view stem, int64_t number);
 
-/// "a + b", or one of them if the other is "0".
+/// Returns "a + b", or one of them if the other is "0".
 std::string plus(std::string_view a, std::string_view b);
 
-/// "a * 3", "a" or "0". `a` must bind as tightly as a product.
+/// Returns "a * 3", "a" or "0". `a` must bind as tightly as `*`.
 std::string times(std::string_view a, int64_t factor);
 
-/// The coordinate of `index` on an axis of `size`, one step along which is `period`, out of `count` in all.
+/// Returns the coordinate of `index`, which is below `count`, on an axis of `size` whose stride is `period`.
 std::string coordinate(std::string_view index, int64_t period, int64_t size, int64_t count);
 
-/// `body` for each `lane` below `width`, unrolled.
+/// Returns an unrolled loop that runs `body` for each `lane` below `width`.
 std::string for_each_lane(int width, std::string_view body);
 
 using Words = std::set<std::string, std::less<>>;

@@ -13,7 +13,7 @@
 namespace graphrun::cuda {
 namespace {
 
-/// What NVIDIA recommends for Hopper. A kernel asks for only as much as its algorithm uses.
+/// NVIDIA recommends this workspace for Hopper. A kernel asks for only as much as its algorithm uses.
 constexpr uint64_t workspace_limit = uint64_t{32} << 20;
 
 struct Api {
@@ -66,14 +66,14 @@ cudaDataType type_of(DType dtype) {
   }
 }
 
-/// An operand, as evenly spaced matrices. Rows and columns are ours, not the library's.
+/// Views an operand as evenly spaced matrices. Rows and columns are graphrun's, not cuBLASLt's.
 struct Matrices {
   DType dtype;
   int64_t count, rows, columns;
-  int64_t spacing;  ///< From one matrix to the next.
-  int64_t leading;  ///< From one row to the next, or from one column to the next if `by_columns`.
+  int64_t spacing;  ///< The stride from one matrix to the next.
+  int64_t leading;  ///< The stride between rows, or between columns if `by_columns`.
   bool by_columns;
-  int64_t alignment;  ///< Of every matrix.
+  int64_t alignment;  ///< Every matrix has this alignment.
 };
 
 std::optional<Matrices> as_matrices(const Operand& operand, int64_t rows) {
@@ -106,7 +106,7 @@ struct Problem {
       : a(*as_matrices(call.a, rows_of(call.a))),
         b(*as_matrices(call.b, rows_of(call.b))),
         result(*as_matrices(call.result, a.rows)) {
-    // Matrices that all meet the same one are a single tall matrix, if their rows are evenly spaced.
+    // Matrices that are all multiplied by the same `b` are one tall matrix, if their rows are evenly spaced.
     if (const std::optional<Matrices> tall = as_matrices(call.a, a.count * a.rows); tall && b.spacing == 0) {
       a = *tall;
       result = *as_matrices(call.result, a.rows);
@@ -114,8 +114,8 @@ struct Problem {
     b.count = a.count;
   }
 
-  /// Whether the kernels for tensor cores take it. The others finish a half result in a pass of its own,
-  /// after they have rounded it once already.
+  /// Returns whether the tensor-core kernels take the call. The other kernels apply the epilogue to a 16-bit
+  /// result in a separate pass, after they have rounded it once already.
   bool suits_tensor_cores(const LibraryCall& call) const {
     const auto suits = [](const Matrices& matrices) {
       return matrices.alignment >= vector_alignment &&

@@ -1,4 +1,4 @@
-// Matrix products by cuBLASLt.
+// Runs matrix multiplications with cuBLASLt.
 #pragma once
 
 #include <memory>
@@ -9,20 +9,20 @@
 
 namespace graphrun::cuda {
 
-/// The library, for the GPU whose context is current. It outlives its kernels.
+/// Opens cuBLASLt for the GPU whose context is current. The object must outlive its kernels.
 class CublasLt {
  public:
-  /// Throws Declined if it is not installed.
+  /// Throws Declined if cuBLASLt is not installed.
   CublasLt();
   ~CublasLt();
 
-  /// "cuBLASLt 13.1.0". It needs no context, and throws as the constructor does.
+  /// Returns, for example, "cuBLASLt 13.1.0". It needs no context, and throws as the constructor does.
   static std::string version();
 
-  /// Whether a factor is evenly spaced matrices, whose rows or columns are contiguous and do not overlap.
+  /// Returns whether a factor is evenly spaced matrices, with contiguous rows or columns that do not overlap.
   static bool can_read(const Operand& factor);
 
-  /// For factors that it can read. Throws Declined if it has no algorithm that rounds as we do.
+  /// The factors must pass can_read(). Throws Declined if no algorithm rounds as graphrun does.
   std::unique_ptr<GpuKernel> compile(const LibraryCall& call) const;
 
   struct Session;

@@ -33,7 +33,7 @@ cudnnDataType_t type_of(DType dtype) {
   }
 }
 
-/// A dense, channels-last operand.
+/// An image is a dense, channels-last operand.
 struct Image {
   DType dtype;
   Shape shape;
@@ -42,7 +42,7 @@ struct Image {
   auto operator<=>(const Image&) const = default;
 };
 
-/// All that a plan depends on, in cuDNN's terms.
+/// Holds all that an execution plan depends on, in cuDNN's terms.
 struct Problem {
   std::map<LibraryCall::Buffer, Image> images;
   Shape strides, dilations, pads_before, pads_after;
@@ -86,7 +86,7 @@ Problem problem_of(const Conv& conv, const LibraryCall& call) {
     if (room >= 0 && room / window.strides[axis] + 1 == call.result.shape[axis + 2])
       problem.pads_after[axis] = before;
   }
-  // cuDNN has no convolution over one axis, so that becomes the width of an image of one row.
+  // cuDNN has no 1-D convolution, so the single axis becomes the width of an image of one row.
   if (window.strides.size() == 1) {
     for (auto& [buffer, image] : problem.images) image.shape.insert(image.shape.begin() + 2, 1);
     for (Shape* ones : {&problem.strides, &problem.dilations}) ones->insert(ones->begin(), 1);
@@ -242,7 +242,7 @@ class ConvKernel final : public GpuKernel {
   Plan plan_;
   std::string extras_;
   std::vector<LibraryCall::Buffer> used_;
-  std::optional<Descriptor> pack_;  ///< Holds the two below, and is kept for as long as they stay the same.
+  std::optional<Descriptor> pack_;  ///< It holds the next two members, and is rebuilt when they change.
   std::vector<std::byte*> addresses_;
   std::byte* workspace_ = nullptr;
 };

@@ -1,4 +1,4 @@
-// Convolutions by cuDNN's graph API.
+// Runs convolutions with cuDNN's graph API.
 #pragma once
 
 #include <memory>
@@ -9,18 +9,18 @@
 
 namespace graphrun::cuda {
 
-/// The library, for the GPU whose context is current. It outlives its kernels.
+/// Opens cuDNN for the GPU whose context is current. The object must outlive its kernels.
 class Cudnn {
  public:
-  /// Throws Declined if it is not installed, or was not when graphrun was built.
+  /// Throws Declined if cuDNN is not installed, or was not when graphrun was built.
   explicit Cudnn(bool deterministic);
   ~Cudnn();
 
-  /// "cuDNN 9.19.0". It needs no context, and throws as the constructor does.
+  /// Returns, for example, "cuDNN 9.19.0". It needs no context, and throws as the constructor does.
   static std::string version();
 
-  /// For data and weights that are dense and channels-last, with no scale and no GELU. Throws Declined if
-  /// no engine is fit for it, or if an operand lacks vector_alignment.
+  /// The data and the weights must be dense and channels-last, and the call must have no scale and no GELU.
+  /// Throws Declined if no engine suits the call, or if an operand lacks vector_alignment.
   std::unique_ptr<GpuKernel> compile(const Conv& conv, const LibraryCall& call);
 
  private:

@@ -1,4 +1,4 @@
-// The calls of cuDNN that graphrun makes, and the one kind of object that its graph API is made of.
+// Declares the calls of cuDNN that graphrun makes, and wraps the descriptors of its graph API.
 #pragma once
 
 #include <cudnn.h>
@@ -40,7 +40,7 @@ struct CudnnApi {
   }
 };
 
-/// cuDNN's name for the type of an attribute's elements.
+/// Returns cuDNN's name for the type of an attribute's elements.
 template <typename T>
 consteval cudnnBackendAttributeType_t attribute_type() {
   if (std::is_same_v<T, bool>) return CUDNN_TYPE_BOOLEAN;
@@ -58,8 +58,8 @@ consteval cudnnBackendAttributeType_t attribute_type() {
   GRAPHRUN_UNREACHABLE();
 }
 
-/// Its attributes are set, then it is finalized, and then they can be read. Copies are the same descriptor,
-/// which keeps alive those that it refers to.
+/// A descriptor's attributes are set, then it is finalized, and then they can be read. Copies share one
+/// descriptor, which keeps alive the descriptors that it refers to.
 class Descriptor {
  public:
   using Name = cudnnBackendAttributeName_t;
@@ -90,7 +90,7 @@ class Descriptor {
     return *this;
   }
 
-  /// At most `most` elements.
+  /// Reads at most `most` elements of an attribute.
   template <typename T>
   std::vector<T> get(Name name, size_t most = 1) const {
     std::vector<T> values(most);
@@ -98,7 +98,7 @@ class Descriptor {
     return values;
   }
 
-  /// An attribute that is a list of descriptors, which the caller has to make for cuDNN to fill in.
+  /// Reads an attribute that is a list of descriptors. cuDNN only fills them in, so they are made here.
   std::vector<Descriptor> get_descriptors(Name name, cudnnBackendDescriptorType_t type, size_t most) const {
     std::vector<Descriptor> results;
     while (results.size() < most) results.emplace_back(api(), type).state_->referred.push_back(*this);

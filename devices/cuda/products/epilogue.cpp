@@ -1,4 +1,4 @@
-// ReLU is never taken. Ours keeps NaN; cuBLASLt promises nothing for it, and its TF32 kernels give 0.
+// ReLU is never left to a library. Ours keeps NaN; cuBLASLt does not promise to, and in TF32 it gives 0.
 #include "devices/cuda/products/epilogue.h"
 
 #include <cmath>
@@ -6,7 +6,7 @@
 namespace graphrun::cuda {
 namespace {
 
-/// The factor that a post-op multiplies by, if it is a constant that a library can take.
+/// Returns the factor that a post-op multiplies by, if it is a constant that a library can take.
 std::optional<double> scale_of(const PostOp& op, const KernelRequest& request) {
   const bool divides = op.function == Function::div;
   if ((!divides && op.function != Function::mul) || op.casts_input) return std::nullopt;
@@ -47,7 +47,7 @@ std::optional<Epilogue> epilogue_in(DType result, const Fused& fused, const Kern
     ++taken;
   }
   epilogue.last_step = step_after(fused, std::span(ops).first(taken));
-  // A kernel that must follow anyway does the arithmetic for nothing, and leaves the library a wider choice.
+  // If a kernel must follow anyway, it does the arithmetic for free, and the library has more algorithms.
   const bool finishes = fused.results.size() == 1 && fused.results[0].step == epilogue.last_step;
   return is_half(result) || (finishes && taken > 0) ? std::optional(epilogue) : std::nullopt;
 }

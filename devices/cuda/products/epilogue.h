@@ -1,4 +1,4 @@
-// Chooses the post-ops of a product that a library can do in the same call.
+// Chooses the post-ops of a MatMul or Conv that a library can do in the same call.
 #pragma once
 
 #include <optional>
@@ -7,25 +7,25 @@
 
 namespace graphrun::cuda {
 
-/// In this order, but for the two additions, and each only if present.
+/// The post-ops that are present apply in the order of the members, but the two additions may be swapped.
 struct Epilogue {
   double scale = 1;
-  std::optional<int> residual;  ///< The cluster's input, here and in `bias`.
+  std::optional<int> residual;  ///< `residual` and `bias` are numbers of the cluster's inputs.
   std::optional<int> bias;
   bool gelu = false;
-  int last_step = 0;  ///< The step whose value the call gives. It may round the rest to a half type.
+  int last_step = 0;  ///< The step whose value the call gives, which may be a cast to a 16-bit float.
 };
 
-/// What a library offers, beyond the additions and the rounding.
+/// Says what a library offers, beyond the additions and the rounding.
 struct Abilities {
   bool scale = false;
   bool gelu = false;
 };
 
-/// The product and nothing more.
+/// Returns the empty epilogue, with which the call gives just the head's result.
 Epilogue no_epilogue(const Fused& fused);
 
-/// The longest one that saves a pass over memory, or some of its bytes.
+/// Returns the longest epilogue that saves a pass over memory, or some of that pass's bytes.
 std::optional<Epilogue> library_epilogue(const Fused& fused, const KernelRequest& request,
                                          Abilities abilities);
 

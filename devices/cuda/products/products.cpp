@@ -20,7 +20,7 @@ namespace {
 using Buffer = Sequence::Buffer;
 using Place = Sequence::Place;
 
-/// A library that is opened on first use. One that is absent is looked for only once.
+/// Opens a library on first use. A library that is absent is looked for only once.
 template <typename Library>
 class Lazy {
  public:
@@ -40,7 +40,7 @@ class Lazy {
   std::optional<std::string> absence_;
 };
 
-/// One way to put a cluster to a library.
+/// An attempt is one way to express a cluster as a library's call.
 struct Attempt {
   Epilogue epilogue;
   DType factors;
@@ -48,7 +48,7 @@ struct Attempt {
 
 int64_t bytes_of(const Operand& operand) { return operand.count() * size_of(operand.dtype); }
 
-/// A constant's elements, in the type and the dense order of `wanted`.
+/// Returns a constant's elements, in the type and the dense order of `wanted`.
 Tensor repack(const Operand& given, const Operand& wanted) {
   Shape shape;
   Strides strides;
@@ -116,7 +116,7 @@ class Assembly {
 
   const LibraryCall& call() const { return call_; }
 
-  /// Once, with the library's kernel for call().
+  /// Takes the library's kernel for call(), and returns the whole cluster's kernel. Call it only once.
   std::unique_ptr<GpuKernel> finish(std::unique_ptr<GpuKernel> product) {
     const auto input_place = [](std::optional<int> input) {
       return input ? Place(Buffer{static_cast<size_t>(*input)}) : Place();
@@ -139,7 +139,7 @@ class Assembly {
   Buffer output_buffer(size_t output) const { return {request_.inputs.size() + output}; }
   bool is_finished(size_t output) const { return fused_.results[output].step == epilogue_.last_step; }
 
-  /// The factor itself, or else the copy of it that the library can read.
+  /// Returns the factor if the library can read it, or else the layout of a copy that the library can read.
   Operand readable(const Operand& factor, DType dtype) const {
     Operand copy{.dtype = dtype,
                  .shape = factor.shape,
@@ -152,7 +152,7 @@ class Assembly {
     return as_it_lies && dtype == factor.dtype ? factor : copy;
   }
 
-  /// An output for the call to write: one that is its result, or else one that the rest can finish in place.
+  /// Finds an output for the call to write: its own result, or else one that later steps can finish in place.
   std::optional<size_t> find_home() const {
     std::optional<size_t> home;
     for (size_t k = 0; k < request_.outputs.size(); ++k) {
@@ -220,12 +220,12 @@ class Assembly {
   std::unique_ptr<Sequence> sequence_ = std::make_unique<Sequence>();
 };
 
-/// From the best to the one that a library is likeliest to take.
+/// Lists the attempts, from the best to the one that a library is likeliest to take.
 std::vector<Attempt> attempts_at(const KernelRequest& request, const Options& options) {
   const auto& fused = std::get<Fused>(request.primitive);
   const DType factors = request.inputs[0].dtype;
   const bool convolves = std::holds_alternative<Conv>(fused.head);
-  // cuBLASLt's GELU is off by up to 5e-6, even where the truth is smaller, so it is only for coarse results.
+  // cuBLASLt's GELU is off by up to 5e-6, even for smaller values, so it is used only for coarse results.
   const bool coarse = is_half(request.outputs[0].dtype) || (options.tf32 && factors == DType::float32);
   std::vector<Attempt> attempts;
   // One of cuDNN's engines gave 0 for a float16 result that overflowed, so rounding is left to our kernel.

@@ -1,4 +1,4 @@
-// Several kernels that stand for one, passing values to each other through scratch memory.
+// A sequence runs several kernels as one. They pass values to each other through scratch memory.
 #pragma once
 
 #include <memory>
@@ -13,23 +13,23 @@ namespace graphrun::cuda {
 class Sequence final : public GpuKernel {
  public:
   struct Buffer {
-    size_t position;  ///< Among the sequence's own.
+    size_t position;  ///< The position among the sequence's own buffers.
   };
   struct Temporary {
     int64_t offset;
   };
-  /// Where one buffer of a stage is. An empty Memory stands for a buffer that the stage ignores.
+  /// Says where one buffer of a stage is. An empty Memory stands for a buffer that the stage ignores.
   using Place = std::variant<Memory, Buffer, Temporary>;
 
-  /// `remark` ends its name.
+  /// `remark` is appended to the kernel's name.
   explicit Sequence(std::string remark = {}) : remark_(std::move(remark)) {}
 
-  /// Room in the scratch memory, aligned to 256, for the whole of the sequence.
+  /// Reserves scratch memory, aligned to 256, that lasts for the whole sequence.
   Temporary reserve(int64_t bytes);
 
   void append(std::unique_ptr<GpuKernel> kernel, std::vector<Place> places);
 
-  /// No stage reads this input: they have a copy of `bytes` instead.
+  /// Records that no stage reads this input, since the stages have a packed copy of `bytes` instead.
   void set_packed(size_t input, int64_t bytes);
 
   void enqueue(std::byte* const* buffers, const Queue& queue) override;
