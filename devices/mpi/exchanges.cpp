@@ -11,7 +11,7 @@
 namespace graphrun::mpi {
 namespace {
 
-/// A smaller message leaves when it is sent, on any usual network.
+/// On any usual network a smaller message is sent eagerly, and needs no further calls of MPI to move.
 constexpr int64_t least_bulky_bytes = 4096;
 
 /// An empty message is one piece too.
@@ -21,7 +21,7 @@ int bytes_of_piece(int64_t bytes, size_t piece) {
   return static_cast<int>(std::min(piece_bytes, bytes - static_cast<int64_t>(piece) * piece_bytes));
 }
 
-/// Requests that start together. `post` starts the one that it is given the number of.
+/// Holds requests that start together. `post` is given the number of the request to start.
 template <typename Post>
 class Requests final : public Exchange {
  public:
@@ -38,7 +38,7 @@ class Requests final : public Exchange {
 
   bool done() override {
     Port& port = errand_.port;
-    // Whoever has the lock is moving this exchange on too.
+    // The thread that holds the lock is calling MPI, which makes progress on this exchange too.
     std::unique_lock lock(port.mutex, std::try_to_lock);
     if (!lock) return false;
     port.polled = true;

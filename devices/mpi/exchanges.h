@@ -1,4 +1,4 @@
-// The transfers and collectives of a step, as MPI's non-blocking calls.
+// Implements the transfers and collectives of a step with MPI's non-blocking calls.
 #pragma once
 
 #include "core/exec/ranks.h"
@@ -6,7 +6,7 @@
 
 namespace graphrun::mpi {
 
-/// What every exchange needs. If MPI fails, `ranks` is abandoned with an error about `what`.
+/// Holds what every exchange needs. If MPI fails, `ranks` is abandoned with an error about `what`.
 struct Errand {
   Port& port;
   Ranks& ranks;

@@ -22,8 +22,8 @@ std::string_view variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-/// The largest of the variables' numbers, or 0. A shell may hold another launcher's variables, left from an
-/// earlier job, so no one of them can overrule the rest.
+/// Returns the largest of the variables' numbers, or 0. A shell may hold another launcher's variables, left
+/// from an earlier job, so no one of them can overrule the rest.
 int largest_of(std::initializer_list<const char*> names) {
   int largest = 0;
   for (const char* name : names) {
@@ -34,13 +34,13 @@ int largest_of(std::initializer_list<const char*> names) {
   return largest;
 }
 
-/// The least number of processes that the launchers' variables imply.
+/// Returns the least number of processes that the launchers' variables imply.
 int launched_size() {
   const int last_rank = std::min(launched_rank(), INT_MAX - 1);
   return std::max(largest_of({"PMI_SIZE", "OMPI_COMM_WORLD_SIZE"}), last_rank + 1);
 }
 
-/// Slurm's count of tasks, or 0 if another launcher has started this process inside a step of Slurm's.
+/// Returns Slurm's count of tasks, or 0 if another launcher started this process inside a Slurm job step.
 int slurm_tasks() {
   const std::string_view job = variable("PMIX_NAMESPACE");
   const bool own = (job.empty() || job.starts_with("slurm")) && variable("PMI_ID").empty();

@@ -5,19 +5,19 @@
 
 namespace graphrun::mpi {
 
-/// Whether this is one of several processes that mpiexec, srun or the like started. GRAPHRUN_MPI=off says no.
+/// Returns whether mpiexec, srun or the like started this process among others, unless GRAPHRUN_MPI=off.
 bool under_launcher();
 
-/// This process's rank, as far as the launcher's variables tell it.
+/// Returns this process's rank, as far as the launcher's variables tell it.
 int launched_rank();
 
 /// Refuses a `size` of 1 where the launcher's variables count more. An MPI that does not know its launcher
-/// says so, and each process would then run the whole graph and write the same files.
+/// reports that size, and each process would then run the whole graph and write the same files.
 void require_launched_size(int size);
 
-/// The module that GRAPHRUN_MPI names, or else the one beside the program, or where the dynamic linker looks,
-/// which includes an installation's lib/graphrun. Refuses, saying how to get one, if there is none. It is
-/// never closed.
+/// Opens the module that GRAPHRUN_MPI names, or else the one beside the program, or where the dynamic linker
+/// looks, which includes an installation's lib/graphrun. Refuses, saying how to get one, if there is none.
+/// The module is never closed.
 Library& open_library();
 
 }  // namespace graphrun::mpi

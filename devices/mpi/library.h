@@ -1,5 +1,5 @@
-// The few calls of MPI that graphrun makes. The module libgraphrun-mpi.so implements them over one MPI, so
-// only plain types cross here, and nothing throws: the module may come from another compiler.
+// Declares the few calls of MPI that graphrun makes. The module libgraphrun-mpi.so implements them over one
+// MPI. It may come from another compiler, so only plain types cross this interface, and nothing throws.
 #pragma once
 
 #include <cstdint>
@@ -14,10 +14,10 @@ struct Request {
 enum class Element : uint8_t { int8, int16, int32, int64, uint8, uint16, uint32, uint64, float32, float64 };
 enum class Operation : uint8_t { sum, product, max, min };
 
-/// A communicator, by the order in which it was made.
+/// A group is an MPI communicator, numbered in the order of creation.
 using Group = int;
 inline constexpr Group step_group = 0;     ///< All the ranks, for the transfers of a step.
-inline constexpr Group control_group = 1;  ///< All the ranks, for what they say between steps.
+inline constexpr Group control_group = 1;  ///< All the ranks, for messages between steps.
 
 struct World {
   int rank = 0;
@@ -25,8 +25,8 @@ struct World {
   int highest_tag = 0;
 };
 
-/// One thread at a time may call it. A call returns 0, or an error for describe(). One that takes a Request
-/// only starts its work.
+/// Only one thread at a time may call the library. A call returns 0, or an error for describe(). A call that
+/// takes a Request only starts its work.
 class Library {
  public:
   virtual int start(World& world) = 0;
@@ -36,10 +36,10 @@ class Library {
   /// The text lasts until the next call.
   virtual const char* describe(int error) = 0;
 
-  /// It waits for the members, who alone call it.
+  /// Only the members call this, and it waits for all of them.
   virtual int make_group(const int* members, int count, Group& group) = 0;
 
-  /// With `confirmed`, it is done only once the receiver has begun to take it.
+  /// With `confirmed`, the send is synchronous: it is done only once the receiver has begun to take it.
   virtual int send(Group group, int to, int tag, const void* bytes, int count, bool confirmed,
                    Request& request) = 0;
   virtual int receive(Group group, int from, int tag, void* bytes, int count, Request& request) = 0;
@@ -63,7 +63,7 @@ class Library {
   ~Library() = default;
 };
 
-/// The module's one symbol. Its number changes whenever this file does.
+/// This is the module's only symbol. Its number changes whenever the interface does.
 inline constexpr const char* entry_name = "graphrun_mpi_library_1";
 using Entry = Library*();
 

@@ -18,12 +18,12 @@ using namespace std::chrono_literals;
 constexpr Clock::duration idle_pause = 10ms;
 constexpr Clock::duration busy_pause = 1ms;
 
-// After a failure, in this order.
-constexpr Clock::duration until_rank_speaks = 400ms;  ///< If rank 0 has not taken its message.
+// After a failure, these delays expire in this order.
+constexpr Clock::duration until_rank_speaks = 400ms;  ///< Then a rank that rank 0 has not heard reports.
 constexpr Clock::duration until_first_speaks = 800ms;
 constexpr Clock::duration until_rank_ends_all = 5s;
 
-/// Asks until it holds, or `limit` has passed.
+/// Polls `holds` until it is true or `limit` has passed, and returns whether it became true.
 bool eventually(Clock::duration limit, const std::function<bool()>& holds) {
   for (const Clock::time_point deadline = Clock::now() + limit; !holds(); std::this_thread::sleep_for(1ms)) {
     if (Clock::now() > deadline) return false;
@@ -31,7 +31,7 @@ bool eventually(Clock::duration limit, const std::function<bool()>& holds) {
   return true;
 }
 
-/// Whether the launcher has read all that was written there.
+/// Returns whether the launcher has read all that was written to `descriptor`.
 bool is_drained(int descriptor) {
   struct stat status{};
   int unread = 0;
@@ -103,7 +103,7 @@ void Monitor::watch() {
   tell_first();
 }
 
-/// Returns whether a transfer depends on it. A worker that has the lock is calling MPI anyway.
+/// Polls MPI, unless a worker is doing so, and returns whether a transfer depends on the monitor's polling.
 bool Monitor::look() {
   const std::unique_lock lock(port_.mutex, std::try_to_lock);
   if (!lock) return false;
@@ -117,13 +117,13 @@ bool Monitor::look() {
   }
 }
 
-/// Under the port's lock. Like every call of MPI, this also moves the other messages on.
+/// The port's lock must be held. Like every call of MPI, this also makes progress on the other messages.
 void Monitor::take_failures() {
   Library& library = port_.library;
   int from = -1;
   int count = 0;
   while (library.probe(control_group, failure_tag, from, count) == 0 && from >= 0) {
-    // It is never freed: if the sender has gone, MPI holds on to it.
+    // The buffer is never freed: if the sender has gone, MPI holds on to it.
     auto& message = *new std::string(count, '\0');
     Request request;
     bool done = false;

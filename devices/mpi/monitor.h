@@ -1,8 +1,8 @@
-// A thread that mostly sleeps. It keeps large transfers moving while every worker computes, and it ends the
-// run when a rank fails.
+// The monitor is a thread that mostly sleeps. It keeps large transfers moving while every worker computes,
+// and it ends the run when a rank fails.
 //
 // A rank that fails tells rank 0, which waits a moment for others, reports them all as one error, and has MPI
-// end every process. A rank that cannot reach rank 0 speaks for itself.
+// end every process. A rank that cannot reach rank 0 reports its own error.
 #pragma once
 
 #include <atomic>
@@ -16,10 +16,10 @@
 
 namespace graphrun::mpi {
 
-/// Tells the user, and returns the exit status.
+/// Reports an error to the user, and returns the exit status.
 using Reporter = std::function<int(const Error&)>;
 
-/// One error for the failures of some of `size` ranks. It names the ranks, unless all failed alike.
+/// Merges the failures of some of `size` ranks into one error. It names the ranks, unless all failed alike.
 Error summarize(const std::map<int, Error>& failures, int size);
 
 class Monitor {
@@ -29,7 +29,7 @@ class Monitor {
   Monitor& operator=(const Monitor&) = delete;
   ~Monitor();
 
-  // Any thread may call these, without the port's lock.
+  // Any thread may call this function and the next, without holding the port's lock.
 
   [[noreturn]] void abandon(const Error& error);
 
@@ -49,9 +49,9 @@ class Monitor {
   Port& port_;
   Reporter report_;
   std::mutex mutex_;
-  std::map<int, Error> failures_;  ///< The first of each rank.
+  std::map<int, Error> failures_;  ///< The first failure of each rank.
   std::atomic<bool> failed_ = false;
-  Cancellation roused_;  ///< To stop, or because of a failure.
+  Cancellation roused_;  ///< Wakes the thread, to stop or to handle a failure.
   std::thread thread_;
 };
 

@@ -1,5 +1,5 @@
-// A simulated GPU. It has its own memory, asynchronous streams and real copies, and runs the CPU's kernels,
-// each stream on a thread of its own. It shows where things go and in what order; its times are not a GPU's.
+// A simulated GPU has its own memory, asynchronous streams and real copies, and runs the CPU's kernels, each
+// stream on a thread of its own. It shows where things go and in what order; its times are not a GPU's.
 #pragma once
 
 #include <memory>

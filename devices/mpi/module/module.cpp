@@ -1,4 +1,4 @@
-// libgraphrun-mpi.so: the only file that includes mpi.h. It needs MPI 3.0, and nothing else of graphrun.
+// This file is libgraphrun-mpi.so, and alone includes mpi.h. It needs MPI 3.0, and no other part of graphrun.
 #include <mpi.h>
 
 #include <array>
