@@ -11,16 +11,16 @@
 namespace graphrun {
 namespace {
 
-/// What a plan can make use of.
+/// Says how much concurrency a plan can use.
 struct Room {
-  int width = 1;        ///< The CPU's tasks that can run side by side.
-  bool waits = false;   ///< Some of them sleep, so more of them than there are cores can gain.
+  int width = 1;        ///< The most tasks of the CPU that can run side by side.
+  bool waits = false;   ///< Some tasks sleep, so running more of them than there are cores can gain.
   bool on_cpu = false;  ///< The CPU has kernels to run.
   int streams = 0;
   std::set<std::pair<OriginId, DeviceId>> places;
 };
 
-/// The most tasks at one depth that are worth a thread each.
+/// Returns the most tasks at one depth that are worth a thread each.
 int width_of(const Schedule& schedule) {
   IdVector<TaskId, int> depth(schedule.tasks.size());
   std::map<int, int> at_depth;
@@ -61,7 +61,7 @@ Room room_in(Workload& workload, const Machine& machine, const PlanOptions& opti
           has_streams ? choose_concurrency(options.concurrency, machine).streams : 0};
 }
 
-/// `usual`, and 1, 2, 4... up to `most`; or only `usual` if the user has chosen it.
+/// Returns `usual`, and 1, 2, 4... up to `most`; or only `usual` if the user has chosen the count.
 std::vector<int> counts_to_try(int asked, int usual, int most) {
   if (asked != 0) return {usual};
   std::vector<int> counts = {usual, most};

@@ -10,7 +10,7 @@
 
 namespace graphrun {
 
-/// By a random node's name. The list has a count for each node of that name, such as one for each replica.
+/// Maps a random node's name to a count for each node of that name, such as one for each replica.
 using DrawCounts = std::map<std::string, std::vector<uint64_t>>;
 
 /// Gives the model's variables their values, and returns the counts of draws. Refuses, by name, a variable

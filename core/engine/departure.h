@@ -1,4 +1,4 @@
-// Where the fault lies, when some of a graph's values are not as a reference has them.
+// Locates the fault when some of a graph's values differ from a reference.
 #pragma once
 
 #include "core/engine/expect.h"
@@ -7,13 +7,13 @@
 namespace graphrun {
 
 struct Departure {
-  OriginId item;  ///< What made the earliest value that is wrong.
-  /// The nodes that lead to it from values that are right, and that the reference says nothing about. The
-  /// fault is in `item` or in one of these. The nearest first.
+  OriginId item;  ///< The node or input that made the earliest wrong value.
+  /// These nodes lead from correct values to `item`, and the reference has no value for them. The fault is in
+  /// `item` or in one of them. The nearest comes first.
   std::vector<OriginId> unchecked;
 };
 
-/// `comparisons` are those of the workload's `also_fetched`. Nothing if they all passed.
+/// `comparisons` are those of the workload's `also_fetched`. Returns nothing if they all passed.
 std::optional<Departure> first_departure(const Workload& workload, std::span<const Comparison> comparisons);
 
 }  // namespace graphrun

@@ -28,8 +28,8 @@ Tensor as_tensor(const LoadedValue& wanted, DType dtype) {
   return to_tensor(*literal, fits ? dtype : DType::float64);
 }
 
-/// The sums behind the relative L2 error and the cosine. A long double holds the square of any double.
-class Likeness {
+/// Accumulates the sums for the relative L2 error and the cosine. A long double holds any double's square.
+class Similarity {
  public:
   void add(long double got, long double wanted) {
     errors_ += (got - wanted) * (got - wanted);
@@ -70,7 +70,7 @@ Comparison compare(const NamedTensor& got, const LoadedValue& wanted, const Tole
     return result;
   }
   const Scales scales(rounds ? expected : Tensor(DType::float32, {0}));
-  Likeness likeness;
+  Similarity similarity;
   std::optional<double> least_atol;
   int64_t first = 0;
   for (int64_t i = 0; i < actual.count(); ++i) {
@@ -88,12 +88,12 @@ Comparison compare(const NamedTensor& got, const LoadedValue& wanted, const Tole
         least_atol = std::min(least_atol.value_or(atol), atol);
         matches = error <= atol + result.rtol * size;
       }
-      likeness.add(a, b);
+      similarity.add(a, b);
     }
     if (!matches && result.mismatches++ == 0) first = i;
   }
   result.least_atol = least_atol.value_or(result.atol);
-  likeness.store(result);
+  similarity.store(result);
   if (result.mismatches == 0) return result;
   const std::string subject =
       actual.count() == 1 ? "it"

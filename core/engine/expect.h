@@ -1,4 +1,4 @@
-// Holds a result to an expected value.
+// Compares a result with an expected value.
 #pragma once
 
 #include <optional>
@@ -8,7 +8,7 @@
 
 namespace graphrun {
 
-/// What is absent depends on the type: see compare().
+/// A tolerance that is absent has a default that depends on the type: see compare().
 struct Tolerance {
   std::optional<double> relative;
   std::optional<double> absolute;
@@ -17,12 +17,12 @@ struct Tolerance {
 struct Comparison {
   std::string name;
   int64_t mismatches = 0;
-  double max_abs_error = 0;  ///< Over the elements where both are finite.
-  std::string problem;       ///< Empty if it passed.
+  double max_abs_error = 0;  ///< Only elements where both sides are finite count.
+  std::string problem;       ///< It is empty if the comparison passed.
 
-  // The tolerance in force. The absolute one may differ from element to element.
+  // These are the tolerances in force. The absolute one may differ from element to element.
   double rtol = 0;
-  double atol = 0;  ///< The largest.
+  double atol = 0;  ///< The largest absolute tolerance of any element.
   double least_atol = 0;
 
   // Both are taken over the elements where both sides are finite. They are absent where a norm of zero would

@@ -14,7 +14,7 @@ namespace {
 
 using Ranges = IdVector<ValueId, std::optional<IndexRange>>;
 
-/// The length of the sequences in the first input that has a batch of them: [batch, length, ...], or
+/// Returns the length of the sequences in the first input that has a batch of them: [batch, length, ...], or
 /// [length, batch, ...] as the recurrent operators take it.
 std::optional<int64_t> sequence_length(const Type& lengths, std::span<const BoundInput> all) {
   for (const BoundInput& other : all) {
@@ -54,7 +54,7 @@ bool applies(const Node& node, Function function) {
   return node.is<Map>() && node.as<Map>()->function == function;
 }
 
-/// The ranges of the integers that come from constants and positions alone.
+/// Returns the ranges of the integers that come from constants and positions alone.
 Ranges known_ranges(const Graph& graph) {
   Ranges known(graph.values.size());
   for (const Node& node : graph.nodes) {
@@ -73,7 +73,7 @@ Ranges known_ranges(const Graph& graph) {
   return known;
 }
 
-/// What the input `k` of a function may be, for its result to be in `result`.
+/// Returns the range that input `k` of a function may have, for the function's result to be in `result`.
 std::optional<IndexRange> argument_range(const Node& node, size_t k, IndexRange result, const Ranges& known) {
   const Function function = node.as<Map>()->function;
   const std::optional<IndexRange> other = node.inputs.size() == 2 ? known[node.inputs[1 - k]] : std::nullopt;
@@ -101,8 +101,8 @@ std::optional<IndexRange> argument_range(const Node& node, size_t k, IndexRange 
   }
 }
 
-/// Negative numbers are never generated. A range that would leave nothing is passed over: it comes from
-/// the side of a Where that is for those.
+/// Intersects `range` with `to`, and with the non-negative numbers. An empty intersection is ignored: it
+/// comes from the side of a Where that handles negative numbers, which are never generated.
 void narrow(std::optional<IndexRange>& range, std::optional<IndexRange> to) {
   if (!to) return;
   const IndexRange both{std::max(std::ceil(to->low), range ? range->low : 0),

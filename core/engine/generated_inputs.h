@@ -1,4 +1,4 @@
-// Values for the inputs that the user does not give, chosen so that a model accepts them.
+// Generates values for the inputs that the user does not give, chosen so that a model accepts them.
 #pragma once
 
 #include <map>
@@ -16,11 +16,11 @@ struct IndexRange {
 
 struct BoundInput;
 
-/// Goes by the input's name where that says what it is for, and otherwise by its type.
+/// Chooses the values by the input's name where that says what the input is for, and otherwise by its type.
 Tensor generate_input(const BoundInput& input, std::span<const BoundInput> all, uint64_t seed);
 
-/// For each parameter of `graph` that an index is computed from, in it or its regions: the values that keep
-/// every such index within its table.
+/// For each parameter of `graph` that an index is computed from, in the graph or its regions, returns the
+/// values that keep every such index within its table.
 std::map<int, IndexRange> index_ranges(const Program& program, const Graph& graph);
 
 }  // namespace graphrun

@@ -10,14 +10,15 @@ namespace {
 
 constexpr int64_t image_size = 224;
 
-/// By a word in the dimension's name. An image's sizes are only right together, so no search finds them.
+/// A word in a dimension's name suggests its size. An image's sizes are only right together, so the search
+/// could not find them one at a time.
 constexpr auto usual_sizes = std::to_array<std::pair<std::string_view, int64_t>>(
     {{"channel", 3}, {"height", image_size}, {"width", image_size}});
 
-/// Primitives lowered in all, which keeps the search for what cannot be found to a second or so.
+/// The search ends after lowering this many primitives in all, so a hopeless one takes a second or so.
 constexpr int64_t most_work = 500'000;
 
-/// Powers of two, and the weights' own sizes.
+/// Returns the sizes to try: powers of two, and the weights' own sizes.
 std::set<int64_t> candidates(const Model& model) {
   constexpr int64_t largest = 4096;
   std::set<int64_t> sizes;
@@ -54,7 +55,7 @@ DimSizes guess_dims(const Model& model, const Strings& open,
     }
   }
   improves(usual);
-  // Those of an image whose names say nothing.
+  // Several dimensions whose names say nothing may be the sides of an image.
   DimSizes square = usual;
   for (const std::string& name : open) square.try_emplace(name, image_size);
   if (!furthest.works && square.size() > usual.size() + 1 && attempt(square).works) return square;

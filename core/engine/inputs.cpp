@@ -33,8 +33,8 @@ std::vector<std::string_view> symbols_of(const Model& model) {
   return symbols;
 }
 
-/// The terms of a symbol such as "past + sequence" or "past + 1", which is how exporters name the length of
-/// a mask. None unless it is a sum of numbers and `known` symbols.
+/// Returns the terms of a symbol such as "past + sequence" or "past + 1", which is how exporters name the
+/// length of a mask. There are none unless the symbol is a sum of numbers and `known` symbols.
 std::vector<ModelDim> terms_of(const std::string& symbol, std::span<const std::string_view> known) {
   std::vector<ModelDim> terms;
   for (const auto part : std::views::split(symbol, '+')) {
@@ -49,7 +49,7 @@ std::vector<ModelDim> terms_of(const std::string& symbol, std::span<const std::s
   return terms.size() > 1 ? terms : std::vector<ModelDim>();
 }
 
-/// The size that a symbol such as "128" suggests. Exporters write those for dimensions that are free.
+/// Returns the size that a symbol such as "128" suggests. Exporters write such names for free dimensions.
 std::optional<int64_t> size_in_name(const std::string& symbol) {
   int64_t size = 0;
   const auto [end, problem] = std::from_chars(symbol.data(), symbol.data() + symbol.size(), size);
@@ -57,7 +57,7 @@ std::optional<int64_t> size_in_name(const std::string& symbol) {
   return numeric && size > 0 ? std::optional(size) : std::nullopt;
 }
 
-/// The size of each symbol, and who said so.
+/// Records the size of each symbol, and the flag or input that bound it.
 class Symbols {
  public:
   Symbols(const Model& model, const DimSizes& dims, const DimSizes& guesses)

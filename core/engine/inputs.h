@@ -1,4 +1,4 @@
-// The graph's inputs: their shapes, which bind the symbolic dimensions, and their values.
+// Binds the graph's inputs: their shapes, which bind the symbolic dimensions, and their values.
 #pragma once
 
 #include <map>
@@ -23,12 +23,12 @@ struct GivenInput {
 struct BoundInput {
   std::string name;
   Type type;
-  std::string source;               ///< As given, or "default" or "generated".
-  Tensor value;                     ///< If it is generated: absent until it is first asked for.
-  std::optional<IndexRange> range;  ///< If indices are computed from it.
+  std::string source;               ///< The GivenInput's source, or "default" or "generated".
+  Tensor value;                     ///< A generated value is absent until it is first asked for.
+  std::optional<IndexRange> range;  ///< It is set if indices are computed from the input.
 };
 
-/// A symbol that nothing bound, whose size therefore had to be assumed.
+/// Describes a symbol that nothing bound, whose size therefore had to be assumed.
 struct AssumedDim {
   std::string name;
   int64_t size = 1;
@@ -45,7 +45,7 @@ class Inputs {
   const std::vector<BoundInput>& all() const { return inputs_; }
   const std::vector<AssumedDim>& assumed() const { return assumed_; }
 
-  /// Generates it if it must.
+  /// Returns an input's value, and generates it first if it has none.
   const Tensor& value(size_t index);
 
   void set_value(size_t index, Tensor value) { inputs_[index].value = std::move(value); }
@@ -57,7 +57,7 @@ class Inputs {
   uint64_t seed_;
 };
 
-/// `value` as `dtype`, where no element changes, or from float64 to float32, which sets `rounded`.
+/// Converts `value` to `dtype`. Refuses to change an element, but float64 to float32 just sets `rounded`.
 Tensor convert_losslessly(const LoadedValue& value, DType dtype, bool& rounded);
 
 }  // namespace graphrun

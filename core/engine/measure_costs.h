@@ -9,16 +9,16 @@
 namespace graphrun {
 
 struct MeasuringOptions {
-  /// Run it on each model of device, as `--device` would; otherwise as the options place it.
+  /// If set, the graph runs on each model of device, as with `--device`; if not, as the options place it.
   bool on_each_model = false;
   bool many_threads = true;  ///< Time the CPU's kernels on all its threads too, not only on one.
   bool flush_denormals = false;
-  double timeout_s = 10;                      ///< For each step.
+  double timeout_s = 10;                      ///< The limit applies to each step.
   std::optional<Clock::time_point> deadline;  ///< The runs are shortened to end by then, or given up.
 };
 
-/// The runs have variables of their own. One that fails, or is too slow, costs a warning, and its kernels are
-/// left to estimates.
+/// The measuring runs use variables of their own. A run that fails or is too slow gives a warning, and the
+/// costs of its kernels are then estimated.
 std::shared_ptr<const MeasuredCosts> measure_costs(Workload& workload, const Machine& machine,
                                                    const PlanOptions& options, const MeasuringOptions& how,
                                                    DecisionLog& log);

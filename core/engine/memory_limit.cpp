@@ -10,14 +10,14 @@
 namespace graphrun {
 namespace {
 
-/// The first bound on memory that a plan breaks.
+/// Describes the first bound on memory that a plan breaks.
 struct Shortage {
   int64_t needed = 0;
   std::string bound;
   int64_t limit = 0;
   DeviceId device;
-  int task = 0;        ///< Whose bound it is.
-  int64_t excess = 0;  ///< Over all the bounds that it breaks.
+  int task = 0;        ///< The rank whose bound is broken.
+  int64_t excess = 0;  ///< The total over all the bounds that the plan breaks.
 };
 
 std::optional<Shortage> find_shortage(const Plan& plan, const Machine& machine, const PlanOptions& options) {
@@ -45,7 +45,7 @@ std::optional<Shortage> find_shortage(const Plan& plan, const Machine& machine, 
   return shortage;
 }
 
-/// It lists the largest values on the device that is short, or else on all of the rank.
+/// The message lists the largest values on the device that is short, or else on the whole rank.
 std::string describe(const Plan& plan, const Shortage& shortage) {
   std::string text =
       fmt::format("the plan needs {}, and {} is {}; the largest values are:", format_bytes(shortage.needed),

@@ -1,4 +1,4 @@
-// Holds a plan to the memory of its devices and hosts, and to --memory-limit.
+// Checks a plan against the memory of its devices and hosts, and against --memory-limit.
 #pragma once
 
 #include <optional>
@@ -9,10 +9,10 @@
 
 namespace graphrun {
 
-/// By how much the plan is over those bounds, in all.
+/// Returns the total by which the plan exceeds the bounds on memory.
 int64_t excess_bytes(const Plan& plan, const Machine& machine, const PlanOptions& options);
 
-/// Why the plan does not fit in memory, with its largest values; nothing if it does.
+/// Explains why the plan does not fit in memory, and lists its largest values. Returns nothing if it fits.
 std::optional<std::string> memory_objection(const Plan& plan, const Machine& machine,
                                             const PlanOptions& options);
 

@@ -15,16 +15,16 @@ bool is_bad(const ValueRange& range, Forbidden forbidden);
 
 struct BadNode {
   OriginId node;
-  DeviceId device;   ///< None if no kernel of the node was seen.
-  int64_t step = 1;  ///< Counted from 1, as `run` is.
-  int64_t run = 1;   ///< A node in a loop runs many times in a step.
+  DeviceId device;   ///< It is unset if no kernel of the node was seen.
+  int64_t step = 1;  ///< `step` and `run` both count from 1.
+  int64_t run = 1;   ///< Which run in the step, as a node in a loop runs many times.
   ValueRange result;
   std::vector<ValueRange> inputs;  ///< A literal has no name.
 };
 
 struct NumericsCheck {
   std::optional<BadNode> bad;
-  int64_t steps = 0;        ///< Those that were run.
+  int64_t steps = 0;        ///< The number of steps that were run.
   bool steps_alike = true;  ///< The graph keeps no state, so one step stands for them all.
 };
 

@@ -1,4 +1,4 @@
-// Values as bytes, for another rank. All the ranks are one build of graphrun, which they check first.
+// Serializes values for another rank. All the ranks are one build of graphrun, which they check first.
 #pragma once
 
 #include <cstring>

@@ -10,18 +10,18 @@
 namespace graphrun {
 namespace {
 
-/// Two loads of one plan differ by about this much, for as long as they live.
+/// Two loads of one plan differ persistently in speed by about this fraction.
 constexpr double negligible = 0.02;
 
 struct Runner {
-  std::map<size_t, double> log_us;  ///< By round.
-  double turn_s = 0;                ///< What its latest turn took.
+  std::map<size_t, double> log_us;  ///< The logarithm of the step's time, by round.
+  double turn_s = 0;                ///< The duration of the latest turn.
   bool failed = false;
 };
 
-/// The logarithm of how much longer `a` takes than `b`, from the rounds that both were in.
+/// Returns the logarithm of how many times longer `a` takes than `b`, from the rounds that both were in.
 Estimate gap(const Runner& a, const Runner& b) {
-  // For 99%, since the question is asked of every candidate, and again after every round.
+  // The confidence is 99%, since the test is repeated for every candidate and after every round.
   constexpr double z = 2.58;
   std::vector<double> gaps;
   for (const auto& [round, time] : a.log_us) {
@@ -70,7 +70,7 @@ class Race {
     return all;
   }
 
-  /// The one that does least badly against its strongest rival.
+  /// Returns the candidate that does least badly against its strongest rival.
   size_t leader() const {
     const std::vector<size_t> all = entered();
     return std::ranges::min(all, {}, [&](size_t k) {
@@ -85,7 +85,7 @@ class Race {
     return behind.low > negligible || (runners_[candidate].log_us.size() >= 2 && behind.value > 1);
   }
 
-  /// More rounds would not change the answer by anything that matters.
+  /// Returns true once more rounds would not change the answer by anything that matters.
   bool is_settled(size_t rounds) const {
     constexpr size_t fewest_rounds = 17;
     constexpr size_t most_rounds = 256;
@@ -96,11 +96,11 @@ class Race {
     });
   }
 
-  /// False once the budget is spent.
+  /// Returns false once the budget is spent.
   bool run_round(size_t round) {
     const size_t best = leader();
     std::vector<size_t> order = entered();
-    // What made one look slow may have passed, so now and then all have a turn.
+    // What made a candidate look slow may have passed, so now and then all have a turn.
     if (!std::has_single_bit(round)) std::erase_if(order, [&](size_t k) { return is_behind(k, best); });
     std::ranges::sort(order, {}, [&](size_t k) { return hash_mix(round, k); });
     for (const size_t k : order) {

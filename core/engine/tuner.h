@@ -1,4 +1,4 @@
-// Races settings against each other on a workload.
+// Times candidate settings against each other on a workload.
 #pragma once
 
 #include "core/engine/race.h"
@@ -10,18 +10,18 @@ namespace graphrun {
 struct Tried {
   Settings settings;
   Standing standing;
-  std::string problem;  ///< Why it failed.
+  std::string problem;  ///< The reason, if the candidate failed.
 };
 
 struct Search {
   std::vector<Tried> tried;  ///< One for each candidate, in order.
   size_t best = 0;
-  Plan plan;  ///< One with the best's placement, and what that sent and computed in a step.
+  Plan plan;  ///< A plan with the best placement. `traffic` is what it sent and computed in a step.
   Traffic traffic;
 };
 
-/// The budget counts from `start`. An error of the first candidate is thrown; the others just fail, and only
-/// its warnings are logged. `progress` is told the fraction of the budget that is spent.
+/// The budget counts from `start`. Only the first candidate's errors are thrown, and only its warnings are
+/// logged; any other candidate just fails. `progress` is told the fraction of the budget that is spent.
 Search tune(Workload& workload, const Machine& machine, const PlanOptions& options,
             const RunOptions& run_options, std::span<const Settings> candidates, Clock::time_point start,
             double budget_s, DecisionLog& log, const std::function<void(double)>& progress);

@@ -1,4 +1,4 @@
-// The settings that a search chose, with what it chose them for; and the file that keeps them.
+// A tuning holds the settings that a search chose, and what it chose them for. It can be kept in a file.
 #pragma once
 
 #include <filesystem>
@@ -24,10 +24,10 @@ std::string_view name_of(PlacementPolicy policy);
 
 /// A file that was written by hand may leave any of these empty.
 struct TuningSubject {
-  std::string graph;        ///< Its name, for messages.
-  std::string fingerprint;  ///< Of its nodes, edges and pins, and its weights' shapes, but not their values.
-  Strings inputs;           ///< "x float32[8,16]"
-  Strings devices;          ///< "cpu:0 AMD EPYC"
+  std::string graph;        ///< The graph's name, for messages.
+  std::string fingerprint;  ///< A hash of the nodes, edges, pins and weight shapes, but not weight values.
+  Strings inputs;           ///< Each is like "x float32[8,16]".
+  Strings devices;          ///< Each is like "cpu:0 AMD EPYC".
   int cores = 0;
 };
 

@@ -15,7 +15,7 @@ Watchdog::~Watchdog() {
 
 void Watchdog::watch(const std::function<void()>& expired, const std::function<void()>& stuck) {
   constexpr std::chrono::seconds grace{1};
-  // A step that starts during a sleep ends its time after the sleep does, so steps need not wake this thread.
+  // A step that starts during a sleep has its deadline after the sleep, so steps need not wake this thread.
   for (Clock::time_point now = Clock::now(); now < deadline_.load(); now = Clock::now()) {
     dismissed_.sleep_until(std::min(deadline_.load(), now + limit_));
     if (dismissed_.requested()) return;

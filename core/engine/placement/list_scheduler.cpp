@@ -58,8 +58,8 @@ double ListScheduler::price_us(const Piece& piece, DeviceId device, double us_pe
   return devices_[device].memory_bytes > 0 ? us_per_byte * static_cast<double>(piece.resident_bytes) : 0;
 }
 
-/// For each piece and device: the longest way from the piece's end there to the graph's, if each later piece
-/// had the device that suits that way best, and had it to itself.
+/// Returns, for each piece and device, the longest path from the piece's end there to the graph's end, if
+/// each later piece had the device that suits that path best, and had it to itself.
 std::vector<double> ListScheduler::look_ahead(double us_per_byte) const {
   const size_t count = devices_.size();
   std::vector<double> ahead(problem_.pieces.size() * count);
@@ -109,7 +109,7 @@ double ListScheduler::start_us(const State& state, const Piece& piece, DeviceId 
 DeviceId ListScheduler::choose(State& state, int index) const {
   const Piece& piece = problem_.pieces[index];
   if (piece.unit && state.schedule.assignment[piece.unit]) return state.schedule.assignment[piece.unit];
-  // By time, and of equal ones by the bytes that would have to move.
+  // Bids are ordered by time, and ties by the time that the inputs would take to move.
   using Bid = std::tuple<double, double, DeviceId>;
   Bid best{never, never, piece.fixed ? piece.fixed : host};
   Bid wanted = best;
@@ -161,7 +161,7 @@ ListSchedule ListScheduler::run(double share, double us_per_byte, Assignment giv
 
 double ListScheduler::step_us(const Assignment& assignment) const { return run(1, 0, assignment).step_us; }
 
-/// A price on memory is sought by halving, between next to nothing and a millisecond for each byte.
+/// Bisection finds a price for memory, between next to nothing and a millisecond for each byte.
 ListSchedule ListScheduler::run(double share) const {
   constexpr int halvings = 10;
   ListSchedule unpriced = run(share, 0);

@@ -1,4 +1,4 @@
-// A good first placement, in time that grows in step with the graph.
+// The list scheduler finds a good first placement, in time that grows about linearly with the graph.
 #pragma once
 
 #include "core/engine/options.h"
@@ -8,22 +8,22 @@ namespace graphrun {
 
 struct ListSchedule {
   Assignment assignment;
-  double step_us = 0;                      ///< In the rough model.
+  double step_us = 0;                      ///< The step's time in the rough model.
   IdVector<UnitId, DeviceId> crowded_out;  ///< The device that would have been chosen, if it had had room.
 };
 
-/// Takes the pieces most critical first. Each goes to the device on which its own end, plus the least that
-/// the rest of the graph could then need, is earliest.
+/// Places the most critical pieces first. Each goes to the device on which its own end, plus the least time
+/// that the rest of the graph could then need, is earliest.
 class ListScheduler {
  public:
-  /// Both must outlive it.
+  /// `problem` and `machine` must outlive the scheduler.
   ListScheduler(const PlacementProblem& problem, const Machine& machine, const Concurrency& counts);
 
-  /// It fills only this `share` of each device's own memory. Where that is too little, it keeps the room for
-  /// the pieces that gain the most for each byte.
+  /// Fills only this `share` of each device's own memory. Where that is too little, the memory goes to the
+  /// pieces that gain the most for each byte.
   ListSchedule run(double share) const;
 
-  /// A step with the units where they are, whatever memory that takes.
+  /// Returns the time of a step under `assignment`, whatever memory that takes.
   double step_us(const Assignment& assignment) const;
 
  private:
@@ -40,8 +40,8 @@ class ListScheduler {
 
   const PlacementProblem& problem_;
   const DeviceSpecs& devices_;
-  std::vector<Link> links_;           ///< For each pair of devices.
-  IdVector<DeviceId, double> lanes_;  ///< How many kernels' worth of work each does at once.
+  std::vector<Link> links_;           ///< There is one for each ordered pair of devices.
+  IdVector<DeviceId, double> lanes_;  ///< How many kernels' worth of work each device does at once.
   std::vector<int> order_;
 };
 

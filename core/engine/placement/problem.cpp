@@ -11,9 +11,9 @@ namespace {
 
 constexpr int resident = -1;
 
-class Poser {
+class ProblemBuilder {
  public:
-  Poser(const Program& placed, const PassContext& context, const CostTable& costs, int threads)
+  ProblemBuilder(const Program& placed, const PassContext& context, const CostTable& costs, int threads)
       : program_(placed),
         context_(context),
         devices_(context.devices),
@@ -39,19 +39,19 @@ class Poser {
   }
 
  private:
-  /// A piece, and how often it runs.
+  /// Names the piece that makes a value, and how often that piece runs.
   struct Source {
     int piece = resident;
     double runs = 1;
   };
 
-  /// Origins with the same leader form a unit. One with none is not the search's to place.
+  /// Origins with the same leader form a unit. The search does not place an origin that has no leader.
   void find_leaders() {
     for (const OriginId id : program_.origins.ids()) {
       const Origin& origin = program_.origins[id];
       if (!origin.pin && !origin.follows) leaders_[id] = origin.execute ? origin.execute : id;
     }
-    // As in place(), a pinned user draws a variable to its device.
+    // As in place(), a pinned node draws a variable that it uses to its own device.
     for_each_graph(program_, [&](const Graph& graph) {
       for (const Node& node : graph.nodes) {
         if (!program_.origins[node.origin].pin) continue;
@@ -198,7 +198,7 @@ class Poser {
   int threads_;
   PlacementProblem problem_;
   IdVector<OriginId, OriginId> leaders_;
-  IdVector<OriginId, UnitId> units_;  ///< By leader.
+  IdVector<OriginId, UnitId> units_;  ///< The unit of each leader.
   IdVector<VariableId, bool> bound_;
   IdVector<VariableId, bool> counted_;
   IdVector<VariableId, int> last_writes_;
@@ -209,7 +209,7 @@ class Poser {
 
 PlacementProblem pose_placement(const Program& placed, const PassContext& context, const CostTable& costs,
                                 int threads) {
-  return Poser(placed, context, costs, threads).run();
+  return ProblemBuilder(placed, context, costs, threads).run();
 }
 
 }  // namespace graphrun

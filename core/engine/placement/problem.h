@@ -1,4 +1,4 @@
-// What `--placement=auto` may choose, and a rough model of a program in which a choice is quick to judge.
+// Describes what `--placement=auto` may choose, in a rough model of the program that is quick to evaluate.
 #pragma once
 
 #include <vector>
@@ -10,10 +10,10 @@ namespace graphrun {
 
 using UnitId = Id<struct UnitTag>;
 
-/// A device for each unit.
+/// An assignment gives each unit a device.
 using Assignment = IdVector<UnitId, DeviceId>;
 
-/// What goes to a device as one: a user's node, an Execute, or a variable and its writers.
+/// A unit goes to one device as a whole. It is a user's node, an Execute, or a variable and its writers.
 struct Unit {
   std::vector<OriginId> origins;
   IdVector<DeviceId, bool> allowed;
@@ -22,7 +22,7 @@ struct Unit {
   std::vector<UnitId> consumers;
 };
 
-/// A primitive that is not constant. Regions are laid out in line, with their costs times their runs.
+/// A piece is a primitive that is not constant. Regions are inlined, with their costs times their runs.
 struct Piece {
   struct Input {
     int piece = 0;
@@ -31,18 +31,18 @@ struct Piece {
   };
 
   UnitId unit;
-  DeviceId fixed;  ///< With neither this nor a unit, it goes where it is cheapest.
+  DeviceId fixed;  ///< A piece with neither this nor a unit goes where it is cheapest.
   std::vector<Input> inputs;
-  IdVector<DeviceId, double> time_us;  ///< With the threads that it may have.
-  IdVector<DeviceId, double> work_us;  ///< On one.
-  int64_t resident_bytes = 0;          ///< Of the constants that it is the first to use, or of its variable.
-  int64_t working_bytes = 0;           ///< Of its other operands.
+  IdVector<DeviceId, double> time_us;  ///< The time with the threads that the piece may have.
+  IdVector<DeviceId, double> work_us;  ///< The time on one thread.
+  int64_t resident_bytes = 0;          ///< The size of its variable, or of constants that it uses first.
+  int64_t working_bytes = 0;           ///< The size of its other operands.
 };
 
 struct PlacementProblem {
   IdVector<UnitId, Unit> units;
-  std::vector<Piece> pieces;  ///< Each after its inputs.
-  Assignment followed;        ///< What the default policy does.
+  std::vector<Piece> pieces;  ///< Each piece comes after its inputs.
+  Assignment followed;        ///< The assignment that the default policy makes.
 };
 
 /// `placed` has been through place() with the default policy. A CPU's kernel may use `threads`.

@@ -1,6 +1,6 @@
 // Every candidate is judged by planning it to the end and simulating that plan, so fusion, tasks and arenas
-// all count. That is dear, and there is a budget. It goes first to the openings: everything on one device,
-// the default policy, and a list schedule. What is left goes to local search.
+// all count. That is costly, so there is a budget. It goes first to the starting points, or openings: all on
+// one device, the default policy, and a list schedule. What is left goes to local search.
 #include "core/engine/placement/search.h"
 
 #include <algorithm>
@@ -14,12 +14,12 @@
 namespace graphrun {
 namespace {
 
-/// In primitives planned, with each plan counted as so many more than it has.
+/// A budget counts the primitives planned. Each plan costs `plan_overhead` more than the primitives in it.
 constexpr int64_t whole_budget = 28'000;
 constexpr int64_t stage_budget = 2'000;  ///< A stage may be planned during a step, and again for each shape.
 constexpr int64_t plan_overhead = 16;
 
-/// A gain below this is not worth a less plain placement.
+/// A gain below this fraction is not worth a more complicated placement.
 constexpr double least_gain = 0.002;
 
 /// The search ends early when this many restarts in a row have found nothing better.
@@ -60,7 +60,7 @@ class Search {
     for (const Assignment& start : starts) descend(start);
     for (int idle = 0; idle < most_idle_restarts && can_afford(); ++idle) {
       const Outcome before = best_outcome_;
-      descend(shaken(best_, idle));
+      descend(perturbed(best_, idle));
       if (is_better(best_outcome_, before)) idle = -1;
     }
     PlacementChoices choices = choices_for(best_);
@@ -99,8 +99,8 @@ class Search {
     return assignment;
   }
 
-  /// Everything on one device. Devices that are alike, and that no pin names, would all give the same, so
-  /// those are left out when plans are dear.
+  /// Returns assignments that put everything on one device. Devices that are alike, and that no pin names,
+  /// would all give the same result, so only one of them is tried when plans are costly.
   std::vector<Assignment> on_single_devices() const {
     std::vector<Assignment> assignments;
     std::set<DeviceName> pinned;
@@ -133,7 +133,7 @@ class Search {
     double rough_us = 0;
   };
 
-  /// The plainest first; or, if the budget does not cover them all, the most promising.
+  /// Lists the openings, simplest first; or, if the budget does not cover them all, most promising first.
   std::vector<Opening> openings() {
     std::vector<Opening> all;
     for (Assignment& assignment : on_single_devices()) all.push_back({std::move(assignment), 0});
@@ -151,7 +151,7 @@ class Search {
     return std::move(schedule.assignment);
   }
 
-  /// Judges the openings. The rough model may mislead, so whatever it costs, two that fit are planned.
+  /// Judges the openings. The rough model may mislead, so two that fit are planned even beyond the budget.
   std::vector<Assignment> first_candidates() {
     std::vector<Assignment> candidates;
     const auto fits = [](const auto& entry) { return entry.second.excess_bytes == 0; };
@@ -169,7 +169,7 @@ class Search {
 
   // ---- Local search
 
-  /// The unit, and those on its device that edges lead to from it, in one direction and within `depth`.
+  /// Returns `unit`, and the units on its device that it reaches within `depth` edges in one direction.
   std::vector<UnitId> cone(const Assignment& assignment, UnitId unit, std::vector<UnitId> Unit::* edges,
                            size_t depth) const {
     std::vector<UnitId> members = {unit};
@@ -191,8 +191,8 @@ class Search {
     return assignment;
   }
 
-  /// Those at a border between devices first, since a graph may be too large for the rest to get a turn; then
-  /// by their work.
+  /// Orders the units for local search: first those at a border between devices, since a graph may be too
+  /// large for the rest to get a turn, and then by their work.
   std::vector<UnitId> by_promise(const Assignment& assignment) const {
     std::vector<UnitId> order;
     for (const UnitId id : problem_.units.ids()) order.push_back(id);
@@ -206,13 +206,13 @@ class Search {
     return order;
   }
 
-  bool try_step(Assignment& current, Assignment next) {
+  bool try_move(Assignment& current, Assignment next) {
     if (!can_afford() || !is_better(judge(next), known_.at(current))) return false;
     current = std::move(next);
     return true;
   }
 
-  /// Moves each unit with its cones of this depth. True if any move was a gain.
+  /// Tries to move each unit together with its cones of this depth. Returns true if any move was a gain.
   bool sweep(Assignment& current, size_t depth) {
     bool gained = false;
     for (const UnitId unit : can_afford() ? by_promise(current) : std::vector<UnitId>()) {
@@ -220,7 +220,7 @@ class Search {
         for (const auto edges : {&Unit::consumers, &Unit::producers}) {
           if (!can_afford()) return false;
           if (device != current[unit])
-            gained |= try_step(current, moved(current, cone(current, unit, edges, depth), device));
+            gained |= try_move(current, moved(current, cone(current, unit, edges, depth), device));
         }
       }
     }
@@ -238,8 +238,8 @@ class Search {
 
   size_t draw(size_t count) { return (random_ = hash_mix(random_, 0)) % count; }
 
-  /// The longer nothing has been gained, the more is changed.
-  Assignment shaken(Assignment assignment, int idle) {
+  /// Perturbs an assignment for a restart. The more restarts have gained nothing, the more is changed.
+  Assignment perturbed(Assignment assignment, int idle) {
     for (int k = 0; k < 2 + idle / 2; ++k) {
       const UnitId unit(draw(assignment.size()));
       const std::vector<UnitId> units = cone(assignment, unit, &Unit::consumers, draw(2));
@@ -252,7 +252,7 @@ class Search {
 
   std::string name(DeviceId device) const { return to_string(devices_[device].name); }
 
-  /// From the best move of this unit alone, if all were tried; else from its own work.
+  /// The reason cites the best move of this unit alone, if any was tried, or else the unit's own work.
   PlacementChoice reason_for(UnitId id, const std::string& overall) const {
     const Unit& unit = problem_.units[id];
     const DeviceId chosen = best_[id];
@@ -309,7 +309,7 @@ class Search {
   int64_t plan_cost_ = plan_overhead;
   int64_t spent_ = 0;
   std::map<Assignment, Outcome> known_;
-  std::set<Assignment> settled_;  ///< Where descents have ended.
+  std::set<Assignment> settled_;  ///< The assignments at which descents have ended.
   Assignment best_;
   Outcome best_outcome_;
   Assignment crowded_out_;

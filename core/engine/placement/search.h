@@ -1,4 +1,4 @@
-// `--placement=auto`: the devices on which a step is predicted to be quickest, within their memory.
+// Searches, for `--placement=auto`, for the placement with the quickest predicted step that fits in memory.
 #pragma once
 
 #include "core/base/parallel.h"
@@ -7,14 +7,14 @@
 
 namespace graphrun {
 
-/// What comes of planning with some choices.
+/// An outcome is the result of planning with some choices.
 struct Outcome {
-  int64_t excess_bytes = 0;  ///< Beyond the memory that there is.
+  int64_t excess_bytes = 0;  ///< How much more memory the plan needs than there is.
   double step_us = 0;
 };
 
-/// Plans with the choices, and tells the outcome to its second argument, which says whether it is the best so
-/// far.
+/// Plans with the choices, and passes the outcome to the callback, which returns whether that outcome is the
+/// best so far.
 using TryOut = FunctionRef<void(const PlacementChoices&, FunctionRef<bool(Outcome)>)>;
 
 /// `program` is about to be placed. The search does an amount of work that depends on the program alone, so
