@@ -1,4 +1,4 @@
-// What `run` and `bench` say about the first bad node, for --check-numerics.
+// Reports the first bad node that --check-numerics finds, for `run` and `bench`.
 #pragma once
 
 #include "cli/options.h"
@@ -6,8 +6,8 @@
 
 namespace graphrun::cli {
 
-/// --check-numerics around one run. Without the flag it does nothing. Each call reports what it finds, and
-/// returns false if the run is to end there with a failure.
+/// Applies --check-numerics to one run, and does nothing without the flag. Each call reports what it finds,
+/// and returns false if the run is to end there with a failure.
 class NumericsGuard {
  public:
   NumericsGuard(const Options& options, Workload& workload, const Machine& machine)
@@ -16,7 +16,7 @@ class NumericsGuard {
   /// Checks the first `steps` steps, unless that has been done.
   bool check_steps(int64_t steps);
 
-  /// Checks what the plan that was asked for has given, since only it has the rewrites.
+  /// Checks the outputs of the real plan, since check_steps() runs a plan without the rewrites.
   bool check_outputs(const NamedTensors& outputs) const;
 
  private:
@@ -26,7 +26,7 @@ class NumericsGuard {
   std::optional<NumericsCheck> done_;
 };
 
-/// `node "h" (MatMul) of replica 1`, or `the value "x"` for what is not a node.
+/// Returns `node "h" (MatMul) of replica 1`, or `the value "x"` for an origin that is not a node.
 std::string describe_item(const Origin& origin);
 
 }  // namespace graphrun::cli

@@ -1,4 +1,4 @@
-// The commands. Each returns the exit status, or throws Error.
+// Declares the commands. Each returns the exit status, or throws Error.
 #pragma once
 
 #include "cli/options.h"

@@ -6,7 +6,7 @@
 namespace graphrun::cli {
 namespace {
 
-/// As one word of any of the three shells.
+/// Quotes `text` as one word for bash, zsh or fish.
 std::string single_quoted(std::string_view text) {
   std::string result = "'";
   for (const char letter : text) result += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
@@ -17,7 +17,7 @@ bool takes_path(const FlagReference& flag) {
   return flag.value == "FILE" || flag.value == "PATH" || flag.value == "DIR" || flag.value == "NAME=VALUE";
 }
 
-/// Where it offers nothing, bash falls back on the names of files.
+/// Where the script offers nothing, bash falls back on the names of files.
 constexpr std::string_view bash_frame = R"(_graphrun() {{
   local word=${{COMP_WORDS[COMP_CWORD]}} flag=${{COMP_WORDS[COMP_CWORD-1]}} words=
   # Bash splits --flag=value into three words.

@@ -1,4 +1,4 @@
-// --config: the settings of a tuning file, under those of the command line.
+// --config takes settings from a tuning file. Flags on the command line override them.
 #pragma once
 
 #include "cli/options.h"
@@ -8,7 +8,7 @@ namespace graphrun::cli {
 /// Reads the file, if there is one, and takes from it each setting that no flag gives.
 void apply_config(Options& options);
 
-/// Warns if that file was made for another graph or machine.
+/// Warns if the --config file was made for another graph or machine.
 void check_config(const Options& options, const Workload& workload, const Machine& machine, DecisionLog& log);
 
 }  // namespace graphrun::cli

@@ -41,7 +41,7 @@ void end_if_pipe_closed() {
   static_cast<void>(std::raise(SIGPIPE));
 }
 
-/// In columns, of which an East Asian letter takes two. fmt tells it only by how much it pads.
+/// Returns the width in columns, of which an East Asian letter takes two. fmt reveals it only by padding.
 size_t width_of(std::string_view text) {
   return 2 * text.size() - fmt::formatted_size("{:{}}", text, text.size());
 }

@@ -1,4 +1,4 @@
-// The terminal: results on stdout; logs and progress on stderr.
+// Results go to stdout, and logs and progress go to stderr.
 #pragma once
 
 #include <fmt/format.h>
@@ -24,16 +24,16 @@ void print_line(fmt::format_string<Args...> format, Args&&... args) {
   print(fmt::format(format, std::forward<Args>(args)...) + "\n");
 }
 
-/// Fails if stdout could not take it all.
+/// Fails if any of the output could not be written to stdout.
 void flush_output();
 
-/// The first `most` of `items`, made printable: "a, b and 3 more".
+/// Lists the first `most` of `items`, made printable: "a, b and 3 more".
 std::string list_of(const std::vector<std::string>& items, size_t most = SIZE_MAX);
 
-/// Columns that line up. Cells are made printable.
+/// Prints columns that line up. Cells are made printable.
 class Table {
  public:
-  /// One letter for each column: l to align it left, r to align it right.
+  /// `alignment` has a letter for each column: l to align it left, r to align it right.
   explicit Table(std::string_view alignment) : alignment_(alignment) {}
 
   void add(std::vector<std::string> cells);
@@ -44,7 +44,7 @@ class Table {
   std::vector<std::vector<std::string>> rows_;
 };
 
-/// Appears only on a terminal, and only once the work has taken a while. It leaves no trace.
+/// The bar appears only on a terminal, and only once the work has taken a while. It leaves no trace.
 class ProgressBar {
  public:
   ProgressBar();

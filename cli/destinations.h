@@ -1,4 +1,4 @@
-// The files that a command will write. What is wrong with one is reported before the run, not after it.
+// Checks the files that a command will write, so that a problem is reported before the run, not after it.
 #pragma once
 
 #include <filesystem>

@@ -13,7 +13,7 @@
 namespace graphrun::cli {
 namespace {
 
-/// A real GPU's come from its driver. The others are those of a core, as shares of its peaks.
+/// A real GPU's rates come from its driver. Other devices' rates are fixed fractions of one core's peaks.
 Json rates_json(const DeviceSpec& device, const cpu::Peak& core) {
   constexpr double product_share = 0.85;
   constexpr double simple_share = 0.25;

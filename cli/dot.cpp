@@ -11,7 +11,7 @@
 namespace graphrun::cli {
 namespace {
 
-/// For the inside of a quoted string. Graphviz also reads entities there.
+/// Escapes `text` for the inside of a quoted string, where Graphviz also reads HTML entities.
 std::string escape(std::string_view text) {
   std::string result;
   for (const char c : printable(text)) {
@@ -27,7 +27,7 @@ class Drawing {
       : outline_(outline), plan_(plan), program_(plan.program), bodies_(plan.devices.size()) {}
 
   std::string draw() {
-    // Clusters first, since a node belongs to the box that first mentions it.
+    // Clusters are drawn first, since a node belongs to the box that first mentions it.
     for_each_graph(program_, [&](const Graph& graph) {
       std::ranges::for_each(graph.nodes, [&](const Node& node) { add_cluster(node); });
     });

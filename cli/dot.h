@@ -1,5 +1,5 @@
-// A plan as a drawing for Graphviz: a box for each device, one inside it for each fused kernel, and a
-// bold arrow from each Send to its Recv.
+// Draws a plan for Graphviz: a box for each device, one inside it for each fused kernel, and a bold arrow
+// from each Send to its Recv.
 #pragma once
 
 #include <string>

@@ -16,7 +16,7 @@
 namespace graphrun::cli {
 namespace {
 
-/// The sets that a flag's paths hold. Every folder that has several must have the same ones.
+/// Names the sets that a flag's paths hold. Every folder that has several must have the same ones.
 struct Sets {
   std::string folder;
   Strings names;
@@ -73,7 +73,7 @@ void describe_departure(const Workload& workload, const Departure& departure, Ve
                         count_of(std::ssize(shown), "node"), list_of(shown, 4));
 }
 
-/// A NaN, an infinity or a shape that differs has no size.
+/// A mismatch of NaN, infinity or shape has no size, so after a failure the line gives only the finite error.
 std::string passed_line(const std::vector<Comparison>& all, size_t sets) {
   const double worst = std::ranges::max(all, {}, &Comparison::max_abs_error).max_abs_error;
   const auto passed = std::ranges::count_if(all, &Comparison::passed);
@@ -99,7 +99,7 @@ std::string tolerance_line(std::vector<Comparison> all) {
 }
 
 /// Gives the worst of each figure over the values that have it.
-std::string likeness_line(const std::vector<Comparison>& all) {
+std::string similarity_line(const std::vector<Comparison>& all) {
   std::optional<double> error;
   std::optional<double> cosine;
   for (const Comparison& entry : all) {
@@ -157,7 +157,7 @@ Strings verdict_lines(std::span<const Verdict> verdicts) {
       unchecked.push_back(verdict.set.empty() ? name : fmt::format("{} in {}", name, verdict.set));
   }
   if (all.empty()) return {};
-  Strings lines = {passed_line(all, verdicts.size()), tolerance_line(all), likeness_line(all)};
+  Strings lines = {passed_line(all, verdicts.size()), tolerance_line(all), similarity_line(all)};
   if (!unchecked.empty()) lines.push_back("not compared: " + list_of(unchecked, 4));
   std::erase(lines, "");
   return lines;

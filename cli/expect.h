@@ -1,4 +1,4 @@
-// --expect: which sets of values to check, and what `run` and `bench` say about them.
+// Implements --expect: which sets of values to check, and what `run` and `bench` say about them.
 #pragma once
 
 #include "cli/json.h"
@@ -6,7 +6,7 @@
 
 namespace graphrun::cli {
 
-/// One run's share of the command line.
+/// A data set holds the options for one run, with one set of inputs and expected values.
 struct DataSet {
   std::string name;  ///< "test_data_set_2", or empty if there is only one set.
   Options options;   ///< Its --load-inputs and --expect name that set's folders.
@@ -16,13 +16,13 @@ struct DataSet {
 /// expected values that do not pair up. Every rank calls it.
 std::vector<DataSet> data_sets(const Options& options);
 
-/// How one set's values compare with those that are expected.
+/// Says how one set's values compare with those that are expected.
 struct Verdict {
   std::string set;
-  std::vector<Comparison> comparisons;  ///< In the order in which the values are made.
+  std::vector<Comparison> comparisons;  ///< They are in the order in which the values are made.
   Strings sources;                      ///< The file of each expected value.
   Strings unchecked_outputs;
-  Json departure;  ///< Null if all passed.
+  Json departure;  ///< It is null if all the comparisons passed.
   std::string departure_sentence;
 };
 
@@ -30,7 +30,7 @@ struct Verdict {
 Verdict judge(const DataSet& set, const Workload& workload, const NamedTensors& values,
               const ExpectedValues& expected);
 
-/// The lines of the run's summary; none without --expect.
+/// Returns the lines for the run's summary. There are none without --expect.
 Strings verdict_lines(std::span<const Verdict> verdicts);
 
 /// Adds the keys `expect` and `departure`.

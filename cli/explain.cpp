@@ -147,7 +147,7 @@ class Explanation {
     }
   }
 
-  /// The decisions of each pass, counted by kind, with the first of each as an example.
+  /// Prints the decisions of each pass, counted by kind, with the first of each kind as an example.
   void print_overview() const {
     constexpr size_t longest_example = 110;
     for (const PassInfo& pass : list_passes()) {
@@ -167,7 +167,7 @@ class Explanation {
     }
   }
 
-  /// Clusters, counted by the operators in them.
+  /// Prints the clusters, counted by the operators in them.
   void print_clusters() const {
     constexpr size_t most_kinds = 8;
     std::map<std::string, std::vector<const Node*>> by_recipe;
@@ -186,7 +186,7 @@ class Explanation {
     if (kinds.size() > most_kinds) print_line("    and {} more kinds", kinds.size() - most_kinds);
   }
 
-  /// The kernels that were chosen, counted by the nodes that they are named after.
+  /// Prints the kernels that were chosen, counted by the nodes that they are named after.
   void print_kernels() const {
     constexpr size_t most_kinds = 6;
     std::map<std::string_view, std::vector<OriginId>> users;

@@ -19,7 +19,7 @@ constexpr int most_devices = 256;
 constexpr double most_seconds = 1e8;
 constexpr uint64_t largest_seed = std::numeric_limits<uint64_t>::max();
 
-/// "512M", "1.5GiB", "2GB" or a count of bytes. K, M, G and T alone are powers of 1,024.
+/// Parses "512M", "1.5GiB", "2GB" or a count of bytes. K, M, G and T alone are powers of 1,024.
 int64_t parse_size(const std::string& text) {
   double number = 0;
   const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), number);
@@ -35,7 +35,7 @@ int64_t parse_size(const std::string& text) {
   return static_cast<int64_t>(bytes);
 }
 
-/// "5%" is 0.05. A bare number could mean either.
+/// Parses "5%" as 0.05. A bare number other than 0 is refused, as it could be a percentage or a fraction.
 double parse_threshold(const std::string& text) {
   double percent = 0;
   const auto [end, problem] = std::from_chars(text.data(), text.data() + text.size(), percent);
@@ -46,7 +46,7 @@ double parse_threshold(const std::string& text) {
   return percent / 100;
 }
 
-/// Unlike CLI::Range, it refuses NaN, and says what it wants in plain words.
+/// Unlike CLI::Range, this validator refuses NaN, and says what it wants in plain words.
 CLI::Validator from_to(double least, double most) {
   const auto check = [=](const std::string& text) {
     double number = 0;
@@ -105,7 +105,7 @@ class Group {
     if constexpr (std::is_invocable_v<T, const std::string&>) {
       added = command_.add_option_function<std::string>(name, target, help)->take_last();
     } else if constexpr (std::is_same_v<T, Strings>) {
-      // One value for each use, taken as it is: `--input x=[1,2]` is not a list of two.
+      // Each use of the flag gives one value, taken as it is: `--input x=[1,2]` is not a list of two.
       added =
           command_.add_option(
                       name, [&target](const Strings& given) { return (target = given, true); }, help)
@@ -283,7 +283,7 @@ void add_conversion_flags(CLI::App& command, Options& o) {
   add_output_flags(command, o);
 }
 
-/// The values that a flag or an operand may have, if they are few.
+/// Returns the values that a flag or an operand may have, if they are few.
 Strings choices_of(CLI::Option& option) {
   try {
     for (int index = 0;; ++index) {
@@ -291,7 +291,7 @@ Strings choices_of(CLI::Option& option) {
       if (name.find('|') != std::string::npos) return CLI::detail::split(name, '|');
     }
   } catch (const CLI::OptionNotFound&) {
-    return {};  // Nothing else tells how many validators there are.
+    return {};  // CLI11 has no other way to tell that there are no more validators.
   }
 }
 

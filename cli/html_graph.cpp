@@ -70,7 +70,7 @@ class GraphWriter {
     order_.push_back(id);
   }
 
-  /// The drawn items that a value comes from.
+  /// Returns the drawn items that a value comes from.
   OriginIds makers_of(Use use) const {
     if (is_drawn(use.item)) return {use.item};
     const Item& item = items_[use.item];
@@ -98,7 +98,7 @@ class GraphWriter {
       const Item& item = items_[id];
       if (item.role == Role::parameter) continue;
       if (origins_[id].is_node) list(id);
-      // What was folded from a shape does not depend on the elements.
+      // A Shape or Size that was folded does not depend on its input's elements, so it passes on no edge.
       if (is_drawn(id) || (item.op != "Shape" && item.op != "Size")) {
         for (const Source& source : item.sources)
           std::ranges::copy(makers_of(source), std::back_inserter(feeds_[id]));

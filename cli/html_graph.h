@@ -1,4 +1,4 @@
-// The user's graph as the HTML report draws it.
+// Describes the user's graph as the HTML report draws it.
 #pragma once
 
 #include "cli/json.h"
@@ -7,8 +7,8 @@
 
 namespace graphrun::cli {
 
-/// An entry for each node, input, variable and output, in an order in which they could run. Those that are
-/// `drawn` have edges, by position in the list, which pass through whatever the planner removed.
+/// Returns an entry for each node, input, variable and output, in an order in which they could run. Entries
+/// that are `drawn` have edges, by position in the list, which pass through whatever the planner removed.
 /// `whole` is false if the plan is only the first stage's.
 Json graph_json(const Workload& workload, const Plan& plan, const DecisionLog& log, bool whole);
 

@@ -12,7 +12,7 @@
 namespace graphrun::cli {
 namespace {
 
-/// Of each step that is shown. It keeps the page to a size that can be mailed.
+/// A timeline shows at most this many events, which keeps the page to a size that can be mailed.
 constexpr size_t most_events = 50'000;
 
 double to_nanosecond(double microseconds) { return std::round(microseconds * 1e3) / 1e3; }
@@ -82,7 +82,7 @@ Json timeline_json(const Analysis& analysis, size_t step, std::string_view label
           {"memory", std::move(memory)}};
 }
 
-/// With no `<` in it, no name can end the element that holds it.
+/// Escapes every `<`, so that no name in the data can end the element that holds it.
 std::string as_element_text(const Json& data) {
   std::string text;
   for (const char c : data.dump(-1, ' ', true, Json::error_handler_t::replace)) {

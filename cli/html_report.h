@@ -1,4 +1,4 @@
-// --report: one HTML page that needs nothing else. This writes its data; the scripts in cli/html draw it.
+// --report writes a self-contained HTML page. This file writes its data; the scripts in cli/html draw it.
 #pragma once
 
 #include <filesystem>
@@ -10,7 +10,7 @@ namespace graphrun::cli {
 /// Refuses --report in a build that lacks the layout library.
 void require_html_report();
 
-/// `result` must have an analysis, and its log the decisions. Written whole or not at all.
+/// `result` must have an analysis, and its log the decisions. The file is written whole or not at all.
 void write_html_report(const std::filesystem::path& path, const RunResult& result);
 
 }  // namespace graphrun::cli

@@ -14,7 +14,7 @@
 namespace graphrun::cli {
 namespace {
 
-/// Signals belong to the whole process, and so does this. It is never destroyed, as its thread never ends.
+/// The handler is global, as signals are. It is never destroyed, because its thread never ends.
 struct Handler {
   std::mutex mutex;
   std::function<void(const Error&)> stop;
@@ -49,7 +49,7 @@ void await_signal(sigset_t signals) {
 }  // namespace
 
 void catch_interrupts() {
-  // Either would end the process without a word, and before it has saved anything. The write fails instead.
+  // These signals would end the process silently, before it has saved anything. The write fails instead.
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   static_cast<void>(std::signal(SIGXFSZ, SIG_IGN));
   sigset_t signals;

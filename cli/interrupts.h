@@ -1,4 +1,4 @@
-// Ctrl-C and SIGTERM. By default either ends the process at once, with status 130.
+// Handles Ctrl-C and SIGTERM. By default either ends the process at once, with status 130.
 #pragma once
 
 #include <functional>
@@ -7,11 +7,11 @@
 
 namespace graphrun::cli {
 
-/// Call it before any thread is started.
+/// Call this before any thread is started.
 void catch_interrupts();
 
-/// While it lives, a signal calls `stop` on another thread, and the process gets a moment to end by itself.
-/// A mapped file that changes calls it too, within a second, so that a long run does not go on in vain.
+/// While a scope lives, a signal calls `stop` on another thread, and the process gets a moment to end itself.
+/// A mapped file that changes calls `stop` too, within a second, so that a long run does not go on in vain.
 class InterruptScope {
  public:
   explicit InterruptScope(std::function<void(const Error&)> stop);

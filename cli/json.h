@@ -1,4 +1,4 @@
-// Results as JSON.
+// Prints results as JSON.
 #pragma once
 
 #include <nlohmann/json.hpp>

@@ -1,4 +1,4 @@
-// What a DecisionLog holds, on stderr and in JSON.
+// Writes what a DecisionLog holds to stderr and to JSON.
 #pragma once
 
 #include "cli/json.h"
@@ -6,8 +6,8 @@
 
 namespace graphrun::cli {
 
-/// Logs each warning once. Those that are left at its end come before the error that ends it, which they may
-/// explain.
+/// Logs each warning once. The destructor logs the remaining ones, so that they come before the error that
+/// unwinds the stack, which they may explain.
 class WarningFeed {
  public:
   explicit WarningFeed(const DecisionLog& log) : log_(log) {}
@@ -24,7 +24,7 @@ class WarningFeed {
 
 void log_warnings(const DecisionLog& log);
 
-/// [{code, detail}]
+/// Returns the warnings as [{code, detail}].
 Json warnings_json(const DecisionLog& log);
 
 /// Logs the decisions of the passes that --log names.

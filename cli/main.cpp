@@ -62,7 +62,7 @@ int as_one_rank(const std::function<int(Launch&)>& body, const mpi::Reporter& te
 }
 
 /// Ends a job in which this rank has a bad command line. The others may have good ones, and would wait for it
-/// for ever. Rank 0 speaks first, as an MPI that cannot start may end the process without returning.
+/// for ever. Rank 0 reports first, as an MPI that cannot start may end the process without returning.
 int end_job(const Error& mistake, const mpi::Reporter& tell) {
   const bool told = mpi::launched_rank() == 0;
   if (told) tell(mistake);

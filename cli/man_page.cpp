@@ -23,7 +23,7 @@ std::string escaped(std::string_view text) {
   return result;
 }
 
-/// A flag, and the commands that have it.
+/// An entry is a flag, with the commands that have it.
 struct Entry {
   FlagReference flag;
   std::vector<std::string> commands;
@@ -41,7 +41,7 @@ std::vector<Entry> entries_of(const Reference& commands) {
   return entries;
 }
 
-/// Each flag once: under its heading in --help, and there with the others that the same commands have.
+/// Lists each flag once, under its heading in --help, grouped with the flags that the same commands have.
 std::string flag_sections(const Reference& commands) {
   std::string text;
   for (std::vector<Entry> entries = entries_of(commands); !entries.empty();) {

@@ -20,7 +20,7 @@ struct Entry {
   std::string note;
 };
 
-/// The user's nodes, and the Sends and Recvs, on each device in order.
+/// Lists the user's nodes, and the Sends and Recvs, on each device in order.
 class Partitions {
  public:
   explicit Partitions(const Plan& plan) : plan_(plan), entries_(plan.devices.size()) {

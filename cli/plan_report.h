@@ -1,4 +1,4 @@
-// What every planning command says about its plan.
+// These functions write what every planning command says about its plan.
 #pragma once
 
 #include "cli/json.h"
@@ -8,28 +8,28 @@
 
 namespace graphrun::cli {
 
-/// Those that the plan uses, and those that later stages of the run sent values to.
+/// Returns the devices that the plan uses, and those that later stages of the run sent values to.
 std::vector<DeviceId> devices_in(const Plan& plan, const Traffic& traffic);
 
-/// The keys that they all share.
+/// Returns the JSON keys that all planning commands share.
 Json plan_json(const Workload& workload, const Plan& plan, const Traffic& traffic, const DecisionLog& log);
 
-/// "model.onnx: 122 nodes in 58 kernels at -O2"
+/// Returns, for example, "model.onnx: 122 nodes in 58 kernels at -O2".
 std::string headline(const Workload& workload, const Plan& plan, int level);
 
-/// "1.50 MiB planned for values, 97.4 MiB of weights"
+/// Returns, for example, "1.50 MiB planned for values, 97.4 MiB of weights".
 std::string memory_line(const Plan& plan);
 
-/// The largest `most`, and how many more there are.
+/// Prints the `most` largest transfers, and how many more there are.
 void print_transfers(const Plan& plan, const Traffic& traffic, size_t most);
 
-/// "loop/step/guess", and for a replica "loop/step/guess (replica 1)".
+/// Returns "loop/step/guess", or for a replica "loop/step/guess (replica 1)".
 std::string display_name(std::string_view name, int replica);
 
-/// {value, low, high}; a bound that is not known is null.
+/// Returns {value, low, high}. A bound that is not known is null.
 Json estimate_json(const Estimate& estimate);
 
-/// Adds the key "replica", if there is one.
+/// Adds the key "replica", unless `replica` is negative.
 Json with_replica(Json entry, int replica);
 
 }  // namespace graphrun::cli

@@ -20,8 +20,8 @@ bool is_measured(const Preview& preview, DeviceId device) {
   return preview.machine.measured && preview.machine.measured->covers(preview.plan.devices[device]);
 }
 
-/// For `explain`: the same placement, scheduled again for 1, 2, 4... threads, up to those of a described
-/// machine.
+/// For `explain --machine`, predicts the same placement scheduled again for 1, 2, 4... threads, up to the
+/// number that the machine would use.
 std::vector<std::pair<int, Prediction>> by_threads(const Options& options, const Preview& preview) {
   const int most = choose_concurrency(options.plan.concurrency, preview.machine).threads;
   if (options.command != explain_command || options.machine_file.empty() || most == 1) return {};

@@ -1,4 +1,4 @@
-// What `partition` and `explain` say of a step's time, always as a prediction and with its grounds.
+// Reports a step's time for `partition` and `explain`, always as a prediction and with its grounds.
 #pragma once
 
 #include "cli/json.h"

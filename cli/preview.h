@@ -1,4 +1,4 @@
-// A plan that is only looked at. It assumes that the named devices exist, and that it fits.
+// A preview is a plan that is shown but not run. It assumes that the named devices exist, and that it fits.
 #pragma once
 
 #include <memory>
@@ -14,7 +14,7 @@ struct Preview {
   std::unique_ptr<Workload> workload;
   Machine machine;
   Plan plan;
-  Traffic traffic;  ///< With each region counted once.
+  Traffic traffic;  ///< Each region is counted once.
 };
 
 /// Fills in the rest of a preview whose workload is loaded.

@@ -12,7 +12,7 @@ namespace {
 
 using Cells = std::vector<std::string>;
 
-/// A simulated GPU has none, and a real one only its nominal rate of arithmetic.
+/// A simulated GPU has no peaks, and a real one has only its nominal rate of arithmetic.
 DevicePeaks peaks_of(const DeviceSpecs& devices, int workers) {
   const cpu::Peaks measured = cpu::measure_peaks(cpu::discover_topology(), workers);
   DevicePeaks peaks;
@@ -60,7 +60,7 @@ void print_rest(const std::vector<Entry>& entries, size_t shown) {
              format_duration(rest));
 }
 
-/// "layer/conv + relu": the nodes fused into it, without the folders that they share with it.
+/// Returns "layer/conv + relu": the entry, and the nodes fused into it without the prefix that they share.
 std::string nodes_in(const ProfileEntry& entry) {
   Cells others;
   for (const std::string& node : entry.nodes) {

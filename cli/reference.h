@@ -1,4 +1,4 @@
-// The man page and the shells' completions, which are written from the parser's own description of itself.
+// The man page and the shells' completions are written from the parser's own description of itself.
 #pragma once
 
 #include <string>
@@ -8,8 +8,8 @@
 namespace graphrun::cli {
 
 struct FlagReference {
-  std::vector<std::string> names;  ///< With their dashes.
-  std::string value;               ///< What its help calls the value; empty if it takes none.
+  std::vector<std::string> names;  ///< The names include their dashes.
+  std::string value;               ///< The value's name in the help; empty if the flag takes none.
   std::vector<std::string> choices;
   std::string group;
   std::string help;
@@ -22,13 +22,13 @@ struct CommandReference {
   std::string help;
   std::string example;
   std::vector<std::string> operands;
-  std::vector<std::string> choices;  ///< Of its operands. If there are none, they are files.
+  std::vector<std::string> choices;  ///< The operands' possible values; if none, operands are files.
   std::vector<FlagReference> flags;
 };
 
 using Reference = std::vector<CommandReference>;
 
-/// In roff.
+/// Returns the man page, in roff.
 std::string man_page(const Reference& commands, std::string_view version);
 
 /// `shell` is bash, zsh or fish.

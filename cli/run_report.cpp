@@ -18,7 +18,7 @@ double gflops_per_s(double flops, double microseconds) {
   return microseconds > 0 ? flops / microseconds / 1e3 : 0;
 }
 
-/// The float32 peak of the real GPUs that the plan uses, together; 0 if there are none.
+/// Returns the sum of the float32 peaks of the real GPUs that the plan uses, or 0 if there are none.
 double gpu_peak_gflops_per_s(const RunResult& result) {
   double peak = 0;
   for (const DeviceId id : devices_in(result.plan, result.traffic))
@@ -42,7 +42,7 @@ Json output_json(const NamedTensor& output) {
   if (tensor.count() > most_elements) return json;
   json["data"] = Json::array();
   for (int64_t i = 0; i < tensor.count(); ++i) {
-    // By way of its shortest spelling, so that a float32 0.1 does not come out as 0.10000000149.
+    // The number goes through its shortest spelling, so that a float32 0.1 does not become 0.10000000149.
     const std::string text = format_element(tensor, i);
     if (!std::isfinite(tensor.double_at(i))) {
       json["data"].push_back(text);
@@ -92,7 +92,7 @@ int most_threads_of_a_kernel(const Plan& plan) {
   return most;
 }
 
-/// Says which other counts that were asked for could not take effect.
+/// Says which requested thread counts could not take effect, beyond what threads_line() says.
 void print_idle_counts(const RunResult& result) {
   const Concurrency& asked = result.options.plan.concurrency;
   if (asked.inter_op > result.counts.threads || asked.intra_op > result.counts.threads)

@@ -1,4 +1,4 @@
-// What the commands that run steps have in common.
+// The commands that run steps share these functions.
 #pragma once
 
 #include "cli/options.h"
@@ -8,7 +8,7 @@ namespace graphrun::cli {
 
 RunOptions step_options(const Options& options);
 
-/// For a command that times. A sequence of 1 token would pass without complaint, and mean nothing.
+/// Refuses to time a guessed size other than the batch: timing a sequence of 1 token would mean nothing.
 void require_sizes(const Workload& workload, std::string_view command);
 
 }  // namespace graphrun::cli

@@ -34,7 +34,7 @@ struct Outcome {
   }
 };
 
-/// The first is the one in force. Another is tried only if no flag speaks against it.
+/// The first policy is the one in force. Another is tried only if no flag rules it out.
 std::vector<PlacementPolicy> policies_to_try(const Options& options) {
   const PlacementOptions& placement = options.plan.placement;
   std::vector<PlacementPolicy> policies = {placement.policy};
@@ -54,7 +54,7 @@ std::string flags_of(const Settings& settings) {
   return flags;
 }
 
-/// "+4%", "2.5x" or "180x".
+/// Returns, for example, "+4%", "2.5x" or "180x".
 std::string describe_slowdown(double slowdown) {
   if (slowdown < 1) return fmt::format("{:+}%", std::lround(100 * slowdown));
   return fmt::format("{:.{}f}x", 1 + slowdown, slowdown < 9 ? 1 : 0);
@@ -69,7 +69,7 @@ std::string cell_of(const Standing& standing) {
                      standing.verdict == Verdict::best ? "best" : note);
 }
 
-/// A row for each placement, count of streams and inter-op, and a column for each intra-op.
+/// Prints a row for each placement, count of streams and inter-op, and a column for each intra-op.
 void print_grid(const Search& search) {
   std::map<std::tuple<PlacementPolicy, int, int>, std::map<int, std::string>> rows;
   std::set<int> columns;
@@ -169,7 +169,7 @@ void print_outcome_json(const Outcome& outcome, const DecisionLog& log) {
   print_json(json);
 }
 
-/// The devices that the best does not use have no bearing on it.
+/// The tuning's subject leaves out the GPUs that the best plan does not use, as they have no bearing on it.
 Tuning tuning_of(const Outcome& outcome) {
   Machine used{.cores = outcome.machine.cores};
   const std::vector<DeviceId> ids = devices_in(outcome.search.plan, outcome.search.traffic);
@@ -191,7 +191,7 @@ int tune_command(const Options& options) {
   require_sizes(*workload, "tune");
   WarningFeed warnings(log);
   const std::vector<PlacementPolicy> policies = policies_to_try(options);
-  // The placer's machine has every GPU, and the costs that it needs.
+  // The machine is made for automatic placement, which needs every GPU and the measured costs.
   Options widest = options;
   if (policies.size() > 1) widest.plan.placement.policy = PlacementPolicy::automatic;
   constexpr double share_for_costs = 0.25;

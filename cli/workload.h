@@ -1,4 +1,4 @@
-// The graph, its inputs and its pins, as the command line names them.
+// Loads the graph, its inputs and its pins, as the command line names them.
 #pragma once
 
 #include <memory>
@@ -8,7 +8,7 @@
 
 namespace graphrun::cli {
 
-/// The values of --expect, each with the file that it is from.
+/// Holds the values of --expect, each with the file that it is from.
 using ExpectedValues = std::vector<GivenInput>;
 
 /// `expected`, if not null, gets the values of --expect. With `problems`, the graph's faults are listed

@@ -6,14 +6,14 @@ const TITLE_HEIGHT = 10;
 
 const isFrame = (box) => box.children && box.open;
 
-/** From the outermost frame down to the box in view that holds `leaf`. */
+/** Lists the boxes from the outermost frame down to the one in view that holds `leaf`. */
 function pathTo(leaf) {
   const path = [];
   for (let box = boxShowing(leaf); box !== tree; box = box.parent) path.unshift(box);
   return path;
 }
 
-/** For each open group, one edge for each pair of its children or ports, with the transfers that it carries. */
+/** Gives each open group one edge, with its transfers, for each connected pair of its children or ports. */
 function edgesByGroup() {
   const groups = new Map();
   const join = (source, item, control) => {
@@ -49,7 +49,7 @@ class Arrangement {
     if (tree.children.length > 0) this.place(this.measure(tree), { x: 0, y: 0 });
   }
 
-  /** A group's size, and all that is in it, measured from its top left corner. */
+  /** Returns a group's size and all that is in it, measured from its top left corner. */
   measure(group) {
     const edges = [...(this.groups.get(group)?.values() ?? [])];
     for (const edge of edges.filter(
@@ -66,7 +66,7 @@ class Arrangement {
     const ports = ["in", "out"]
       .filter((port) => edges.some(({ v, w }) => v === port || w === port))
       .map((v) => ({ v, width: 1, height: 1 }));
-    // Edges need room to fan out, which those of a chain do not.
+    // Edges need room to fan out, unless the boxes form a single path.
     const ranksep = edges.length > parts.length + ports.length ? 30 : 16;
     const spacing =
       this.direction === "TB" ? { ranksep, nodesep: 16 } : { ranksep: ranksep + 8, nodesep: 10 };
@@ -121,7 +121,7 @@ class Arrangement {
     return ports;
   }
 
-  /** The point nearest to `other` on the side of `place` that faces it along the flow, clear of the corners. */
+  /** Returns the point nearest to `other` on the side of `place` that faces it, clear of the corners. */
   onSide(place, other) {
     const half = { x: place.width / 2, y: place.height / 2 };
     const { along, across } = this;

@@ -1,4 +1,4 @@
-// Elements, quantities and colours. Users' text reaches the page only as text nodes, never as markup.
+// These helpers make elements, quantities and colours. Users' text reaches the page only as text nodes.
 
 const byId = (id) => document.getElementById(id);
 
@@ -31,7 +31,7 @@ const sum = (list, value) => list.reduce((total, entry) => total + value(entry),
 const most = (list, value) => list.reduce((best, entry) => Math.max(best, value(entry)), 0);
 const clamp = (value, low, high) => Math.min(high, Math.max(low, value));
 
-/** The value of `key` in a Map, which `make` gives the first time. */
+/** Returns the value of `key` in a Map, and calls `make` to create it the first time. */
 function ensure(map, key, make) {
   if (!map.has(key)) map.set(key, make());
   return map.get(key);
@@ -54,7 +54,7 @@ function bytes(size) {
   return power === 0 ? `${size} B` : `${threeDigits(size / 1024 ** power)} ${"KMGT"[power - 1]}iB`;
 }
 
-/** About `wanted` round times from `low` to `high`, as [microseconds, label]. */
+/** Returns about `wanted` round times from `low` to `high`, as [microseconds, label]. */
 function timeTicks(low, high, wanted) {
   const rough = Math.max(high - low, 1e-3) / wanted;
   const power = 10 ** Math.floor(Math.log10(rough));
@@ -83,7 +83,7 @@ function textWidth(text, font) {
   return measurer.measureText(text).width;
 }
 
-/** Names differ mostly at their ends, so it is the middle that goes. */
+/** Cuts out the middle of a long text, since names differ mostly at their ends. */
 function shorten(text, length) {
   const letters = [...text];
   if (letters.length <= length) return text;
@@ -91,7 +91,7 @@ function shorten(text, length) {
   return `${letters.slice(0, head).join("")}\u2026${letters.slice(head + 1 - length).join("")}`;
 }
 
-/** Buttons of which one is pressed. */
+/** Makes a row of buttons, of which exactly one is pressed. */
 function makeSwitch(element, labels, first, choose) {
   const press = (chosen) => buttons.forEach((button, k) => button.setAttribute("aria-pressed", k === chosen));
   const buttons = labels.map((label, k) => html("button", { onclick: () => (press(k), choose(k)) }, label));
@@ -109,7 +109,7 @@ function showTooltip(event, lines) {
   tip.style.top = place(event.clientY, tip.offsetHeight, innerHeight);
 }
 
-/** The attributes that give an element a tooltip. */
+/** Returns the attributes that give an element a tooltip. */
 const tooltip = (lines) => ({
   onpointermove: (event) => showTooltip(event, lines()),
   onpointerleave: (event) => showTooltip(event, null),
@@ -140,7 +140,7 @@ function onDrag(element, move, end = () => {}) {
   element.addEventListener("click", (event) => dragging && event.stopImmediatePropagation(), true);
 }
 
-/** Ctrl and the wheel, which is also how a trackpad's pinch arrives. The wheel alone scrolls the page. */
+/** Zooms on Ctrl and the wheel, which is also how a trackpad's pinch arrives. The wheel alone scrolls. */
 function onZoom(element, zoom) {
   const listener = (event) => {
     if (!event.ctrlKey && !event.metaKey) return;

@@ -1,5 +1,5 @@
-// The graph as a tree of groups that fold: by the prefixes of names, by replica, by fused kernel, and,
-// where the names give no help, by runs of neighbours.
+// Arranges the graph as a tree of groups that fold: by the prefixes of names, by replica, by fused kernel,
+// and, where the names give no help, by runs of neighbours.
 
 const MOST_CHILDREN = 28;
 const FIRST_BOXES = 18;
@@ -64,7 +64,7 @@ function treeOfNames() {
 
 const leavesOf = (box) => (box.children ? box.children.flatMap(leavesOf) : [box]);
 
-/** For each place between two of `children`, how many edges pass it. */
+/** Counts the edges that pass each place between two of `children`. */
 function crossingsOf(children) {
   const places = new Map(children.flatMap((child, k) => leavesOf(child).map((leaf) => [leaf.item, k])));
   const crossings = new Array(children.length + 1).fill(0);
@@ -141,7 +141,7 @@ function setAllOpen(box, open) {
   box.children?.forEach((child) => setAllOpen(child, open));
 }
 
-/** The boxes in view, each folded group as one. */
+/** Returns the boxes in view. A folded group counts as one box. */
 const boxesIn = (group) =>
   group.children.flatMap((child) => (child.open && child.children ? boxesIn(child) : [child]));
 
@@ -160,7 +160,7 @@ function foldAsAtFirst() {
   }
 }
 
-/** The box in view that holds `box`. */
+/** Returns the box in view that holds `box`. */
 function boxShowing(box) {
   let shown = box;
   for (let above = box.parent; above; above = above.parent) if (!above.open) shown = above;

@@ -21,7 +21,7 @@ function titleOf(box) {
   return `\u25be ${box.kind === "fused" ? "fused" : shorten(box.label, 34) + owner}`;
 }
 
-/** A smooth line through `points`, which passes each in the direction of the axis `along`. */
+/** Returns a smooth line through `points`, which passes each in the direction of the axis `along`. */
 function curveThrough(points, along) {
   const at = (point) => `${point.x.toFixed(1)} ${point.y.toFixed(1)}`;
   const bend = (to, k) => {
@@ -37,7 +37,7 @@ class GraphView {
   wide = false;
   direction = "TB";
   places = new Map();
-  revealed = []; // Opened only to show the selection, and folded again with the next.
+  revealed = []; // These groups were opened to show the selection, and fold when it changes.
   byDevice = tree.devices.size > 1;
 
   constructor() {
@@ -77,7 +77,7 @@ class GraphView {
     this.arrange();
   }
 
-  /** Downwards; or, in the wide frame, from left to right if the drawing can then be larger. */
+  /** Lays the graph out downwards; or, in the wide frame, from left to right if it can then be larger. */
   arrange() {
     const scaleOf = (direction) => {
       this.direction = direction;
@@ -207,7 +207,7 @@ class GraphView {
     return { role: "button", tabindex: 0, onclick: act, onkeydown, ...tooltip(lines) };
   }
 
-  /** The group's top stays where it is on the screen. */
+  /** Opens or folds a group, and keeps its top where it is on the screen. */
   toggle(group) {
     const top = ({ x, y, height }) => [x, y - height / 2];
     const before = top(this.places.get(group));

@@ -1,4 +1,4 @@
-// All that is known about the selected node, with the planner's decisions; or, with none, about the run.
+// Shows the details of the selected node, with the planner's decisions, or of the run if none is selected.
 
 const MOST_LISTED = 12;
 

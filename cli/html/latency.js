@@ -1,4 +1,4 @@
-// The steps' times: their distribution, and their course over the run.
+// Draws the steps' times: their distribution, and their course over the run.
 
 function drawHistogram(width) {
   const samples = run.samples_us;

@@ -1,4 +1,4 @@
-// The run's data, joined up: each item of the graph with its kernels' times, and the one selection.
+// Joins each item of the graph to its kernels' times, and holds the selection that all views share.
 
 const INVISIBLE = /[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
 const spellOut = (text) =>
@@ -43,7 +43,7 @@ for (const entry of run.nodes) {
   }
 }
 
-/** The entry that stands for an item: its own longest, or the one that it is fused into. */
+/** Returns the entry that stands for an item: its own longest, or the one that it is fused into. */
 const entryOf = (item) => item.entries[0] ?? item.fusedInto;
 
 const deviceNames = [
@@ -62,7 +62,7 @@ const operatorColour = (op) =>
 const transfersByProducer = new Map();
 for (const transfer of run.transfers) ensure(transfersByProducer, transfer.producer, () => []).push(transfer);
 
-/** Those that take an item's results away from its device. */
+/** Returns the transfers that take an item's results away from its device. */
 const transfersFrom = (item) =>
   (transfersByProducer.get(item.name) ?? []).filter((transfer) => transfer.from === item.device);
 
@@ -70,13 +70,13 @@ const selection = {
   item: null,
   listeners: [],
 
-  /** `source` is the view in which it was chosen, which need not move to show it. */
+  /** `source` is the view in which the item was chosen, which need not move to show it. */
   set(item, source) {
     this.item = item ?? null;
     for (const listener of this.listeners) listener(source);
   },
 
-  /** Whether `item` is selected, or is the kernel that holds the selected item. */
+  /** Returns whether `item` is selected, or is the kernel that holds the selected item. */
   covers(item) {
     return Boolean(this.item && item) && (item === this.item || item === entryOf(this.item)?.item);
   },

@@ -1,4 +1,4 @@
-// The heading, the findings, and where the time goes by thread and by operator.
+// Draws the heading, the findings, and where the time goes by thread and by operator.
 
 const SHARES = [
   ["compute", "var(--compute)"],
@@ -99,7 +99,7 @@ function drawThreads() {
   fill(byId("threads-note"), `Each thread adds up to ${what}, ${duration(step)}.`);
 }
 
-/** Of arithmetic or of bandwidth, whichever is nearer; undefined if the device's peaks are not known. */
+/** Returns the larger share of peak, of arithmetic or of bandwidth; undefined if it is unknown or tiny. */
 function shareOfPeak(usage) {
   const share = Math.max(usage.share_of_peak_flops ?? 0, usage.share_of_peak_bandwidth ?? 0);
   return share >= 0.0005 ? share : undefined;

@@ -1,4 +1,4 @@
-// The nodes, sorted and filtered. Only the first rows are made, so that a large model stays quick.
+// Lists the nodes, sorted and filtered. Only the first rows are made, so that a large model stays quick.
 
 const ROWS_AT_FIRST = 25;
 
@@ -7,7 +7,7 @@ function kernelOf(item) {
   return item.fusedInto ? `fused into ${item.fusedInto.name}` : "";
 }
 
-/** The operators that an item's kernel covers. */
+/** Returns the operators that an item's kernel covers. */
 const operatorsOf = (item) =>
   [item, ...(item.entries[0]?.members ?? []).filter((member) => member !== item)]
     .map(({ op }) => op)

@@ -1,4 +1,4 @@
-// One step, on a canvas: what each thread and stream ran, and below that the memory in use.
+// Draws one step on a canvas: what each thread and stream ran, and below that the memory in use.
 
 const AXIS_HEIGHT = 20;
 const LANE_HEIGHT = 24;
@@ -7,7 +7,7 @@ const MOST_CONTROL_LANES = 4;
 
 for (const site of run.sites) site.item = findItem(site.node ?? site.name, site.replica);
 
-/** The last of `list`, which is sorted by `time`, that is not after `us`; or -1. */
+/** Returns the index of the last entry of `list`, which is sorted by `time`, not after `us`; or -1. */
 function lastAtOrBefore(list, time, us) {
   let [low, high] = [-1, list.length];
   while (high - low > 1) {
@@ -27,7 +27,7 @@ function lanesOf(timeline) {
     const home = lanes[lane] ?? ensure(controls, name, () => ({ name, events: [] }));
     home.events.push({ site, start, length, detail });
   }
-  // A worker that helps another is shown as running that one's kernel.
+  // A worker that helps another is shown as running the other's kernel.
   for (const event of lanes.flatMap((lane) => lane.events).filter(({ site }) => site.kind === "help")) {
     const others = lanes[event.detail]?.events ?? [];
     const helped = others[lastAtOrBefore(others, (other) => other.start, event.start)];
@@ -52,7 +52,7 @@ function describeEvent({ site, start, length, detail, helps }) {
 
 class TimelineView {
   canvas = byId("timeline");
-  band = null; // What is being dragged over.
+  band = null; // The range of time that is being dragged over.
 
   constructor() {
     const labels = run.timelines.map(({ label }) => `${label[0].toUpperCase()}${label.slice(1)} step`);
@@ -131,7 +131,7 @@ class TimelineView {
     return Math.floor((event.clientY - this.canvas.getBoundingClientRect().y - AXIS_HEIGHT) / LANE_HEIGHT);
   }
 
-  /** The one under the pointer, or else one within a few pixels. */
+  /** Returns the event under the pointer, or else one within a few pixels. */
   eventAt(pointer) {
     const events = this.lanes[this.laneIndexAt(pointer)]?.events ?? [];
     const us = this.timeAt(pointer);
