@@ -9,18 +9,18 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench import machine, results
-from bench.checkout import BINARY, DEPS, ROOT, built
+from bench.checkout import BINARY, DEPS, built
 from bench.engines import ENGINES, contenders
+from bench.figures import PAGE
 from bench.loading import measure_memory, measure_planning, measure_start
 from bench.measure import peak_gflops_per_s, time_workload
-from bench.publish import publish
+from bench.publish import publish, publish_gpu
 from bench.report import markdown
 from bench.results import Results, ResultsError
 from bench.workloads import ALL, MEMORY, PLANNED, STARTED, Workload
 
 GROUPS = list(dict.fromkeys(workload.group for workload in ALL))
 MAIN_GROUPS = ("synthetic", "models")
-PAGE = ROOT / "docs" / "benchmarks.md"
 
 
 def positive(text: str) -> int:
@@ -70,7 +70,8 @@ def parse_options() -> argparse.Namespace:
         help="add the results to this JSON file (.deps/bench.json)",
     )
     add("--show", action="store_true", help="print all the saved results; with no NAME, measure nothing")
-    add("--publish", action="store_true", help="likewise, and write them to docs/benchmarks.md and its chart")
+    add("--publish", action="store_true", help="likewise, and write them to docs/reference/benchmarks.md")
+    add("--publish-gpu", type=Path, metavar="FILE", help="write a GPU machine's benchmark.json to that page")
     options = parser.parse_args()
     known = {*GROUPS, *(workload.name for workload in ALL)}
     if unknown := [name for name in options.names if name not in known]:
@@ -79,7 +80,7 @@ def parse_options() -> argparse.Namespace:
         parser.error("--seconds must be above 0")
     if not options.save.parent.is_dir():
         parser.error(f"there is no folder {options.save.parent}")
-    if not (options.names or options.show or options.publish):
+    if not (options.names or options.show or options.publish or options.publish_gpu):
         options.names = [group for group in GROUPS if group != "others"]
     return options
 
@@ -152,6 +153,8 @@ def main() -> int:
             print(markdown(saved))
             if options.publish:
                 publish(saved, PAGE)
+        if options.publish_gpu:
+            publish_gpu(options.publish_gpu, PAGE)
     except (ResultsError, subprocess.CalledProcessError, OSError) as error:
         print(f"bench: {error}", file=sys.stderr)
         return 1

@@ -4,7 +4,7 @@ import math
 from xml.etree import ElementTree
 
 from bench.engines import ENGINES, TITLES
-from bench.report import WORKLOADS, in_order, shown_share, target_of
+from bench.report import WORKLOADS, in_order, shown_share
 from bench.results import Comparison, Results, ResultsError
 from bench.tables import figure, ratio
 
@@ -75,8 +75,6 @@ def draw_row(drawing: Drawing, comparison: Comparison, top: float, scale: float)
         drawing.text(x, y + BAR / 2, label, 10, INK, font_weight=weight, **halo)
     if speedups := comparison.speedups():
         drawing.text(VERDICT, middle, f"{ratio(speedups[0])}×", 14, font_weight="bold", text_anchor="end")  # noqa: RUF001
-    if target := target_of(comparison):
-        drawing.text(WIDTH - MARGIN, middle, f"{target:g}×", 12, FAINT, text_anchor="end")  # noqa: RUF001
 
 
 def chart(results: Results) -> str:
@@ -106,7 +104,6 @@ def chart(results: Results) -> str:
         drawing.text(across, TOP - 11, f"{quarter / 4:.0%}", 11, FAINT, text_anchor="middle")
     drawing.text(VERDICT, TOP - 25, "speed against", 11, FAINT, text_anchor="end")
     drawing.text(VERDICT, TOP - 11, "the best peer", 11, FAINT, text_anchor="end")
-    drawing.text(WIDTH - MARGIN, TOP - 11, "target", 11, FAINT, text_anchor="end")
     top = TOP
     for row in rows:
         draw_row(drawing, row, top, scale)

@@ -66,7 +66,7 @@ def by_slice(sizes: Floats, usable: NDArray[np.bool_], both_signs: bool) -> Floa
 
 
 def scales(want: Floats) -> Floats:
-    """What each element's rounding is judged against, by the rule of --expect in docs/debugging.md."""
+    """The scale of each element, by the rule for --expect that is in docs/reference/accuracy.md."""
     sizes = np.abs(want)
     finite = np.isfinite(sizes)
     both_signs = bool((want > 0).any() and (want < 0).any())

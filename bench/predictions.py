@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bench import machine
+from bench import figures, machine
 from bench.checkout import built
 from bench.engines import graphrun_command
 from bench.tables import table
@@ -25,8 +25,20 @@ MOST_CORES = 64
 PLACED_NODES = 10_000
 
 
+def table_of(header: list[str], rows: list[list[str]]) -> str:
+    return table([dict(zip(header, row, strict=True)) for row in rows])
+
+
 def print_table(header: list[str], rows: list[list[str]]) -> None:
-    print(table([dict(zip(header, row, strict=True)) for row in rows]), end="\n\n")
+    print(table_of(header, rows), end="\n\n")
+
+
+def save_table(check: str, header: list[str], rows: list[list[str]]) -> None:
+    """The manual gives each workload one time, from `./dev bench`. So `a / b (ratio)` is saved as its ratio."""
+    ratios = [[cell.rpartition("(")[2].removesuffix(")") for cell in row] for row in rows]
+    figures.save_section(
+        f"predictions-{check}", f"Machine: {machine.describe()}.\n\n{table_of(header, ratios)}"
+    )
 
 
 def ask(binary: Path, command: str, workload: Workload, threads: int, *flags: str) -> dict[str, Any]:
@@ -75,6 +87,7 @@ def check_accuracy(binary: Path, workloads: list[Workload], options: argparse.Na
     medians = [statistics.median(found or [0]) for found in errors.values()]
     rows.append(["median error", *(f"{median:.1%}" for median in medians)])
     print_table(["predicted / measured p50, ms", *settings], rows)
+    save_table("accuracy", ["workload", *settings], rows)
     return max(medians) <= 0.1
 
 
@@ -97,6 +110,7 @@ def check_scaling(binary: Path, workloads: list[Workload], options: argparse.Nam
             rows.append([f"`{workload.name}`", *cells])
             worst = max(worst, *ratios)
     print_table(["simulated ms (over the lower bound)", *counts], rows)
+    save_table("scaling", ["model", *counts], rows)
     return worst <= 1.1
 
 
@@ -144,6 +158,7 @@ def check_placing(binary: Path, _workloads: list[Workload], _: argparse.Namespac
         ],
         rows,
     )
+    save_table("placing", ["graph", "`follow`, s", "`auto`, s"], [[row[0], *row[1::2]] for row in rows])
     return slowest <= 1
 
 
@@ -172,7 +187,10 @@ def main() -> int:
     )
     add("--seconds", type=float, default=1.0, metavar="S", help="timed length of a run (%(default)s)")
     add("--graphrun", type=Path, metavar="PATH", help="check this binary, and do not build")
+    add("--publish", action="store_true", help=figures.PUBLISH_HELP)
     options = parser.parse_args()
+    if options.publish:
+        return figures.publish_saved(f"predictions-{check}" for check in options.checks)
     binary = built(options.graphrun)
     workloads = [workload for workload in WORKLOADS if workload.name in options.workloads]
     for workload in workloads if options.checks != ["placing"] else []:

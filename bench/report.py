@@ -1,7 +1,8 @@
 """The results as Markdown."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
 
 from bench.engines import ENGINES, TITLES, oversubscribed
 from bench.results import Comparison, Footprint, Planning, Results, Start, Timing
@@ -10,16 +11,27 @@ from bench.workloads import ALL, MEAN_TARGET, MODELS, Workload
 
 WORKLOADS = {workload.name: workload for workload in ALL}
 HEADINGS = {
-    "synthetic": "Batch 1",
-    "models": "Batch 1",
-    "batch8": "Batch 8",
-    "avx2": "Capped to AVX2",
+    "synthetic": "Synthetic graphs",
+    "models": "Models at batch 1",
+    "batch8": "Models at batch 8",
+    "avx2": "Models capped to AVX2",
     "loops": "Loops",
     "others": "Other architectures and shapes",
 }
 MOST_OVERSUBSCRIBED = 1.15
 MOST_OVER_BEST = 1.05
 MOST_GROWTH = 12
+
+
+@dataclass(frozen=True)
+class Section:
+    """One table. Its name says where it goes on the page of figures."""
+
+    name: str
+    title: str
+    rows: list[Row]
+    engines: set[str]
+    comparisons: list[Comparison]
 
 
 def judged(text: str, met: bool) -> str:
@@ -61,8 +73,10 @@ def speed_cells(speedups: tuple[float, float], target: float | None) -> Row:
 def comparison_row(comparison: Comparison) -> Row:
     row = {"workload": f"`{WORKLOADS[comparison.workload].graph}`"}
     for engine in ENGINES:
-        timing = comparison.counted(engine)
-        row[TITLES[engine]] = time_cell(comparison, timing) if timing else ""
+        if timing := comparison.counted(engine):
+            row[TITLES[engine]] = time_cell(comparison, timing)
+        else:
+            row[TITLES[engine]] = "wrong output" if comparison.of(engine) else ""
     speedups = comparison.speedups()
     return row | (speed_cells(speedups, target_of(comparison)) if speedups else {})
 
@@ -137,38 +151,64 @@ def footprint_row(footprint: Footprint) -> Row:
     }
 
 
-def sections(results: Results) -> Iterator[tuple[str, list[Row]]]:
-    comparisons = in_order(results.comparisons)
-    with_peers = [c for c in comparisons if not WORKLOADS[c.workload].settings]
-    for heading in dict.fromkeys(HEADINGS.values()):
-        chosen = [c for c in with_peers if HEADINGS[WORKLOADS[c.workload].group] == heading]
+def timed_sections(comparisons: list[Comparison]) -> Iterator[Section]:
+    for group, heading in HEADINGS.items():
+        chosen = [c for c in comparisons if WORKLOADS[c.workload].group == group]
         for threads in dict.fromkeys(c.threads for c in chosen):
             some = [c for c in chosen if c.threads == threads]
             peak = max(c.peak_gflops_per_s or 0 for c in some)
             title = f"{heading}, {threads} thread{'s' if threads > 1 else ''}"
             title += f" (peak {peak:.0f} GFLOP/s)" if peak else ""
-            yield title, [*map(comparison_row, some), *mean_rows(some)]
-    yield "Thread settings", [settings_row(c) for c in with_peers if len(c.of("graphrun")) > 1]
-    alone = [(WORKLOADS[c.workload], c) for c in comparisons if c not in with_peers]
-    yield "Training", [flags_row(workload, timing) for workload, c in alone for timing in c.timings]
-    yield "First result and peak memory", [start_row(s) for s in results.starts if s.workload in WORKLOADS]
-    yield "Planning", [planning_row(p) for p in results.plannings if p.workload in WORKLOADS]
-    yield "Large values", [footprint_row(footprint) for footprint in results.footprints]
+            rows = [*map(comparison_row, some), *mean_rows(some)]
+            engines = {timing.engine for c in some for timing in c.timings}
+            yield Section(group if threads > 1 else f"{group}-1-thread", title, rows, engines, some)
+
+
+def sections(results: Results) -> list[Section]:
+    """The tables that have rows."""
+    comparisons = in_order(results.comparisons)
+    with_peers = [c for c in comparisons if not WORKLOADS[c.workload].settings]
+    alone = [c for c in comparisons if c not in with_peers]
+    found = list(timed_sections(with_peers))
+    ours, both = {"graphrun"}, {"graphrun", "onnxruntime"}
+    for group in HEADINGS:
+        varied = [c for c in with_peers if WORKLOADS[c.workload].group == group and len(c.of("graphrun")) > 1]
+        title = f"Thread settings for `{group}`"
+        found.append(Section(f"{group}-settings", title, [*map(settings_row, varied)], ours, varied))
+    training = [flags_row(WORKLOADS[c.workload], timing) for c in alone for timing in c.timings]
+    starts = [start_row(s) for s in results.starts if s.workload in WORKLOADS]
+    plannings = [planning_row(p) for p in results.plannings if p.workload in WORKLOADS]
+    found += [
+        Section("training", "Training", training, ours, alone),
+        Section("startup", "First result and peak memory", starts, both, []),
+        Section("planning", "Planning", plannings, both, []),
+        *(Section(f.workload, "Peak memory", [footprint_row(f)], ours, []) for f in results.footprints),
+    ]
+    return [section for section in found if section.rows]
+
+
+def caption(results: Results, engines: Collection[str]) -> str:
+    """Names the machine, the versions of these engines, and the lengths of the rounds."""
+    versions = [
+        f"{TITLES[name]} {results.versions[name]}"
+        for name in ENGINES
+        if name in engines and name in results.versions and name != "tensorflow-xla"
+    ]
+    text = f"Machine: {results.machine}. Engines: {', '.join(versions)}."
+    if lengths := sorted({(len(c.timings[0].minima_us), c.seconds) for c in results.comparisons}):
+        text += f" Rounds: {', or '.join(f'{rounds} of {seconds:g} s' for rounds, seconds in lengths)}."
+    return text
+
+
+def wrong_outputs(results: Results) -> list[str]:
+    """The paragraphs that list them, or none."""
+    faults = [f"- {TITLES[engine]}, `{name}`: {fault}" for engine, name, fault in results.mismatches()]
+    return ["Wrong outputs:", "\n".join(faults)] if faults else []
 
 
 def markdown(results: Results) -> str:
     """Times are in ms, with their share of the peak. A figure that misses its target is bold."""
-    versions = [
-        f"{TITLES[name]} {results.versions[name]}"
-        for name in ENGINES
-        if name in results.versions and name != "tensorflow-xla"
-    ]
-    parts = [f"Machine: {results.machine}. Engines: {', '.join(versions)}."]
-    if lengths := sorted({(len(c.timings[0].minima_us), c.seconds) for c in results.comparisons}):
-        parts[0] += f" Rounds: {', or '.join(f'{rounds} of {seconds:g} s' for rounds, seconds in lengths)}."
-    for title, rows in sections(results):
-        parts += [f"### {title}", table(rows)] if rows else []
-    faults = [f"- {TITLES[engine]}, `{name}`: {fault}" for engine, name, fault in results.mismatches()]
+    tables = [f"### {section.title}\n\n{table(section.rows)}" for section in sections(results)]
     return "\n\n".join(
-        [*parts, *(["Wrong outputs:", "\n".join(faults)] if faults else ["All outputs match."])]
+        [caption(results, ENGINES), *tables, *(wrong_outputs(results) or ["All outputs match."])]
     )

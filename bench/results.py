@@ -49,14 +49,16 @@ class Comparison:
         return [timing for timing in self.timings if timing.engine == engine]
 
     def counted(self, engine: str) -> Timing | None:
-        """graphrun's default, or a peer's best."""
+        """graphrun's default setting, or the fastest of a peer's settings that gave the right outputs."""
         if engine == "graphrun":
             return next(iter(self.of(engine)), None)
-        return min(self.of(engine), key=lambda timing: timing.min_us, default=None)
+        right = [timing for timing in self.of(engine) if not timing.mismatch]
+        return min(right, key=lambda timing: timing.min_us, default=None)
 
     def speedups(self) -> tuple[float, float] | None:
-        """The best peer's time over graphrun's, by the minima and by the medians."""
-        ours, peers = self.counted("graphrun"), [t for t in self.timings if t.engine != "graphrun"]
+        """The best peer's time over graphrun's, by the minima and by the medians. Wrong outputs do not count."""
+        ours = self.counted("graphrun")
+        peers = [t for t in self.timings if t.engine != "graphrun" and not t.mismatch]
         if ours is None or not peers:
             return None
         return min(t.min_us for t in peers) / ours.min_us, min(t.median_us for t in peers) / ours.median_us

@@ -99,7 +99,7 @@ std::string as_element_text(const Json& data) {
 
 void require_html_report() {
   if (page_head().empty())
-    refuse("--report needs the layout library, which this build lacks; see docs/development.md");
+    refuse("--report needs the layout library, which this build lacks; see docs/internals/development.md");
 }
 
 void write_html_report(const std::filesystem::path& path, const RunResult& result) {

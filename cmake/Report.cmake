@@ -10,7 +10,7 @@ set(dagre "")
 if(GRAPHRUN_DAGRE)
   set(dagre ${GRAPHRUN_DAGRE})
 else()
-  message(STATUS "--report is left out: set GRAPHRUN_DAGRE to the layout library, as docs/development.md says")
+  message(STATUS "--report is left out: set GRAPHRUN_DAGRE to the layout library, as docs/internals/development.md says")
 endif()
 
 file(GLOB page_sources CONFIGURE_DEPENDS cli/html/*)

@@ -14,9 +14,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from bench import figures, machine
 from bench.checkout import BINARY, DEPS
 from bench.ranks.graphs import write_batch, write_relay, write_training
-from bench.ranks.hosts import print_predictions
+from bench.ranks.hosts import prediction_table
 from bench.tables import table
 
 PING_PONG = BINARY.with_name("ping_pong")
@@ -41,12 +42,14 @@ class Row:
 
     def cells(self) -> dict[str, str]:
         return {
-            "": self.what,
+            "case": self.what,
             "bare MPI, or one rank": self.theirs,
             "graphrun on two ranks": self.ours,
             "ratio": f"{self.ratio:.2f}",
-            "target": self.target if self.met else f"{self.target}, missed",
         }
+
+    def verdict(self) -> dict[str, str]:
+        return {"target": self.target if self.met else f"{self.target}, missed"}
 
 
 def launch(ranks: int, transport: str, *command: object) -> str:
@@ -117,10 +120,15 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=5, help="turns of each side (default 5)")
     parser.add_argument("--only", choices=["transfers", "training"])
     parser.add_argument("--predict", action="store_true", help="print predictions for 2 to 64 hosts instead")
+    parser.add_argument("--publish", action="store_true", help=figures.PUBLISH_HELP)
     arguments = parser.parse_args()
+    if arguments.publish:
+        return figures.publish_saved(["mpi", "mpi-predicted"])
     if arguments.predict:
         with tempfile.TemporaryDirectory() as name:
-            print_predictions(BINARY, Path(name))
+            predictions = prediction_table(BINARY, Path(name))
+        print(predictions)
+        figures.save_section("mpi-predicted", predictions)
         return 0
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
@@ -132,7 +140,9 @@ def main() -> int:
             rows += transfers(Path(name), arguments.rounds, transport)
         if arguments.only != "transfers":
             rows.append(training(Path(name), arguments.rounds))
-    print(table([row.cells() for row in rows]))
+    print(table([row.cells() | row.verdict() for row in rows]))
+    caption = f"Machine: {machine.describe()}. Rounds: {arguments.rounds}."
+    figures.save_section("mpi", f"{caption}\n\n{table([row.cells() for row in rows])}")
     return 0 if all(row.met for row in rows) else 3
 
 

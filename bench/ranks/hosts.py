@@ -5,6 +5,7 @@ import subprocess
 from pathlib import Path
 
 from bench.ranks.graphs import write_training
+from bench.tables import table
 
 HOSTS = [1, 2, 4, 8, 16, 32, 64]
 BATCH = 65_536
@@ -40,12 +41,12 @@ def predicted_us(graphrun: Path, folder: Path, hosts: int, network: object) -> f
     return float(json.loads(said)["predicted_us"])
 
 
-def print_predictions(graphrun: Path, folder: Path) -> None:
-    print("| hosts | " + " | ".join(f"predicted on {name} | speed-up" for name in NETWORKS) + " |")
-    print("|---" * (1 + 2 * len(NETWORKS)) + "|")
+def prediction_table(graphrun: Path, folder: Path) -> str:
     times = {
         hosts: [predicted_us(graphrun, folder, hosts, link) for link in NETWORKS.values()] for hosts in HOSTS
     }
-    for hosts, row in times.items():
-        cells = [f"{time / 1e3:.1f} ms | {one / time:.1f}" for time, one in zip(row, times[1], strict=True)]
-        print(f"| {hosts} | {' | '.join(cells)} |")
+    rows = [{"hosts": str(hosts)} for hosts in HOSTS]
+    for row, predicted in zip(rows, times.values(), strict=True):
+        for name, time, one in zip(NETWORKS, predicted, times[1], strict=True):
+            row[f"predicted on {name} (speed-up)"] = f"{time / 1e3:.1f} ms ({one / time:.1f})"
+    return table(rows)

@@ -14,13 +14,14 @@ import onnx
 import onnxruntime
 from numpy.typing import NDArray
 
-from bench import machine
+from bench import figures, machine
 from bench.checkout import built
 from bench.engines import Command
 from bench.measure import run_for_outputs
 from bench.outputs import TOLERANCE, cosine_similarity, mismatch
 from bench.peers.program import Arrays
 from bench.tables import milliseconds, table
+from bench.workloads import MODELS as BENCHMARKED
 from bench.workloads import dim_flags
 from bench.zoo.catalog import MODELS, Model, Size
 
@@ -48,6 +49,12 @@ class Result:
             "ratio": f"{self.ours_us / self.theirs_us:.2f}",
         }
 
+    def published_row(self) -> dict[str, str]:
+        """A model that `./dev bench` times keeps only its ratio, so that the manual gives it one time."""
+        if any(workload.name == self.model.name for workload in BENCHMARKED):
+            return self.row() | {"graphrun, ms": "", "ONNX Runtime, ms": ""}
+        return self.row()
+
 
 def parse_options() -> argparse.Namespace:
     names = [model.name for model in MODELS]
@@ -65,6 +72,7 @@ def parse_options() -> argparse.Namespace:
     add("--seconds", type=float, default=0.5, metavar="S", help="timed length of a run (%(default)s)")
     add("--round-trip", action="store_true", help="give graphrun the model converted to JSON and back")
     add("--graphrun", type=Path, metavar="PATH", help="check this binary, and do not build")
+    add("--publish", action="store_true", help=figures.PUBLISH_HELP)
     options = parser.parse_args()
     if unknown := [name for name in options.models if name not in names]:
         parser.error(f"no model is named {unknown[0]}; there are {', '.join(names)}")
@@ -172,13 +180,17 @@ def check(model: Model, options: argparse.Namespace, results: list[Result]) -> l
 
 def main() -> int:
     options = parse_options()
+    if options.publish:
+        return figures.publish_saved(["published-models"])
     options.graphrun = built(options.graphrun)
     results: list[Result] = []
     chosen = [model for model in MODELS if model.name in options.models]
     faults = [fault for model in chosen for fault in check(model, options, results)]
     if results:
-        print(f"{machine.describe()}; {options.threads} threads; ONNX Runtime {onnxruntime.__version__}\n")
-        print(table([result.row() for result in results]))
+        caption = f"Machine: {machine.describe()}. {options.threads} threads. ONNX Runtime {onnxruntime.__version__}."
+        print(f"{caption}\n\n{table([result.row() for result in results])}")
+        published = table([result.published_row() for result in results])
+        figures.save_section("published-models", f"{caption}\n\n{published}")
     for fault in faults:
         print(f"models: {fault}", file=sys.stderr)
     return 1 if faults else 0

@@ -1,4 +1,4 @@
-// The most that a file may ask for; docs/limits.md states each. max_rank is in core/tensor/shape.h.
+// The most that a file may ask for; docs/reference/limits.md states each. max_rank is in core/tensor/shape.h.
 #pragma once
 
 #include <cstdint>

@@ -2,7 +2,7 @@
 //
 // An element near zero is usually a sum of larger terms that cancel, so its error follows the elements around
 // it and not itself. The largest element cannot stand for those: it may be a mask, or a coordinate beside
-// probabilities. docs/debugging.md gives the rule, and bench/outputs.py has it for numpy.
+// probabilities. docs/reference/accuracy.md gives the rule, and bench/outputs.py has it for numpy.
 #pragma once
 
 #include <span>

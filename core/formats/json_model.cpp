@@ -1,4 +1,4 @@
-// The JSON graph format; docs/format.md is its reference.
+// The JSON graph format; docs/reference/format.md is its reference.
 #include <fmt/format.h>
 
 #include <algorithm>

@@ -76,7 +76,7 @@ void require_launched_size(int size) {
   refuse(
       "the launcher started at least {} processes, but MPI sees only this one: the module uses another MPI "
       "than the launcher's\n"
-      "  docs/mpi.md says how to build it for yours; GRAPHRUN_MPI=off runs each process by itself",
+      "  docs/guide/mpi.md says how to build it for yours; GRAPHRUN_MPI=off runs each process by itself",
       launched);
 }
 
@@ -87,7 +87,7 @@ Library& open_library() {
   if (module == nullptr) {
     refuse(
         "an MPI launcher started graphrun, but its MPI module cannot be loaded: {}\n"
-        "  `./dev build-mpi` builds it, and docs/mpi.md says how to for another MPI\n"
+        "  `./dev build-mpi` builds it, and docs/guide/mpi.md says how to for another MPI\n"
         "  an installed module needs the folder of your MPI's libmpi.so.12 in LD_LIBRARY_PATH\n"
         "  GRAPHRUN_MPI=FILE names a module; GRAPHRUN_MPI=off runs each process by itself",
         printable(::dlerror()));

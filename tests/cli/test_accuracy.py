@@ -13,7 +13,7 @@ from tests.cli.support import all_reduce, body, every_level, graph, having, node
 
 ROUNDING = 2.0**-24
 CONVOLUTION_BOUND = 2.0**-16
-"""docs/cpu.md promises this share of the sum of the magnitudes of a result's terms."""
+"""docs/reference/accuracy.md promises this share of the sum of the magnitudes of a result's terms."""
 
 
 def op(kind, inputs, output, **attributes):

@@ -1,16 +1,30 @@
 """The benchmark's harness: its arithmetic, its saved results, and that it notices wrong outputs."""
 
-import dataclasses
 import json
+import re
+import shutil
 import sys
+from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
-from bench import engines, large_graphs, loading, measure, publish, report, results, workloads
+from bench import (
+    engines,
+    figures,
+    large_graphs,
+    loading,
+    measure,
+    predictions,
+    publish,
+    report,
+    results,
+    workloads,
+)
+from bench.gpu.__main__ import WORKLOADS as GPU_WORKLOADS
 from bench.results import Comparison, Results, ResultsError, Timing
-from tests.cli.support import FIXTURES, ROOT
+from tests.cli.support import FIXTURES
 
 FIXTURE = FIXTURES / "bench_v1.json"
 
@@ -106,21 +120,84 @@ def test_another_file_is_not_taken_for_results(tmp_path, text):
         results.read(tmp_path / "saved.json")
 
 
-def test_publishing_rewrites_the_marked_part_of_the_page_and_draws_the_chart(tmp_path):
-    saved, page = dataclasses.replace(results.read(FIXTURE), machine="<A & B>"), tmp_path / "page.md"
-    original = (ROOT / "docs" / "benchmarks.md").read_text()
-    page.write_text(original)
-    for _ in range(2):
-        publish.publish(saved, page)
-    before, _, rest = page.read_text().partition(publish.BEGIN)
-    inside, _, after = rest.partition(publish.END)
-    assert original.startswith(before + publish.BEGIN) and original.endswith(publish.END + after)
-    assert all(
-        inside.count(f"### {title}\n") == 1 for title in ("Planning", "Thread settings", "Large values")
-    )
-    texts = {element.text for element in ElementTree.parse(tmp_path / "page.svg").iter()}
-    assert {"<A & B>", "towers", "OpenVINO"} <= texts
+def test_a_peer_with_a_wrong_output_is_never_the_best():
+    row = comparison("resnet18", 10_000, 5_000)
+    row.timings[1].mismatch = "y is missing"
+    assert row.speedups() is None
+    row.timings.append(Timing("onnxruntime", "", [20_000], [30_000]))
+    text = report.markdown(Results("", comparisons=[row]))
+    assert cells(text, "`resnet18`") == ["10.0", "20.0", "wrong output", "2.00", "3.00", "1.3"]
+    row.timings.append(Timing("openvino", "right", [15_000], [40_000]))
+    assert row.counted("openvino").setting == "right"
+    assert row.speedups() == (1.5, 3)
 
+
+@pytest.fixture
+def page(tmp_path):
+    """A copy of the page of figures."""
+    return Path(shutil.copy(figures.PAGE, tmp_path))
+
+
+def sections_of(page):
+    return dict(re.findall(r"<!-- ([\w-]+) -->\n(.*?)<!-- end -->", page.read_text(), re.DOTALL))
+
+
+def changed_sections(page):
+    before = sections_of(figures.PAGE)
+    assert list(sections_of(page)) == list(before)
+    return {name: text for name, text in sections_of(page).items() if text != before[name]}
+
+
+def test_publishing_replaces_only_the_sections_that_were_measured_and_names_their_machine(page):
+    rows = [comparison(model.name, 2_000, 1_000) for model in workloads.MODELS]
+    for _ in range(2):
+        publish.publish(Results("<A & B>", comparisons=rows), page)
+    [(name, text)] = changed_sections(page).items()
+    assert name == "models" and text.count("Machine: <A & B>") == 1
+    assert cells(text, "`bert`") == ["2.00", "1.00", "0.50", "0.50"]
+    labels = {element.text for element in ElementTree.parse(page.with_suffix(".svg")).iter()}
+    assert {"<A & B>", "bert", "OpenVINO"} <= labels
+
+
+def test_publishing_leaves_a_section_of_which_only_some_rows_were_measured(page, capsys):
+    publish.publish(results.read(FIXTURE), page)
+    assert set(changed_sections(page)) == {"loops", "training", "hashing-large"}
+    assert "left the section synthetic alone: the results lack `chain`" in capsys.readouterr().err
+    assert not page.with_suffix(".svg").exists()
+
+
+def test_times_are_not_published_if_graphrun_was_wrong(page):
+    saved = results.read(FIXTURE)
     saved.comparisons[0].timings[0].mismatch = "y is missing"
     with pytest.raises(ResultsError, match="outputs were wrong"):
         publish.publish(saved, page)
+    assert not changed_sections(page)
+
+
+def test_another_benchmark_publishes_the_section_that_it_saved(page, tmp_path, monkeypatch):
+    monkeypatch.setattr(figures, "SAVED", tmp_path / "figures")
+    names = ["predictions-accuracy", "predictions-placing"]
+    assert figures.publish_saved(names, page) == 1
+    rows = [[f"`{name}`", "1 / 2 (-50%)"] for name in ("chain", "stencil", "tangle")]
+    predictions.save_table("placing", ["graph", "error"], rows)
+    assert figures.publish_saved(names, page) == 0
+    [(name, text)] = changed_sections(page).items()
+    assert (name, cells(text, "`tangle`")) == ("predictions-placing", ["-50%"])
+
+
+def test_a_gpus_results_are_published_without_the_peers_that_were_wrong_or_on_the_cpu(page, tmp_path):
+    engines_run = [
+        ("graphrun", "", "a GPU", 1000, "match"),
+        ("PyTorch", "", "a GPU", 2000, "the reference"),
+        ("PyTorch", "--cuda-graph", "a GPU", 500, "y is missing"),
+        ("ONNX Runtime", "", "the CPU", 9000, "match"),
+    ]
+    keys = ("workload", "engine", "setting", "ran_on", "min_us", "outcome")
+    rows = [dict(zip(keys, (w.name, *run), strict=True)) for w in GPU_WORKLOADS for run in engines_run]
+    file = tmp_path / "benchmark.json"
+    file.write_text(json.dumps({"simulated": False, "rows": rows}))
+    publish.publish_gpu(file, page)
+    assert cells(changed_sections(page)["gpu"], "`minilm`") == ["1.00", "2.00"]
+    file.write_text(json.dumps({"simulated": True, "rows": rows}))
+    with pytest.raises(ResultsError, match="fake driver"):
+        publish.publish_gpu(file, page)

@@ -1,4 +1,4 @@
-"""The manual's commands work, and print what it shows. docs/development.md has the conventions."""
+"""The manual's commands work, and print what it shows. docs/internals/testing.md has the conventions."""
 
 import json
 import os
@@ -11,9 +11,11 @@ import onnx
 import pytest
 
 from tests.cli.launchers import Launcher
-from tests.cli.manual import BLOCKS, Command
+from tests.cli.manual import BLOCKS, Command, Page
 from tests.cli.onnx_text import parse
-from tests.cli.support import FIXTURES, GRAPHS
+from tests.cli.support import FIXTURES, GRAPHS, ROOT
+
+TUTORIAL = Page(ROOT / "docs" / "guide" / "tutorial.md")
 
 # A block that has one of these commands is not run.
 NOT_RUN = {
@@ -56,6 +58,10 @@ case $1 in
   build | build-mpi) ;;
   *) echo "./dev $1 needs a rule in NOT_RUN" && exit 1 ;;
 esac
+"""
+# The tests have already downloaded the tutorial's model, so `curl` only checks its address and links to it.
+CURL = """#!/bin/bash
+[[ $3 == https://huggingface.co/Xenova/all-MiniLM-L6-v2/resolve/main/onnx/model.onnx ]] && ln -s {model} "$2"
 """
 
 MODELS = {
@@ -140,16 +146,24 @@ def is_as_shown(output, shown):
     return re.fullmatch(pattern, "".join(line + "\n" for line in stable(output.splitlines()))) is not None
 
 
-@pytest.mark.parametrize("block", filter(runnable, BLOCKS), ids=str)
-def test_a_block_of_commands_does_what_its_page_says(shell, tmp_path, block):
-    for other in block.page.blocks:
-        if other.file_name:
-            (tmp_path / other.file_name).write_text(other.text)
-    commands = runnable(block)
+def check(shell, commands):
     for command, (status, output) in zip(commands, shell(commands), strict=True):
         fails = any(line.startswith("error: ") for line in command.shown or [])
         assert (status != 0) == fails, f"{command.text}\n{output}"
         assert command.shown is None or is_as_shown(output, command.shown), f"{command.text}\n{output}"
+
+
+@pytest.mark.parametrize("block", [b for b in BLOCKS if runnable(b) and b.page != TUTORIAL], ids=str)
+def test_a_block_of_commands_does_what_its_page_says(shell, tmp_path, block):
+    for other in block.page.blocks:
+        if other.file_name:
+            (tmp_path / other.file_name).write_text(other.text)
+    check(shell, runnable(block))
+
+
+def test_the_tutorial_works_from_start_to_end(shell, tmp_path, minilm):
+    write_script(tmp_path / "build" / "curl", CURL.format(model=shlex.quote(str(minilm))))
+    check(shell, [command for block in TUTORIAL.blocks for command in block.commands])
 
 
 def test_each_example_of_the_help_works(graphrun, shell):

@@ -10,6 +10,7 @@ from tests.cli.manual import BLOCKS, PAGES, Page
 from tests.cli.support import FIXTURES, ROOT
 
 FLAG = re.compile(r"(?<![\w-])--[a-z][a-z0-9-]*")
+REFERENCE = ROOT / "docs" / "reference"
 SOURCE_FOLDERS = ("bench", "cli", "cmake", "core", "devices", "examples", "graphs", "tests")
 SOURCE_SUFFIXES = ("", ".cmake", ".cpp", ".h", ".js", ".json", ".py", ".sh", ".txt")
 # Those of Slurm that stand outside a command.
@@ -105,10 +106,10 @@ def test_an_excerpt_is_in_the_source(block):
 
 def test_the_manual_names_every_page_command_flag_warning_and_stored_file(flags_of):
     readme, *others = PAGES
-    assert {f"docs/{page}" for page in others} <= set(readme.links)
+    assert {str(page.path.relative_to(ROOT)) for page in others} <= set(readme.links)
     spans = [span for page in PAGES for span in page.spans]
-    assert set(flags_of) - {""} <= {span.split()[0] for span in Page(ROOT / "docs" / "commands.md").spans}
+    assert set(flags_of) - {""} <= {span.split()[0] for span in Page(REFERENCE / "commands.md").spans}
     assert set().union(*flags_of.values()) - {"--quiet", "--verbose"} <= set(FLAG.findall(" ".join(spans)))
     assert set(re.findall(r'\bwarn\(\s*"([a-z-]+)"', source("cli", "core", "devices"))) <= set(spans)
-    listed = Page(ROOT / "docs" / "stored-files.md").spans
+    listed = Page(REFERENCE / "stored-files.md").spans
     assert {path.name for path in FIXTURES.glob("*_v[0-9]*")} == {span for span in listed if "_v" in span}

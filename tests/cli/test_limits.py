@@ -1,4 +1,4 @@
-"""Each limit of docs/limits.md: past it a file is refused, by name, before it can use much time or memory."""
+"""Past each limit of docs/reference/limits.md a file is refused, by name, in little time and memory."""
 
 import io
 import json

@@ -211,7 +211,8 @@ OVERHANG = {"kernel_shape": [3], "strides": [3], "ceil_mode": 1, "count_include_
 ONES = np.ones((1, 4, 1), F)
 
 
-# The rows of "Where engines differ" in docs/operators.md. Each wanted value is worked out from ONNX's text.
+# The rows of "Where engines differ" in docs/reference/operators.md.
+# Each wanted value is worked out from ONNX's text.
 @pytest.mark.parametrize(
     ("case", "wanted"),
     [

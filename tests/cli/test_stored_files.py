@@ -1,4 +1,4 @@
-"""The files that graphrun 0.1.0 wrote still open, whole. docs/stored-files.md lists them.
+"""The files that graphrun 0.1.0 wrote still open, whole. docs/reference/stored-files.md lists them.
 
 What each holds is known here without graphrun, and its test says how it was written.
 """

@@ -13,10 +13,10 @@ from tests.conformance.operators.engines import PASSED, graphrun_outcomes, onnx_
 def main():
     parser = argparse.ArgumentParser("./dev conformance", description=__doc__)
     parser.add_argument("--list", action="store_true", help="also name each case that does not pass, and why")
-    parser.add_argument("--write", action="store_true", help="update the tables of docs/operators.md")
+    parser.add_argument("--write", action="store_true", help="update the manual's operators and counts")
     parser.add_argument("flags", nargs="*", help="further flags for graphrun, after --")
     options = parser.parse_args()
-    binary = os.environ.get("GRAPHRUN", page.PAGE.parents[1] / "build" / "graphrun")
+    binary = os.environ.get("GRAPHRUN", page.ROOT / "build" / "graphrun")
     cases = all_cases()
     # After these cases ONNX Runtime sometimes crashes while Python shuts down, which a worker does not do.
     with ProcessPoolExecutor(1) as worker:

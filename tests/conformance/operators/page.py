@@ -1,11 +1,13 @@
-"""The tables of docs/operators.md that are generated, each between two comments that name it."""
+"""The manual's tables of operators and of conformance. Each lies between two comments, which name it."""
 
 import json
 import re
 import subprocess
 from pathlib import Path
 
-PAGE = Path(__file__).resolve().parents[3] / "docs" / "operators.md"
+ROOT = Path(__file__).resolve().parents[3]
+REFERENCE = ROOT / "docs" / "reference"
+PAGES = {"operators": REFERENCE / "operators.md", "counts": REFERENCE / "benchmarks.md"}
 
 
 def markdown(header, rows):
@@ -58,8 +60,8 @@ def _section(name):
 
 
 def read_table(name):
-    return _section(name).search(PAGE.read_text())[0]
+    return _section(name).search(PAGES[name].read_text())[0]
 
 
 def write_table(name, table):
-    PAGE.write_text(_section(name).sub(lambda _: table, PAGE.read_text(), count=1))
+    PAGES[name].write_text(_section(name).sub(lambda _: table, PAGES[name].read_text(), count=1))
