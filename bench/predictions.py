@@ -34,7 +34,7 @@ def print_table(header: list[str], rows: list[list[str]]) -> None:
 
 
 def save_table(check: str, header: list[str], rows: list[list[str]]) -> None:
-    """The manual gives each workload one time, from `./dev bench`. So `a / b (ratio)` is saved as its ratio."""
+    """Of a cell such as `a / b (ratio)`, it saves the ratio: the manual's times are from `./dev bench`."""
     ratios = [[cell.rpartition("(")[2].removesuffix(")") for cell in row] for row in rows]
     figures.save_section(
         f"predictions-{check}", f"Machine: {machine.describe()}.\n\n{table_of(header, ratios)}"

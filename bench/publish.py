@@ -15,7 +15,7 @@ TARGET_COLUMNS = ("target", "limit, MB")
 
 
 def without_targets(row: Row) -> Row:
-    """Targets, and the bold that marks a miss, are for developers. The manual shows only what was measured."""
+    """The manual shows only what was measured. Targets, and the bold of a miss, are for developers."""
     return {heading: cell.strip("*") for heading, cell in row.items() if heading not in TARGET_COLUMNS}
 
 

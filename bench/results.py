@@ -56,7 +56,7 @@ class Comparison:
         return min(right, key=lambda timing: timing.min_us, default=None)
 
     def speedups(self) -> tuple[float, float] | None:
-        """The best peer's time over graphrun's, by the minima and by the medians. Wrong outputs do not count."""
+        """The best correct peer's time over graphrun's, by the minima and by the medians."""
         ours = self.counted("graphrun")
         peers = [t for t in self.timings if t.engine != "graphrun" and not t.mismatch]
         if ours is None or not peers:

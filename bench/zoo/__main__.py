@@ -187,7 +187,8 @@ def main() -> int:
     chosen = [model for model in MODELS if model.name in options.models]
     faults = [fault for model in chosen for fault in check(model, options, results)]
     if results:
-        caption = f"Machine: {machine.describe()}. {options.threads} threads. ONNX Runtime {onnxruntime.__version__}."
+        caption = f"Machine: {machine.describe()}. {options.threads} threads."
+        caption += f" ONNX Runtime {onnxruntime.__version__}."
         print(f"{caption}\n\n{table([result.row() for result in results])}")
         published = table([result.published_row() for result in results])
         figures.save_section("published-models", f"{caption}\n\n{published}")
