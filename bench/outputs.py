@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 TOLERANCE = 1e-4
 
-# The constants of core/engine/scales.cpp, where each has its reason.
+# The constants of core/check/scales.cpp, where each has its reason.
 WIDE_RATIO = 16
 LEAST_MASK = 32
 LEAST_SAMPLE = 16

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/console.h"
-#include "cli/plan_report.h"
+#include "cli/reports/plan_report.h"
 #include "cli/steps.h"
 #include "core/base/read_files.h"
 #include "core/base/text.h"

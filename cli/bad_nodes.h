@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/options.h"
-#include "core/engine/numerics.h"
+#include "core/check/numerics.h"
 
 namespace graphrun::cli {
 

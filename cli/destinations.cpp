@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "cli/html_report.h"
+#include "cli/html/report.h"
 #include "core/base/read_files.h"
 #include "core/base/text.h"
 

@@ -5,13 +5,13 @@
 #include <utility>
 
 #include "cli/bad_nodes.h"
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/console.h"
 #include "cli/launch.h"
-#include "cli/plan_report.h"
+#include "cli/reports/plan_report.h"
 #include "core/base/text.h"
-#include "core/engine/agreement.h"
-#include "core/engine/departure.h"
+#include "core/check/first_mismatch.h"
+#include "core/ranks/agreement.h"
 
 namespace graphrun::cli {
 namespace {

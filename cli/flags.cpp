@@ -6,11 +6,11 @@
 #include <cmath>
 #include <limits>
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
+#include "cli/commands/reference.h"
 #include "cli/console.h"
-#include "cli/reference.h"
 #include "core/base/text.h"
-#include "core/engine/pipeline.h"
+#include "core/planner/pipeline.h"
 
 namespace graphrun::cli {
 namespace {

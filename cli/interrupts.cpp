@@ -8,7 +8,7 @@
 #include <thread>
 #include <utility>
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "core/base/read_files.h"
 
 namespace graphrun::cli {

@@ -7,11 +7,11 @@
 #include <fstream>
 #include <set>
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/console.h"
 #include "core/base/text.h"
-#include "core/engine/agreement.h"
-#include "devices/cpu/topology.h"
+#include "core/ranks/agreement.h"
+#include "devices/cpu/host/topology.h"
 #include "devices/mpi/launcher.h"
 
 namespace graphrun::cli {

@@ -3,7 +3,7 @@
 
 #include "cli/json.h"
 #include "cli/options.h"
-#include "core/engine/cluster.h"
+#include "core/ranks/seats.h"
 #include "devices/mpi/job.h"
 
 namespace graphrun::cli {

@@ -3,15 +3,15 @@
 #include <algorithm>
 #include <utility>
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/config.h"
 #include "cli/destinations.h"
 #include "cli/launch.h"
-#include "core/engine/agreement.h"
-#include "core/engine/device_choice.h"
-#include "core/engine/measure_costs.h"
+#include "core/measure/costs.h"
+#include "core/planner/device_choice.h"
+#include "core/ranks/agreement.h"
 #include "devices/cpu/cpu_device.h"
-#include "devices/cpu/numa.h"
+#include "devices/cpu/host/numa.h"
 #include "devices/sim/sim_device.h"
 
 namespace graphrun::cli {

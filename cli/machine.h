@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cli/options.h"
-#include "core/engine/workload.h"
-#include "devices/cpu/topology.h"
+#include "core/workload/workload.h"
+#include "devices/cpu/host/topology.h"
 #include "devices/cuda/gpus.h"
 
 namespace graphrun::cli {

@@ -5,14 +5,14 @@
 #include <optional>
 #include <span>
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/config.h"
 #include "cli/console.h"
 #include "cli/interrupts.h"
 #include "cli/json.h"
 #include "cli/launch.h"
 #include "core/base/read_files.h"
-#include "devices/cpu/instruction_set.h"
+#include "devices/cpu/host/instruction_set.h"
 #include "devices/mpi/launcher.h"
 
 namespace graphrun::cli {

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "core/engine/expect.h"
-#include "core/engine/options.h"
-#include "core/engine/tuning.h"
+#include "core/check/expect.h"
+#include "core/planner/options.h"
+#include "core/planner/tuning.h"
 
 namespace graphrun::cli {
 

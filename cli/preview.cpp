@@ -1,12 +1,12 @@
 #include "cli/preview.h"
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "cli/logs.h"
 #include "cli/machine.h"
 #include "cli/workload.h"
 #include "core/base/read_files.h"
-#include "core/engine/memory_limit.h"
-#include "core/engine/pipeline.h"
+#include "core/planner/memory_limit.h"
+#include "core/planner/pipeline.h"
 
 namespace graphrun::cli {
 

@@ -4,8 +4,8 @@
 #include <memory>
 
 #include "cli/options.h"
-#include "core/engine/traffic.h"
-#include "core/engine/workload.h"
+#include "core/session/traffic.h"
+#include "core/workload/workload.h"
 
 namespace graphrun::cli {
 

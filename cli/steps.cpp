@@ -5,7 +5,7 @@
 
 #include <cstdio>
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
 #include "core/base/text.h"
 
 namespace graphrun::cli {

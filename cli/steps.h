@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/options.h"
-#include "core/engine/session.h"
+#include "core/session/session.h"
 
 namespace graphrun::cli {
 

@@ -10,8 +10,8 @@
 #include "cli/destinations.h"
 #include "cli/launch.h"
 #include "core/base/text.h"
-#include "core/engine/agreement.h"
 #include "core/model/optional_inputs.h"
+#include "core/ranks/agreement.h"
 
 namespace graphrun::cli {
 namespace {

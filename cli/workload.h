@@ -4,7 +4,7 @@
 #include <memory>
 
 #include "cli/options.h"
-#include "core/engine/workload.h"
+#include "core/workload/workload.h"
 
 namespace graphrun::cli {
 

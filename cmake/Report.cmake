@@ -13,7 +13,7 @@ else()
   message(STATUS "--report is left out: set GRAPHRUN_DAGRE to the layout library, as docs/internals/development.md says")
 endif()
 
-file(GLOB page_sources CONFIGURE_DEPENDS cli/html/*)
+file(GLOB page_sources CONFIGURE_DEPENDS cli/html/*.css cli/html/*.html cli/html/*.js cli/html/*.txt)
 add_custom_command(OUTPUT html_page.cpp
   COMMAND ${CMAKE_COMMAND} -DFOLDER=${PROJECT_SOURCE_DIR}/cli/html -DDAGRE=${dagre} -DOUTPUT=html_page.cpp
     -P ${PROJECT_SOURCE_DIR}/cmake/embed_page.cmake

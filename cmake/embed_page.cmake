@@ -1,4 +1,4 @@
-# Writes OUTPUT, which defines cli/html_page.h: FOLDER/page.html, with each {{FILE}} replaced by that file of
+# Writes OUTPUT, which defines cli/html/page.h: FOLDER/page.html, with each {{FILE}} replaced by that file of
 # FOLDER and {{dagre}} by DAGRE, and cut in two at {{data}}.
 
 set(head "")
@@ -18,7 +18,7 @@ if(DAGRE)
   string(REPLACE "{{data}}" "" tail "${tail}")
 endif()
 
-file(WRITE ${OUTPUT} "#include \"cli/html_page.h\"
+file(WRITE ${OUTPUT} "#include \"cli/html/page.h\"
 std::string_view graphrun::cli::page_head() { return R\"graphrun_page(${head})graphrun_page\"; }
 std::string_view graphrun::cli::page_tail() { return R\"graphrun_page(${tail})graphrun_page\"; }
 ")

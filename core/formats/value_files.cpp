@@ -8,11 +8,11 @@
 #include "core/base/text.h"
 #include "core/formats/detect.h"
 #include "core/formats/folders.h"
-#include "core/formats/json_values.h"
-#include "core/formats/numpy.h"
-#include "core/formats/onnx_tensor.h"
+#include "core/formats/json/values.h"
+#include "core/formats/numpy/numpy.h"
+#include "core/formats/onnx/tensor.h"
 #include "core/formats/parse.h"
-#include "core/formats/safetensors.h"
+#include "core/formats/safetensors/safetensors.h"
 
 namespace graphrun {
 namespace {

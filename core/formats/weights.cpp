@@ -7,9 +7,9 @@
 #include "core/base/text.h"
 #include "core/formats/detect.h"
 #include "core/formats/folders.h"
-#include "core/formats/numpy.h"
+#include "core/formats/numpy/numpy.h"
 #include "core/formats/problems.h"
-#include "core/formats/safetensors.h"
+#include "core/formats/safetensors/safetensors.h"
 
 namespace graphrun {
 namespace {

@@ -9,7 +9,7 @@
 #include "core/base/overloaded.h"
 #include "core/base/sorted.h"
 #include "core/base/text.h"
-#include "core/formats/onnx_bodies.h"
+#include "core/formats/onnx/bodies.h"
 #include "core/model/problem_list.h"
 #include "core/ops/lowering.h"
 

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/base/overloaded.h"
-#include "core/formats/onnx_bodies.h"
+#include "core/formats/onnx/bodies.h"
 #include "core/ops/lowering.h"
 
 namespace graphrun {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "core/plan/batches.h"
+#include "core/plan/captured_graphs.h"
 #include "core/plan/memory_plan.h"
 #include "core/plan/schedule.h"
 

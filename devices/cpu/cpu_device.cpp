@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "devices/cpu/compile.h"
-#include "devices/cpu/numa.h"
+#include "devices/cpu/host/numa.h"
 
 namespace graphrun::cpu {
 namespace {

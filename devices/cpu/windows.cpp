@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "core/ir/scalar_math.h"
-#include "devices/cpu/product.h"
+#include "devices/cpu/products/product.h"
 #include "devices/cpu/simd/loops.h"
 
 namespace graphrun::cpu {

@@ -6,15 +6,15 @@
 
 #include <algorithm>
 
-#include "core/engine/machine_file.h"
-#include "core/engine/memory_limit.h"
-#include "core/engine/pipeline.h"
-#include "core/engine/tuning.h"
-#include "core/engine/workload.h"
-#include "core/formats/json.h"
+#include "core/formats/json/json.h"
 #include "core/formats/model_writers.h"
 #include "core/formats/parse.h"
 #include "core/ir/verifier.h"
+#include "core/planner/machine_file.h"
+#include "core/planner/memory_limit.h"
+#include "core/planner/pipeline.h"
+#include "core/planner/tuning.h"
+#include "core/workload/workload.h"
 #include "devices/cpu/cpu_device.h"
 #include "devices/cuda/gpus.h"
 #include "devices/sim/sim_device.h"

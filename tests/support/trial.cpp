@@ -1,6 +1,6 @@
 #include "tests/support/trial.h"
 
-#include "core/engine/pipeline.h"
+#include "core/planner/pipeline.h"
 #include "devices/cpu/cpu_device.h"
 #include "devices/cuda/gpus.h"
 

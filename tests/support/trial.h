@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-#include "core/engine/timing.h"
+#include "core/measure/timing.h"
 #include "devices/sim/sim_device.h"
 
 namespace graphrun::testing {

@@ -4,7 +4,7 @@
 
 #include <array>
 
-#include "devices/cpu/epilogue.h"
+#include "devices/cpu/products/epilogue.h"
 #include "devices/cpu/simd/loops.h"
 
 namespace graphrun::cpu {

@@ -1,5 +1,5 @@
 // The search and the statistics, on made-up machines whose noise is seeded.
-#include "core/engine/race.h"
+#include "core/measure/race.h"
 
 #include <algorithm>
 #include <catch2/catch_approx.hpp>

@@ -2,8 +2,8 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "core/engine/agreement.h"
-#include "core/engine/cluster.h"
+#include "core/ranks/agreement.h"
+#include "core/ranks/seats.h"
 #include "tests/support/close.h"
 #include "tests/support/dice.h"
 #include "tests/support/random_graph.h"

@@ -157,12 +157,9 @@ Model network() {
       {"name": "y", "op": "MatMul", "inputs": ["turned", "large"]}],
     "outputs": ["y"]})",
                                  "graph.json");
-  model.graph.constants = {{"square", pattern({32, 32, 3, 3}, 1)},
-                           {"groups", pattern({32, 4, 3, 3}, 2)},
-                           {"points", pattern({32, 32, 1, 1}, 3)},
-                           {"taps", pattern({32, 1, 3, 3}, 4)},
-                           {"matrix", pattern({64, 64}, 5)},
-                           {"large", pattern({128, 128}, 8)}};
+  model.graph.constants = {{"square", pattern({32, 32, 3, 3}, 1)}, {"groups", pattern({32, 4, 3, 3}, 2)},
+                           {"points", pattern({32, 32, 1, 1}, 3)}, {"taps", pattern({32, 1, 3, 3}, 4)},
+                           {"matrix", pattern({64, 64}, 5)},       {"large", pattern({128, 128}, 8)}};
   return model;
 }
 

@@ -3,9 +3,9 @@
 #include <cstdlib>
 
 #include "core/base/cgroup.h"
-#include "core/engine/options.h"
+#include "core/planner/options.h"
 #include "devices/cpu/cpu_device.h"
-#include "devices/cpu/topology.h"
+#include "devices/cpu/host/topology.h"
 #include "tests/support/temp_dir.h"
 
 namespace graphrun {

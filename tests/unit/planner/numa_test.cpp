@@ -1,5 +1,5 @@
 // How CPU devices share out machines that hwloc makes up, and where their memory goes.
-#include "devices/cpu/numa.h"
+#include "devices/cpu/host/numa.h"
 
 #include <linux/mempolicy.h>
 #include <sys/syscall.h>
@@ -13,7 +13,7 @@
 #include <set>
 #include <thread>
 
-#include "core/engine/options.h"
+#include "core/planner/options.h"
 #include "devices/cpu/cpu_device.h"
 
 namespace graphrun {

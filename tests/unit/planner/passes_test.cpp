@@ -4,7 +4,7 @@
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "core/engine/pipeline.h"
+#include "core/planner/pipeline.h"
 #include "tests/support/sketch.h"
 #include "tests/support/temp_dir.h"
 

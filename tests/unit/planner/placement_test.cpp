@@ -4,8 +4,8 @@
 
 #include <catch2/catch_test_macros.hpp>
 
-#include "core/engine/memory_limit.h"
-#include "core/engine/pipeline.h"
+#include "core/planner/memory_limit.h"
+#include "core/planner/pipeline.h"
 #include "devices/cpu/cpu_device.h"
 #include "devices/cuda/gpus.h"
 #include "tests/support/dice.h"

@@ -6,7 +6,7 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include "core/base/overloaded.h"
-#include "core/engine/pipeline.h"
+#include "core/planner/pipeline.h"
 #include "tests/support/trial.h"
 
 namespace graphrun::testing {

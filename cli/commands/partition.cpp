@@ -1,0 +1,113 @@
+#include <set>
+
+#include "cli/commands/commands.h"
+#include "cli/console.h"
+#include "cli/preview.h"
+#include "cli/reports/dot.h"
+#include "cli/reports/node_outcomes.h"
+#include "cli/reports/plan_report.h"
+#include "cli/reports/prediction_report.h"
+#include "core/base/text.h"
+#include "core/plan/totals.h"
+
+namespace graphrun::cli {
+namespace {
+
+struct Entry {
+  std::string name;
+  std::string op;
+  int replica = -1;
+  std::string note;
+};
+
+/// Lists the user's nodes, and the Sends and Recvs, on each device in order.
+class Partitions {
+ public:
+  explicit Partitions(const Plan& plan) : plan_(plan), entries_(plan.devices.size()) {
+    for_each_graph(plan.program, [&](const Graph& graph) {
+      for (const Node& node : graph.nodes) {
+        if (does_work(graph, node)) working_.insert(node.origins().begin(), node.origins().end());
+      }
+    });
+    add(plan.program.graph);
+  }
+
+  const std::vector<Entry>& of(DeviceId device) const { return entries_[device]; }
+
+ private:
+  /// A node is listed where it does its work, not wherever one of its views or constants lies.
+  void add(const Graph& graph) {
+    const Program& program = plan_.program;
+    for (const Node& node : graph.nodes) {
+      if (node.is<Send, Recv>()) {
+        const bool sends = node.is<Send>();
+        const Transfer& transfer =
+            program.transfers[sends ? node.as<Send>()->transfer : node.as<Recv>()->transfer];
+        const std::string other =
+            transfer.collective ? "all" : to_string(plan_.devices[sends ? transfer.to : transfer.from].name);
+        entries_[node.device].push_back(
+            {fmt::format("{} {} {}", transfer.tensor, sends ? "to" : "from", other), sends ? "Send" : "Recv",
+             program.origins[node.origin].replica, format_bytes(transfer.bytes)});
+        continue;
+      }
+      for (const OriginId id : node.is<Input, Read>() ? std::span<const OriginId>() : node.origins()) {
+        const Origin& origin = program.origins[id];
+        if (working_.contains(id) && !does_work(graph, node)) continue;
+        if ((!origin.is_node && origin.op != "ReshardVariables") || !listed_.emplace(id, node.device).second)
+          continue;
+        const std::string note = id != node.origin ? "fused with " + program.origins[node.origin].name : "";
+        entries_[node.device].push_back({origin.name, origin.op, origin.replica, note});
+      }
+      for (const RegionId region : regions_of(node)) add(program.regions[region]);
+    }
+  }
+
+  const Plan& plan_;
+  IdVector<DeviceId, std::vector<Entry>> entries_;
+  std::set<OriginId> working_;
+  std::set<std::pair<OriginId, DeviceId>> listed_;
+};
+
+void print_as_json(const Options& options, const Preview& preview, const Partitions& partitions) {
+  Json json = plan_json(*preview.workload, preview.plan, preview.traffic, preview.log);
+  for (const DeviceId device : used_devices(preview.plan)) {
+    Json nodes = Json::array();
+    for (const Entry& entry : partitions.of(device))
+      nodes.push_back(with_replica({{"name", entry.name}, {"op", entry.op}}, entry.replica));
+    json["partitions"].push_back(
+        {{"device", to_string(preview.plan.devices[device].name)}, {"nodes", std::move(nodes)}});
+  }
+  add_prediction(json, options, preview);
+  print_json(json);
+}
+
+void print_as_table(const Options& options, const Preview& preview, const Partitions& partitions) {
+  print_line("{}", headline(*preview.workload, preview.plan, options.plan.level));
+  for (const DeviceId device : used_devices(preview.plan)) {
+    const DeviceSpec& spec = preview.plan.devices[device];
+    print_line("\n{} ({})", to_string(spec.name), spec.model);
+    Table table("lll");
+    for (const Entry& entry : partitions.of(device))
+      table.add({entry.op, display_name(entry.name, entry.replica), entry.note});
+    table.print("    ");
+  }
+  print_line("\n{}", preview.traffic.transfers.empty() ? "no transfers" : "transfers");
+  print_transfers(preview.plan, preview.traffic, SIZE_MAX);
+  print_prediction(options, preview);
+}
+
+}  // namespace
+
+int partition_command(const Options& options) {
+  const Preview preview = make_preview(options);
+  if (options.dot) {
+    print(to_dot(preview.workload->outline, preview.plan));
+  } else if (options.json) {
+    print_as_json(options, preview, Partitions(preview.plan));
+  } else {
+    print_as_table(options, preview, Partitions(preview.plan));
+  }
+  return status::success;
+}
+
+}  // namespace graphrun::cli

@@ -1,0 +1,23 @@
+#include <algorithm>
+
+#include "cli/commands/commands.h"
+#include "cli/console.h"
+#include "core/formats/json/schema.h"
+#include "core/model/structural.h"
+#include "core/ops/operators.h"
+
+namespace graphrun::cli {
+
+int schema_command(const Options& /*options*/) {
+  std::vector<OperatorKeys> operators;
+  for (const OperatorSummary& op : list_operators()) operators.push_back({op.name, list_attributes(op.name)});
+  for (const StructuralOperator& op : structural_operators()) {
+    OperatorKeys& keys = operators.emplace_back(op.name, op.required_attributes);
+    std::ranges::copy(op.optional_attributes, std::back_inserter(keys.attributes));
+  }
+  std::ranges::sort(operators, {}, &OperatorKeys::name);
+  print(graph_schema(operators));
+  return status::success;
+}
+
+}  // namespace graphrun::cli

@@ -1,0 +1,228 @@
+#include <algorithm>
+#include <cmath>
+#include <map>
+#include <set>
+
+#include "cli/commands/commands.h"
+#include "cli/console.h"
+#include "cli/destinations.h"
+#include "cli/logs.h"
+#include "cli/machine.h"
+#include "cli/reports/plan_report.h"
+#include "cli/steps.h"
+#include "cli/workload.h"
+#include "core/base/read_files.h"
+#include "core/base/text.h"
+#include "core/measure/candidates.h"
+#include "core/measure/tuner.h"
+
+namespace graphrun::cli {
+namespace {
+
+struct Outcome {
+  const Options& options;
+  const Workload& workload;
+  const Machine& machine;
+  const Search& search;
+  double elapsed_s = 0;
+
+  const Tried& best() const { return search.tried[search.best]; }
+
+  int64_t count(Verdict verdict) const {
+    return std::ranges::count(search.tried, verdict,
+                              [](const Tried& tried) { return tried.standing.verdict; });
+  }
+};
+
+/// The first policy is the one in force. Another is tried only if no flag rules it out.
+std::vector<PlacementPolicy> policies_to_try(const Options& options) {
+  const PlacementOptions& placement = options.plan.placement;
+  std::vector<PlacementPolicy> policies = {placement.policy};
+  if (options.given.contains("--placement") || placement.device) return policies;
+  policies.push_back(PlacementPolicy::automatic);
+  if (options.pins.empty() && !placement.strict) policies.push_back(PlacementPolicy::cpu);
+  return policies;
+}
+
+std::string flags_of(const Settings& settings) {
+  const Concurrency& counts = settings.counts;
+  std::string flags = fmt::format("--inter-op={} --intra-op={}", counts.inter_op, counts.intra_op);
+  if (counts.threads != 0) flags += fmt::format(" --threads={}", counts.threads);
+  if (counts.streams != 0) flags += fmt::format(" --streams={}", counts.streams);
+  if (settings.placement != PlacementPolicy::follow)
+    flags += fmt::format(" --placement={}", name_of(settings.placement));
+  return flags;
+}
+
+/// Returns, for example, "+4%", "2.5x" or "180x".
+std::string describe_slowdown(double slowdown) {
+  if (slowdown < 1) return fmt::format("{:+}%", std::lround(100 * slowdown));
+  return fmt::format("{:.{}f}x", 1 + slowdown, slowdown < 9 ? 1 : 0);
+}
+
+std::string cell_of(const Standing& standing) {
+  if (standing.verdict == Verdict::not_tried) return "not tried       ";
+  if (standing.verdict == Verdict::failed) return "failed       ";
+  std::string note = describe_slowdown(standing.slowdown.value);
+  if (standing.verdict == Verdict::within_noise) note.insert(0, "~");
+  return fmt::format("{} {:>6}", format_duration(standing.step_us),
+                     standing.verdict == Verdict::best ? "best" : note);
+}
+
+/// Prints a row for each placement, count of streams and inter-op, and a column for each intra-op.
+void print_grid(const Search& search) {
+  std::map<std::tuple<PlacementPolicy, int, int>, std::map<int, std::string>> rows;
+  std::set<int> columns;
+  std::set<PlacementPolicy> policies;
+  bool streams = false;
+  for (const Tried& tried : search.tried) {
+    const Concurrency& counts = tried.settings.counts;
+    rows[{tried.settings.placement, counts.streams, counts.inter_op}][counts.intra_op] =
+        cell_of(tried.standing);
+    columns.insert(counts.intra_op);
+    policies.insert(tried.settings.placement);
+    streams |= counts.streams != 0;
+  }
+  const std::string alignment(3 + columns.size(), 'r');
+  Table table(alignment);
+  const auto add = [&](Strings cells) {
+    if (!streams) cells.erase(cells.begin() + 1);
+    if (policies.size() == 1) cells.erase(cells.begin());
+    table.add(std::move(cells));
+  };
+  Strings heading = {"placement", "streams", "inter-op"};
+  for (const int intra_op : columns) heading.push_back(fmt::format("intra-op {}       ", intra_op));
+  add(heading);
+  for (auto& [key, cells] : rows) {
+    const auto [policy, count, inter_op] = key;
+    Strings row = {std::string(name_of(policy)), count == 0 ? "" : std::to_string(count),
+                   std::to_string(inter_op)};
+    for (const int intra_op : columns) row.push_back(cells[intra_op]);
+    add(row);
+  }
+  table.print();
+}
+
+std::string compare_with_default(const Outcome& outcome) {
+  const Standing& usual = outcome.search.tried[0].standing;
+  if (outcome.search.best == 0) return "those are the settings that it has without tuning";
+  const Estimate& slowdown = usual.slowdown;
+  const std::string text = fmt::format("without tuning a step takes {}: {}", format_duration(usual.step_us),
+                                       describe_slowdown(slowdown.value));
+  if (!std::isfinite(slowdown.high)) return text + ", but one turn each cannot tell that from noise";
+  return fmt::format("{} ({} to {}){}", text, describe_slowdown(slowdown.low),
+                     describe_slowdown(slowdown.high),
+                     usual.verdict == Verdict::within_noise ? "; that is within noise" : "");
+}
+
+void print_summary(const Outcome& outcome) {
+  const Search& search = outcome.search;
+  const auto field = [](std::string_view label, const std::string& text) {
+    print_line("  {:<10} {}", label, text);
+  };
+  const int64_t untried = outcome.count(Verdict::not_tried);
+  print_line("{}: the median step of {}, which took turns for {:.1f} s\n", outcome.workload.model.file,
+             count_of(std::ssize(search.tried) - untried, "setting"), outcome.elapsed_s);
+  print_grid(search);
+  print_line("");
+  field("best", flags_of(outcome.best().settings));
+  field("", compare_with_default(outcome));
+  if (const int64_t close = outcome.count(Verdict::within_noise); close > 0)
+    field("noise",
+          fmt::format("the difference is within noise for the {} marked ~", count_of(close, "setting")));
+  if (untried > 0)
+    field("budget", fmt::format("{} had no turn; raise --budget to try them", count_of(untried, "setting")));
+  if (std::ranges::any_of(outcome.machine.devices, &DeviceSpec::simulated))
+    field("devices", "the GPUs are simulated, and their times are not a real GPU's");
+  if (const std::string& path = outcome.options.save_tuning; !path.empty())
+    field("saved", fmt::format("use it with --config {}", printable(path)));
+}
+
+Json tried_json(const Tried& tried, const Machine& machine) {
+  constexpr std::array verdicts = {"best", "within-noise", "slower", "not-tried", "failed"};
+  const Concurrency counts = choose_concurrency(tried.settings.counts, machine);
+  const Standing& standing = tried.standing;
+  Json json = {{"threads", counts.threads},
+               {"inter_op", counts.inter_op},
+               {"intra_op", counts.intra_op},
+               {"streams", counts.streams},
+               {"placement", name_of(tried.settings.placement)},
+               {"verdict", verdicts[static_cast<size_t>(standing.verdict)]},
+               {"turns", standing.turns}};
+  if (standing.verdict == Verdict::failed) json["problem"] = tried.problem;
+  if (standing.turns == 0) return json;
+  json["p50_us"] = standing.step_us;
+  json["slowdown"] = estimate_json(standing.slowdown);
+  return json;
+}
+
+void print_outcome_json(const Outcome& outcome, const DecisionLog& log) {
+  const Search& search = outcome.search;
+  Json json = plan_json(outcome.workload, search.plan, search.traffic, log);
+  json.update({{"budget_s", outcome.options.budget_s},
+               {"elapsed_s", outcome.elapsed_s},
+               {"best", tried_json(outcome.best(), outcome.machine)},
+               {"flags", flags_of(outcome.best().settings)},
+               {"within_noise", search.tried[0].standing.verdict != Verdict::slower},
+               {"candidates", Json::array()}});
+  for (const Tried& tried : search.tried) json["candidates"].push_back(tried_json(tried, outcome.machine));
+  print_json(json);
+}
+
+/// The tuning's subject leaves out the GPUs that the best plan does not use, as they have no bearing on it.
+Tuning tuning_of(const Outcome& outcome) {
+  Machine used{.cores = outcome.machine.cores};
+  const std::vector<DeviceId> ids = devices_in(outcome.search.plan, outcome.search.traffic);
+  for (const DeviceId id : outcome.machine.devices.ids()) {
+    const DeviceSpec& device = outcome.machine.devices[id];
+    if (device.name.kind == DeviceKind::cpu || std::ranges::count(ids, id) > 0)
+      used.devices.push_back(device);
+  }
+  return {outcome.best().settings, subject_of(outcome.workload, used)};
+}
+
+}  // namespace
+
+int tune_command(const Options& options) {
+  const Clock::time_point start = Clock::now();
+  check_destinations(options);
+  DecisionLog log(false);
+  const std::unique_ptr<Workload> workload = load_workload(options, log);
+  require_sizes(*workload, "tune");
+  WarningFeed warnings(log);
+  const std::vector<PlacementPolicy> policies = policies_to_try(options);
+  // The machine is made for automatic placement, which needs every GPU and the measured costs.
+  Options widest = options;
+  if (policies.size() > 1) widest.plan.placement.policy = PlacementPolicy::automatic;
+  constexpr double share_for_costs = 0.25;
+  const Clock::time_point deadline =
+      Clock::now() + from_microseconds(share_for_costs * options.budget_s * 1e6);
+  const Machine machine = machine_for(widest, *workload, log, deadline);
+  if (!options.logged_passes.empty())
+    log.warn("flag-ignored",
+             "tune makes many plans, so --log does nothing; `explain --config` shows the best's");
+  warnings.flush();
+  const std::vector<Settings> candidates = list_candidates(*workload, machine, options.plan, policies);
+  log_verbose(fmt::format("{} to try", count_of(std::ssize(candidates), "setting")));
+
+  ProgressBar bar;
+  const Search search = tune(*workload, machine, options.plan, step_options(options), candidates, start,
+                             options.budget_s, log, [&](double fraction) { bar.update("tuning", fraction); });
+  bar.clear();
+  require_unchanged_files();
+  for (const Tried& tried : search.tried) {
+    if (tried.standing.verdict == Verdict::failed)
+      log.warn("candidate-failed", fmt::format("{} failed: {}", flags_of(tried.settings), tried.problem));
+  }
+  warnings.flush();
+  const Outcome outcome{options, *workload, machine, search, microseconds_between(start, Clock::now()) / 1e6};
+  if (!options.save_tuning.empty()) write_tuning(options.save_tuning, tuning_of(outcome));
+  if (options.json) {
+    print_outcome_json(outcome, log);
+  } else {
+    print_summary(outcome);
+  }
+  return status::success;
+}
+
+}  // namespace graphrun::cli

@@ -1,0 +1,188 @@
+#include "cli/reports/dot.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "cli/reports/plan_report.h"
+#include "core/base/text.h"
+#include "core/plan/totals.h"
+
+namespace graphrun::cli {
+namespace {
+
+/// Escapes `text` for the inside of a quoted string, where Graphviz also reads HTML entities.
+std::string escape(std::string_view text) {
+  std::string result;
+  for (const char c : printable(text)) {
+    if (c == '"' || c == '\\') result += '\\';
+    result += c == '&' ? "&amp;" : std::string(1, c);
+  }
+  return result;
+}
+
+class Drawing {
+ public:
+  Drawing(const Outline& outline, const Plan& plan)
+      : outline_(outline), plan_(plan), program_(plan.program), bodies_(plan.devices.size()) {}
+
+  std::string draw() {
+    // Clusters are drawn first, since a node belongs to the box that first mentions it.
+    for_each_graph(program_, [&](const Graph& graph) {
+      std::ranges::for_each(graph.nodes, [&](const Node& node) { add_cluster(node); });
+    });
+    for_each_graph(program_, [&](const Graph& graph) {
+      std::ranges::for_each(graph.nodes, [&](const Node& node) { add_node(graph, node); });
+    });
+    constexpr std::array fills = {"#eef3fb", "#edf7ed", "#fbf1e6", "#f5eefa"};
+    std::string text = fmt::format(
+        "digraph \"{}\" {{\n  graph [fontname=Helvetica, labeljust=l];\n  edge [fontname=Helvetica, "
+        "fontsize=10];\n"
+        "  node [fontname=Helvetica, fontsize=11, shape=box, style=\"filled,rounded\", fillcolor=white];\n",
+        escape(outline_.model->name));
+    for (const DeviceId device : used_devices(plan_)) {
+      const DeviceSpec& spec = plan_.devices[device];
+      text += fmt::format(
+          "  subgraph cluster_device{} {{\n    label=\"{}{}\"; style=filled; color=gray; "
+          "fillcolor=\"{}\";\n{}  }}\n",
+          device.index(), label_of(spec), spec.absent ? " (assumed)" : "",
+          fills[device.index() % fills.size()], bodies_[device]);
+    }
+    for (const std::string& edge : edges_) text += "  " + edge + ";\n";
+    return text + "}\n";
+  }
+
+ private:
+  std::string box(OriginId id, DeviceId device) {
+    const Origin& origin = program_.origins[id];
+    std::string name = fmt::format("n{}_{}", id.index(), device.index());
+    if (drawn_.insert(name).second) {
+      bodies_[device] += fmt::format("    {} [label=\"{}\\n{}\"{}];\n", name,
+                                     escape(display_name(origin.name, origin.replica)), escape(origin.op),
+                                     origin.is_node ? "" : ", shape=ellipse, style=filled");
+    }
+    return name;
+  }
+
+  void connect(const std::string& from, const std::string& to, const std::string& attributes = "") {
+    if (!from.empty() && from != to) edges_.insert(fmt::format("{} -> {}{}", from, to, attributes));
+  }
+
+  bool takes(OriginId user, OriginId source) const {
+    bool found = false;
+    if (user.index() < outline_.items.size())
+      for_each_dependency(outline_.items[user], [&](OriginId other) {
+        const Item& item = outline_.items[other];
+        found |= (item.role == Role::read ? item.variables[0] : other) == source;
+      });
+    return found;
+  }
+
+  void add_cluster(const Node& node) {
+    if (node.covers.empty()) return;
+    bodies_[node.device] += fmt::format(
+        "    subgraph cluster_fused{} {{\n    label=fused; fontsize=10; style=\"filled,dashed\"; "
+        "fillcolor=\"#fff6cc\";\n",
+        clusters_++);
+    for (const OriginId member : node.covers) box(member, node.device);
+    bodies_[node.device] += "    }\n";
+    for (const OriginId member : node.covers) {
+      for (const OriginId source : node.covers) {
+        if (takes(member, source)) connect(box(source, node.device), box(member, node.device));
+      }
+    }
+  }
+
+  /// Weights are left out: they would double the drawing, and never move during a step.
+  std::string source_of(const Graph& graph, const Node& producer, OriginId named = {}) {
+    if (const auto* recv = producer.as<Recv>()) return fmt::format("recv{}", recv->transfer.index());
+    const OriginId origin = named ? named : producer.origin;
+    const bool constant = !producer.outputs.empty() && constant_behind(graph, producer.outputs[0]) != nullptr;
+    return constant ? "" : box(origin, producer.device);
+  }
+
+  void add_transfer(const Node& node, TransferId id) {
+    const Transfer& transfer = program_.transfers[id];
+    const std::string_view op = name_of(node.primitive);
+    bodies_[node.device] += fmt::format(
+        "    {}{} [label=\"{}\\n{}\", style=filled, fillcolor=\"#fde0dd\", shape={}];\n", lower_case(op),
+        id.index(), op, escape(transfer.tensor), node.is<Send>() ? "invhouse" : "house");
+    const Collective senders = transfer.collective.value_or(Collective{id, 1});
+    for (int k = 0; k < senders.members; ++k) {
+      connect(fmt::format("send{}", senders.first.index() + k), fmt::format("recv{}", id.index()),
+              fmt::format(R"( [label=" {}", color="#c0392b", penwidth=2])",
+                          transfer.reason == "control" ? "control" : format_bytes(transfer.bytes)));
+    }
+  }
+
+  /// A view that is only a part of some node, or that the planner added, is no box of its own.
+  static bool is_hidden_view(const Graph& graph, ValueId value) {
+    const Node& node = graph.producer(value);
+    return node.is<View>() && graph.values[value].label.origin != node.origin;
+  }
+
+  void add_inputs(const Graph& graph, const Node& node, const std::string& own) {
+    for (ValueId input : node.inputs) {
+      while (is_hidden_view(graph, input)) input = graph.producer(input).inputs[0];
+      const OriginId named = graph.values[input].label.origin;
+      const std::string from = source_of(graph, graph.producer(input), named);
+      bool attached = false;
+      for (const OriginId member : node.covers) {
+        if (!takes(member, named)) continue;
+        connect(from, box(member, node.device));
+        attached = true;
+      }
+      if (!attached) connect(from, node.covers.empty() ? own : box(node.covers[0], node.device));
+    }
+  }
+
+  /// A region's parameter is drawn where it is used, so one that was sent there is joined to its Recv.
+  void add_parameters(const Graph& graph, const Node& owner) {
+    for (const ValueId input : owner.inputs) {
+      const Node& source = graph.producer(view_source(graph, input));
+      const OriginId named = graph.values[input].label.origin;
+      if (source.is<Recv>() && named) connect(source_of(graph, source), box(named, source.device));
+    }
+  }
+
+  void add_node(const Graph& graph, const Node& node) {
+    if (const auto* recv = node.as<Recv>()) return add_transfer(node, recv->transfer);
+    const auto* send = node.as<Send>();
+    if (send != nullptr) add_transfer(node, send->transfer);
+    const bool hidden = !node.outputs.empty() && (constant_behind(graph, node.outputs[0]) != nullptr ||
+                                                  is_hidden_view(graph, node.outputs[0]));
+    if (hidden || node.is<Input, Read>()) return;
+    const std::string own =
+        send != nullptr ? fmt::format("send{}", send->transfer.index()) : box(node.origin, node.device);
+    if (node.is<If, Loop>()) {
+      add_parameters(graph, node);
+    } else {
+      add_inputs(graph, node, own);
+    }
+    const auto* write = node.as<Write>();
+    if (write != nullptr && !program_.variables[write->variable].internal) {
+      connect(own, box(program_.variables[write->variable].origin, node.device),
+              " [style=dotted, constraint=false]");
+    }
+    // Only the user's own control edges: those that order a variable's accesses would swamp the rest.
+    const bool ordered =
+        node.origin.index() < outline_.items.size() && !outline_.items[node.origin].after.empty();
+    for (const NodeId before : ordered || send != nullptr ? node.after : std::vector<NodeId>()) {
+      connect(source_of(graph, graph.nodes[before]), own, " [style=dashed]");
+    }
+  }
+
+  const Outline& outline_;
+  const Plan& plan_;
+  const Program& program_;
+  IdVector<DeviceId, std::string> bodies_;
+  std::set<std::string> drawn_;
+  std::set<std::string> edges_;
+  int clusters_ = 0;
+};
+
+}  // namespace
+
+std::string to_dot(const Outline& outline, const Plan& plan) { return Drawing(outline, plan).draw(); }
+
+}  // namespace graphrun::cli

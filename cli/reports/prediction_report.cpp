@@ -1,0 +1,109 @@
+#include "cli/reports/prediction_report.h"
+
+#include <algorithm>
+
+#include "cli/commands/commands.h"
+#include "cli/console.h"
+#include "core/base/text.h"
+#include "core/cost/measured.h"
+#include "core/plan/totals.h"
+#include "core/planner/pipeline.h"
+
+namespace graphrun::cli {
+namespace {
+
+Prediction prediction_of(const Options& options, const Preview& preview) {
+  return predict(preview.plan, preview.machine, options.plan, {.measured = preview.machine.measured});
+}
+
+bool is_measured(const Preview& preview, DeviceId device) {
+  return preview.machine.measured && preview.machine.measured->covers(preview.plan.devices[device]);
+}
+
+/// For `explain --machine`, predicts the same placement scheduled again for 1, 2, 4... threads, up to the
+/// number that the machine would use.
+std::vector<std::pair<int, Prediction>> by_threads(const Options& options, const Preview& preview) {
+  const int most = choose_concurrency(options.plan.concurrency, preview.machine).threads;
+  if (options.command != explain_command || options.machine_file.empty() || most == 1) return {};
+  const CostTable costs{.measured = preview.machine.measured};
+  std::vector<std::pair<int, Prediction>> rows;
+  Plan plan = preview.plan;
+  for (int doubled = 1; doubled < 2 * most; doubled *= 2) {
+    Machine machine = preview.machine;
+    PlanOptions fewer = options.plan;
+    fewer.concurrency.threads = std::min(doubled, most);
+    machine.cores = std::min(machine.cores, fewer.concurrency.threads);
+    DecisionLog silent(false);
+    schedule_for(plan, machine, fewer, costs, silent);
+    rows.emplace_back(fewer.concurrency.threads, predict(plan, machine, fewer, costs));
+  }
+  return rows;
+}
+
+void print_by_threads(const Options& options, const Preview& preview) {
+  const std::vector<std::pair<int, Prediction>> rows = by_threads(options, preview);
+  if (rows.empty()) return;
+  Table table("rrr");
+  table.add({"threads", "predicted", "bound"});
+  for (const auto& [threads, prediction] : rows)
+    table.add({std::to_string(threads), format_duration(prediction.step_us),
+               format_duration(prediction.lower_bound_us)});
+  print_line("");
+  table.print("    ");
+}
+
+}  // namespace
+
+void add_prediction(Json& json, const Options& options, const Preview& preview) {
+  const Prediction prediction = prediction_of(options, preview);
+  Json devices = Json::array();
+  for (const DeviceId id : used_devices(preview.plan)) {
+    devices.push_back({{"name", to_string(preview.plan.devices[id].name)},
+                       {"work_us", prediction.work_us[id]},
+                       {"costs", is_measured(preview, id) ? "measured" : "estimated"}});
+  }
+  json["predicted_us"] = prediction.step_us;
+  json["prediction"] = {{"machine", options.machine_file.empty() ? Json() : Json(options.machine_file)},
+                        {"threads", choose_concurrency(options.plan.concurrency, preview.machine).threads},
+                        {"critical_path_us", prediction.critical_path_us},
+                        {"lower_bound_us", prediction.lower_bound_us},
+                        {"transfer_us", prediction.transfer_us},
+                        {"devices", std::move(devices)}};
+  for (const auto& [threads, fewer] : by_threads(options, preview)) {
+    json["prediction"]["by_threads"].push_back(
+        {{"threads", threads}, {"predicted_us", fewer.step_us}, {"lower_bound_us", fewer.lower_bound_us}});
+  }
+}
+
+void print_prediction(const Options& options, const Preview& preview) {
+  constexpr size_t most_devices = 8;
+  const Prediction prediction = prediction_of(options, preview);
+  const bool described = !options.machine_file.empty();
+  print_line("\nA step is predicted at {} with {}{}. No schedule could beat {}.",
+             format_duration(prediction.step_us),
+             count_of(choose_concurrency(options.plan.concurrency, preview.machine).threads, "thread"),
+             described ? " on the machine in " + printable(options.machine_file) : "",
+             format_duration(prediction.lower_bound_us));
+  const std::vector<DeviceId> used = used_devices(preview.plan);
+  const std::string estimated =
+      described ? "estimated from the file's rates" : "estimated from nominal rates";
+  Table table("lrl");
+  for (const DeviceId id : std::span(used).first(std::min(used.size(), most_devices))) {
+    table.add({label_of(preview.plan.devices[id]), format_duration(prediction.work_us[id]),
+               "of work, " + (is_measured(preview, id) ? "measured here node by node" : estimated)});
+  }
+  if (used.size() > most_devices) table.add({fmt::format("and {} more", used.size() - most_devices), "", ""});
+  if (prediction.transfer_us > 0) table.add({"transfers", format_duration(prediction.transfer_us), "in all"});
+  table.print("    ");
+  print_by_threads(options, preview);
+  if (is_measured(preview, host)) return;
+  if (!preview.plan.regions.empty())
+    print_line("A loop counts as one trip, and a branch as its longer side.");
+  if (described || options.measure_costs) return;
+  print_line("--costs=measured runs the nodes to time them{}.",
+             options.plan.placement.policy == PlacementPolicy::automatic
+                 ? ", as `run` does before it places them"
+                 : "");
+}
+
+}  // namespace graphrun::cli

@@ -1,0 +1,35 @@
+// What `run` and `bench` print.
+#pragma once
+
+#include "cli/expect.h"
+#include "cli/launch.h"
+#include "cli/options.h"
+#include "cli/reports/profile_report.h"
+#include "core/measure/timing.h"
+
+namespace graphrun::cli {
+
+struct RunResult {
+  const Options& options;
+  const Workload& workload;
+  const Plan& plan;
+  const DecisionLog& log;
+  bool is_static = true;
+  Concurrency counts;
+  double load_ms = 0;
+  Measurement measurement;
+  Traffic traffic;
+  NamedTensors outputs;
+  std::vector<Verdict> verdicts;
+  std::optional<Analysis> analysis;  ///< With --profile or --report.
+  int64_t peak_rss_bytes = 0;
+  std::vector<RankUse> ranks;  ///< None for a process that runs alone.
+};
+
+Json run_json(const RunResult& result);
+void print_run_json(const RunResult& result);
+
+/// It fits a screen, unless a profile was asked for.
+void print_run_summary(const RunResult& result);
+
+}  // namespace graphrun::cli

@@ -1,0 +1,95 @@
+// A request holds all that changes while one set of inputs runs: an executor and an arena for each plan, the
+// values between stages, and the error. The session reuses a request for later inputs, unless it has failed.
+#pragma once
+
+#include "core/exec/executor.h"
+#include "core/session/stages.h"
+#include "core/session/traffic.h"
+#include "core/session/watchdog.h"
+
+namespace graphrun {
+
+class Request;
+
+struct RunOptions {
+  bool flush_denormals = false;
+  std::optional<double> timeout_s;  ///< Each step may take this long.
+  /// Another thread calls this if a step that timed out cannot be stopped. It should end the process.
+  std::function<void(const Error&)> on_stuck;
+  LoadedPlan::Progress on_load;
+  Inspector inspector;
+};
+
+/// Requests that cannot overlap take this in turn. A request takes it before the first plan that uses
+/// variables which may be written, and keeps it until its step has ended.
+struct Turn {
+  bool always = false;  ///< Every request takes it from its start.
+  std::mutex mutex;
+  Request* latest = nullptr;  ///< This request had it last, so its outputs may lie in the variables.
+  bool failed = false;        ///< The request that had it last failed.
+};
+
+class Request {
+ public:
+  /// Allocates the first stage's arena, and binds the workload's inputs. The references must outlive it.
+  Request(Stages& stages, Turn& turn, const RunOptions& options);
+  Request(const Request&) = delete;
+  Request& operator=(const Request&) = delete;
+  ~Request();
+
+  /// Runs a step, as Session::run() describes. If it throws, the request must be destroyed at once, by the
+  /// same thread.
+  void run(std::span<const Tensor> inputs, Recorder* recorder);
+
+  /// Ends the step that is running, or else the next, with this error. Any thread may call it.
+  void abort(const Error& error) { context_.abort(error); }
+
+  // These describe the last step.
+
+  /// Returns values that the workload asked for. Every rank calls it, and only rank 0 is sure to get the
+  /// elements. The tensors may share the arena's bytes, so clone any that must outlive the Outputs.
+  NamedTensors values(const std::vector<NamedUse>& wanted) const;
+  Traffic traffic() const;
+  double time_us() const { return microseconds_between(time_.start, time_.end); }
+
+  /// Returns the most nodes that ran on the CPU at one moment.
+  int peak_overlap() const { return peak_overlap_; }
+
+ private:
+  void take_turn();
+  void bind_inputs();
+  Tensor first_result(size_t index) const;
+  std::unique_ptr<Executor> make_executor(const ReadyStage& ready);
+  Executor& executor_for(const StagePointer& ready);
+  void execute(Executor& executor);
+  void run_in_stages();
+  StagePointer find_or_plan(const StagePoint& point, const StageRequest& whole, const Progress& done,
+                            const HostValues& values);
+  void run_later_stages(StagePoint point, const StageRequest& whole, const Progress& done,
+                        HostValues& values);
+  void run_stage(const ReadyStage& ready, Executor& executor, HostValues& values);
+  Data do_work(const HostStep& step, const Data& inputs);
+  Data run_loop(OriginId id, Data inputs, const HostValues& outer);
+  Error timeout_error() const;
+
+  Stages& stages_;
+  Workload& workload_;
+  Ranks& ranks_;
+  Turn& turn_;
+  const RunOptions& options_;
+  std::unique_lock<std::mutex> turn_lock_;  ///< It comes first, so that it is released last.
+  RequestContext context_;
+  std::unique_ptr<Executor> first_;
+  std::map<StagePointer, std::unique_ptr<Executor>> later_;
+  HostValues values_;
+  std::map<size_t, Tensor> saved_results_;  ///< These lay in variables until another request's turn came.
+  Recorder* recorder_ = nullptr;
+  Traffic traffic_;
+  Interval time_;
+  int peak_overlap_ = 0;
+  mutable std::mutex running_mutex_;
+  const Executor* running_ = nullptr;
+  std::optional<Watchdog> watchdog_;
+};
+
+}  // namespace graphrun

@@ -1,0 +1,117 @@
+#include "devices/cpu/products/gemm.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace graphrun::cpu {
+namespace {
+
+/// Calls visit(number of terms visited, piece) for the pieces of the stretches that hold the terms [first,
+/// first + count).
+template <typename Visit>
+void for_each_piece(std::span<const Stretch> stretches, int64_t stride, int64_t first, int64_t count,
+                    const Visit& visit) {
+  int64_t done = 0;
+  for (const Stretch& stretch : stretches) {
+    const int64_t skipped = std::min(first, stretch.length);
+    const int64_t length = std::min(stretch.length - skipped, count - done);
+    first -= skipped;
+    if (length > 0) visit(done, Stretch{stretch.offset + skipped * stride, length});
+    done += length;
+    if (done == count) return;
+  }
+}
+
+}  // namespace
+
+Multiplier::Multiplier(int64_t columns, std::span<const Stretch> terms, int64_t stride) : columns_(columns) {
+  // A narrow strip is slow, so all have nearly one width, in whole panels unless a panel is a strip.
+  const int64_t unit = loop_.panel_width < strip_width ? loop_.panel_width : loop_.lanes;
+  for (int64_t first = 0, left = ceil_div(columns, strip_width); left > 0; --left) {
+    const int64_t count = std::min(round_up(ceil_div(columns - first, left), unit), columns - first);
+    strips_.push_back({first, count, round_up(count, loop_.lanes)});
+    first += count;
+  }
+  for (const Stretch& stretch : terms) depth_ += stretch.length;
+  for (int64_t first = 0, left = ceil_div(depth_, loop_.most_depth); left > 0; --left) {
+    Chunk& chunk = chunks_.emplace_back(Chunk{first, ceil_div(depth_ - first, left)});
+    for_each_piece(terms, stride, first, chunk.depth,
+                   [&](int64_t /*done*/, Stretch piece) { chunk.stretches.push_back(piece); });
+    first += chunk.depth;
+  }
+}
+
+std::string Multiplier::form() const { return fmt::format("{}x{} by {}", depth_, columns_, loop_.lanes); }
+
+void Multiplier::pack_block(const RightFactor& b, int64_t strip, int64_t chunk, float* block) const {
+  const Strip& where = strips_[strip];
+  const int64_t depth = chunks_[chunk].depth;
+  for (int64_t column = 0; column < where.columns; column += loop_.panel_width) {
+    const int64_t columns = std::min(loop_.panel_width, where.columns - column);
+    const int64_t width = round_up(columns, loop_.lanes);
+    float* panel = block + column * depth;
+    if (width != columns) std::fill_n(panel, width * depth, 0.0F);
+    for_each_piece(
+        b.stretches, b.plane.row_stride, chunks_[chunk].first, depth, [&](int64_t done, Stretch piece) {
+          Plane<const float> from = b.plane.at(0, where.first + column);
+          from.data += piece.offset;
+          if (from.stride == 1 && width == columns)
+            return loop_.pack(from.data, from.row_stride, panel + done * width, piece.length, width);
+          copy_(from.as<const std::byte>(), Plane<float>{panel + done * width, width, 1}.as<std::byte>(),
+                piece.length, columns);
+        });
+  }
+}
+
+void Multiplier::pack(const RightFactor& b, float* packed) const {
+  for (int64_t strip = 0; strip < strip_count(); ++strip) {
+    for (int64_t chunk = 0; chunk < chunk_count(); ++chunk)
+      pack_block(b, strip, chunk, packed + block_offset(strip, chunk));
+  }
+}
+
+void Multiplier::run(const LeftRows& a, const float* b, int64_t b_stride, int64_t strip, int64_t chunk,
+                     const Target& out, Ahead ahead) const {
+  loop_.run({.a = a,
+             .stretches = chunks_[chunk].stretches,
+             .depth = chunks_[chunk].depth,
+             .b = b,
+             .b_stride = b_stride,
+             .out = out.at(0, strips_[strip].first),
+             .columns = strips_[strip].columns,
+             .continues = chunk > 0,
+             .finishes = chunk + 1 == chunk_count(),
+             .ahead = ahead});
+}
+
+void Multiplier::multiply(const LeftRows& a, const float* packed, int64_t strip, const Target& out,
+                          Ahead next) const {
+  for (int64_t chunk = 0; chunk < chunk_count(); ++chunk) {
+    const float* block = packed + block_offset(strip, chunk);
+    run(a, block, 0, strip, chunk, out,
+        chunk + 1 == chunk_count() ? next
+                                   : Ahead{block + block_count(strip, chunk), block_count(strip, chunk + 1)});
+  }
+}
+
+void Multiplier::multiply(const LeftRows& a, const RightFactor& b, int64_t strip, const Target& out,
+                          float* scratch) const {
+  for (int64_t chunk = 0; chunk < chunk_count(); ++chunk) {
+    pack_block(b, strip, chunk, scratch);
+    run(a, scratch, 0, strip, chunk, out, {});
+  }
+}
+
+void Multiplier::multiply_in_place(const LeftRows& a, Plane<const float> b, int64_t strip,
+                                   const Target& out) const {
+  for (int64_t chunk = 0; chunk < chunk_count(); ++chunk)
+    run(a, b.at(chunks_[chunk].first, strips_[strip].first).data, b.row_stride, strip, chunk, out, {});
+}
+
+void Multiplier::multiply(const LeftRows& a, const float* packed, const Target& out) const {
+  for (int64_t strip = 0; strip < strip_count(); ++strip)
+    multiply(a, packed, strip, out, strip + 1 < strip_count() ? start_of(packed, strip + 1) : Ahead{});
+}
+
+}  // namespace graphrun::cpu
