@@ -54,7 +54,7 @@ Strings set_names(Options options) {
   return inputs.names;
 }
 
-void describe_departure(const Workload& workload, const Departure& departure, Verdict& verdict) {
+void describe_departure(const Workload& workload, const FirstMismatch& departure, Verdict& verdict) {
   const Origin& origin = workload.origins[departure.item];
   Strings names;
   Strings shown;
@@ -143,7 +143,7 @@ Verdict judge(const DataSet& set, const Workload& workload, const NamedTensors& 
     if (std::ranges::count(workload.also_fetched, output.use, &NamedUse::use) == 0)
       verdict.unchecked_outputs.push_back(output.name);
   }
-  if (const std::optional<Departure> departure = first_departure(workload, verdict.comparisons))
+  if (const std::optional<FirstMismatch> departure = find_first_mismatch(workload, verdict.comparisons))
     describe_departure(workload, *departure, verdict);
   return verdict;
 }

@@ -20,7 +20,7 @@ Json rates_json(const DeviceSpec& device, const cpu::Peak& core) {
   const Rates& rates = device.rates;
   const bool on_cores = !device.asynchronous || device.simulated;
   return {{"product_gflops_per_s",
-           on_cores ? product_share * core.gflops_per_s : rates.product_flops_per_us / 1e3},
+           on_cores ? product_share * core.gflops_per_s : rates.matmul_flops_per_us / 1e3},
           {"simple_gops_per_s", on_cores ? simple_share * core.gflops_per_s : rates.simple_ops_per_us / 1e3},
           {"gb_per_s", on_cores ? core.gb_per_s : rates.bytes_per_us / 1e3},
           {"launch_us", rates.launch_us}};

@@ -26,7 +26,7 @@ class Explanation {
         preview_(preview),
         plan_(preview.plan),
         origins_(plan_.program.origins),
-        fates_(fates_of(plan_, preview.log)),
+        outcomes_(node_outcomes_of(plan_, preview.log)),
         chosen_(origins_.size(), options.nodes.empty()),
         clusters_of_(origins_.size()) {
     for_each_graph(plan_.program, [&](const Graph& graph) {
@@ -61,12 +61,12 @@ class Explanation {
     }
     for (const OriginId id : origins_.ids()) {
       if (!chosen_[id] || !origins_[id].is_node) continue;
-      const Fate& fate = fates_[id];
+      const NodeOutcome& outcome = outcomes_[id];
       json["nodes"].push_back(
           with_replica({{"name", origins_[id].name},
                         {"op", origins_[id].op},
-                        {"device", fate.device ? Json(device_name(fate.device)) : Json()},
-                        {"cluster", fate.cluster ? Json(origins_[fate.cluster].name) : Json()},
+                        {"device", outcome.device ? Json(device_name(outcome.device)) : Json()},
+                        {"cluster", outcome.cluster ? Json(origins_[outcome.cluster].name) : Json()},
                         {"kernels", kernels_[id]}},
                        origins_[id].replica));
     }
@@ -107,7 +107,7 @@ class Explanation {
     for (const OriginId id : origins_.ids()) {
       const Origin& origin = origins_[id];
       names.emplace_back(origin.name);
-      if (!origin.is_node && !fates_[id].device && fates_[id].decisions.empty()) continue;
+      if (!origin.is_node && !outcomes_[id].device && outcomes_[id].decisions.empty()) continue;
       if (glob_matches(glob, origin.name) || std::ranges::count(origin.result_names, glob) > 0)
         found = chosen_[id] = true;
     }
@@ -132,12 +132,12 @@ class Explanation {
 
   void print_nodes() const {
     for (const OriginId id : origins_.ids()) {
-      const Fate& fate = fates_[id];
-      if (!chosen_[id] || (fate.decisions.empty() && options_.nodes.empty())) continue;
+      const NodeOutcome& outcome = outcomes_[id];
+      if (!chosen_[id] || (outcome.decisions.empty() && options_.nodes.empty())) continue;
       print_line("{} ({}){}", printable(display_name(origins_[id].name, origins_[id].replica)),
                  printable(origins_[id].op),
-                 fate.device ? " on " + label_of(plan_.devices[fate.device]) : "");
-      for (const Decision* decision : fate.decisions) {
+                 outcome.device ? " on " + label_of(plan_.devices[outcome.device]) : "");
+      for (const Decision* decision : outcome.decisions) {
         print_line("    {:<11} {} [{}]", decision->action, decision->detail, decision->reason);
       }
       for (const std::string& kernel : kernels_[id]) print_line("    {:<11} {}", "runs as", kernel);
@@ -191,7 +191,7 @@ class Explanation {
     constexpr size_t most_kinds = 6;
     std::map<std::string_view, std::vector<OriginId>> users;
     for (const OriginId id : origins_.ids()) {
-      if (fates_[id].cluster && fates_[id].cluster != id) continue;
+      if (outcomes_[id].cluster && outcomes_[id].cluster != id) continue;
       for (const std::string& kernel : kernels_[id]) users[kernel].push_back(id);
     }
     if (users.empty()) return;
@@ -221,7 +221,7 @@ class Explanation {
   const Preview& preview_;
   const Plan& plan_;
   const IdVector<OriginId, Origin>& origins_;
-  IdVector<OriginId, Fate> fates_;
+  IdVector<OriginId, NodeOutcome> outcomes_;
   IdVector<OriginId, bool> chosen_;
   std::vector<const Node*> clusters_;
   IdVector<OriginId, std::vector<const Node*>> clusters_of_;

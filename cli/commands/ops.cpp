@@ -14,7 +14,7 @@ namespace {
 
 DTypes types_on(const DeviceSpec& device, const OperatorSummary& op) {
   DTypes types = op.types;
-  if (op.product) types.bits &= device.product_types.bits;
+  if (op.product) types.bits &= device.matmul_types.bits;
   return types;
 }
 

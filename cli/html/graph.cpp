@@ -19,7 +19,7 @@ class GraphWriter {
         plan_(plan),
         origins_(plan.program.origins),
         whole_(whole),
-        fates_(fates_of(plan, log)),
+        outcomes_(node_outcomes_of(plan, log)),
         types_(origins_.size()),
         feeds_(origins_.size()),
         waits_(origins_.size()),
@@ -34,7 +34,7 @@ class GraphWriter {
     for (const OriginId id : workload_.outline.inputs) list(id);
     visit(workload_.outline.main);
     for (const OriginId id : origins_.ids()) {
-      if (origins_[id].is_node || fates_[id].has_kernel || has_role(id, Role::variable)) list(id);
+      if (origins_[id].is_node || outcomes_[id].has_kernel || has_role(id, Role::variable)) list(id);
     }
     Json json = Json::array();
     for (const OriginId id : order_) json.push_back(entry_of(id));
@@ -60,8 +60,8 @@ class GraphWriter {
   bool is_drawn(OriginId id) const {
     if (has_role(id, Role::input)) return true;
     if (!origins_[id].is_node || id.index() >= items_.size() || !items_[id].regions.empty()) return false;
-    if (!items_[id].members.empty()) return fates_[id].has_kernel;
-    return fates_[id].device ? fates_[id].varies : !whole_ && items_[id].op != "Constant";
+    if (!items_[id].members.empty()) return outcomes_[id].has_kernel;
+    return outcomes_[id].device ? outcomes_[id].varies : !whole_ && items_[id].op != "Constant";
   }
 
   void list(OriginId id) {
@@ -135,14 +135,14 @@ class GraphWriter {
 
   Json entry_of(OriginId id) const {
     const Origin& origin = origins_[id];
-    const Fate& fate = fates_[id];
+    const NodeOutcome& outcome = outcomes_[id];
     Json json =
         with_replica({{"name", origin.name}, {"op", origin.op}, {"kind", kind_of(id)}}, origin.replica);
     if (origin.replicate && origin.replica >= 0) json["replicate"] = origins_[origin.replicate].name;
-    if (fate.device) json["device"] = to_string(plan_.devices[fate.device].name);
-    if (fate.cluster) json["cluster"] = fate.cluster.index();
+    if (outcome.device) json["device"] = to_string(plan_.devices[outcome.device].name);
+    if (outcome.cluster) json["cluster"] = outcome.cluster.index();
     if (types_[id] != nullptr) json["type"] = to_string(*types_[id]);
-    for (const Decision* decision : fate.decisions)
+    for (const Decision* decision : outcome.decisions)
       json["decisions"].push_back(
           Json::array({decision->pass, decision->action, decision->reason, decision->detail}));
     if (!is_drawn(id)) return json;
@@ -157,7 +157,7 @@ class GraphWriter {
   const Plan& plan_;
   const IdVector<OriginId, Origin>& origins_;
   bool whole_;
-  IdVector<OriginId, Fate> fates_;
+  IdVector<OriginId, NodeOutcome> outcomes_;
   IdVector<OriginId, const Type*> types_;
   IdVector<OriginId, OriginIds> feeds_;
   IdVector<OriginId, OriginIds> waits_;

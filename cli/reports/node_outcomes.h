@@ -5,7 +5,7 @@
 
 namespace graphrun::cli {
 
-struct Fate {
+struct NodeOutcome {
   DeviceId device;   ///< It is unset if nothing is left of the node.
   OriginId cluster;  ///< The node that its fused kernel is named after.
   bool has_kernel = false;
@@ -17,6 +17,6 @@ struct Fate {
 bool does_work(const Graph& graph, const Node& node);
 
 /// The results point into `log`, which must outlive them.
-IdVector<OriginId, Fate> fates_of(const Plan& plan, const DecisionLog& log);
+IdVector<OriginId, NodeOutcome> node_outcomes_of(const Plan& plan, const DecisionLog& log);
 
 }  // namespace graphrun::cli

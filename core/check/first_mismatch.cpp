@@ -4,14 +4,15 @@
 
 namespace graphrun {
 
-std::optional<Departure> first_departure(const Workload& workload, std::span<const Comparison> comparisons) {
+std::optional<FirstMismatch> find_first_mismatch(const Workload& workload,
+                                                 std::span<const Comparison> comparisons) {
   const auto failed = std::ranges::find(comparisons, false, &Comparison::passed);
   if (failed == comparisons.end()) return std::nullopt;
   const IdVector<OriginId, Item>& items = workload.outline.items;
   IdVector<OriginId, bool> settled(items.size());
   for (const NamedUse& value : workload.also_fetched) settled[value.use.item] = true;
 
-  Departure departure{workload.also_fetched[failed - comparisons.begin()].use.item};
+  FirstMismatch departure{workload.also_fetched[failed - comparisons.begin()].use.item};
   std::vector<OriginId> queue = {departure.item};
   const auto reach = [&](OriginId id) {
     if (settled[id]) return;

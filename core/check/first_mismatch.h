@@ -6,7 +6,7 @@
 
 namespace graphrun {
 
-struct Departure {
+struct FirstMismatch {
   OriginId item;  ///< The node or input that made the earliest wrong value.
   /// These nodes lead from correct values to `item`, and the reference has no value for them. The fault is in
   /// `item` or in one of them. The nearest comes first.
@@ -14,6 +14,7 @@ struct Departure {
 };
 
 /// `comparisons` are those of the workload's `also_fetched`. Returns nothing if they all passed.
-std::optional<Departure> first_departure(const Workload& workload, std::span<const Comparison> comparisons);
+std::optional<FirstMismatch> find_first_mismatch(const Workload& workload,
+                                                 std::span<const Comparison> comparisons);
 
 }  // namespace graphrun

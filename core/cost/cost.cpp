@@ -12,7 +12,7 @@ namespace {
 
 double count_of(const Graph& graph, ValueId value) { return static_cast<double>(graph.type(value).count()); }
 
-double product_flops(const Dims& right, bool convolution, double results) {
+double matmul_flops(const Dims& right, bool convolution, double results) {
   const Dim terms = convolution ? product(std::span(right).subspan(1)) : right.end()[-2];
   return 2 * results * static_cast<double>(terms.size);
 }
@@ -26,8 +26,8 @@ void add_function(Work& work, Function function, DType dtype, double count) {
 void add_fused(Work& work, const Graph& graph, const Node& node, const Fused& fused, size_t right = 1) {
   const auto count = static_cast<double>(product(fused.space).size);
   if (!std::holds_alternative<std::monostate>(fused.head)) {
-    work.product_flops +=
-        product_flops(graph.type(node.inputs[right]).dims, std::holds_alternative<Conv>(fused.head), count);
+    work.matmul_flops +=
+        matmul_flops(graph.type(node.inputs[right]).dims, std::holds_alternative<Conv>(fused.head), count);
   }
   constexpr double lookup_cost = 8;
   for (const Step& step : fused.steps) {
@@ -68,10 +68,10 @@ Work work_of(const Graph& graph, const Node& node) {
   match(
       node.primitive, [&](const Fused& cluster) { add_fused(work, graph, node, cluster); },
       [&](const MatMul&) {
-        work.product_flops = product_flops(graph.type(node.inputs[1]).dims, false, largest_result);
+        work.matmul_flops = matmul_flops(graph.type(node.inputs[1]).dims, false, largest_result);
       },
       [&](const Conv&) {
-        work.product_flops = product_flops(graph.type(node.inputs[1]).dims, true, largest_result);
+        work.matmul_flops = matmul_flops(graph.type(node.inputs[1]).dims, true, largest_result);
       },
       [&](const Pool& pool) {
         per_element(largest_result * static_cast<double>(element_count(pool.size)), 1, 1);
@@ -105,8 +105,8 @@ double estimate_us(const Graph& graph, const Node& node, const Rates& rates) {
   constexpr double product_call_us = 0.3;
   const Work work = work_of(graph, node);
   const double computing =
-      work.product_flops / rates.product_flops_per_us + work.simple_ops / rates.simple_ops_per_us;
-  return rates.launch_us + (work.product_flops > 0 ? product_call_us : 0) +
+      work.matmul_flops / rates.matmul_flops_per_us + work.simple_ops / rates.simple_ops_per_us;
+  return rates.launch_us + (work.matmul_flops > 0 ? product_call_us : 0) +
          std::max(computing, work.bytes / rates.bytes_per_us);
 }
 

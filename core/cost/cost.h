@@ -13,10 +13,10 @@
 namespace graphrun {
 
 struct Work {
-  double product_flops = 0;  ///< A MatMul counts 2·M·N·K, and a Conv counts as if computed directly.
-  double other_flops = 0;    ///< Each scalar function of floats counts 1.
-  double simple_ops = 0;     ///< Each scalar function counts its cost in additions.
-  double bytes = 0;          ///< Both reads and writes count.
+  double matmul_flops = 0;  ///< A MatMul counts 2·M·N·K, and a Conv counts as if computed directly.
+  double other_flops = 0;   ///< Each scalar function of floats counts 1.
+  double simple_ops = 0;    ///< Each scalar function counts its cost in additions.
+  double bytes = 0;         ///< Both reads and writes count.
 };
 
 Work work_of(const Graph& graph, const Node& node);

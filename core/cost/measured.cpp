@@ -19,7 +19,7 @@ uint64_t key_of(const DeviceSpec& device, OriginId origin) {
 uint64_t key_of(const Graph& graph, const Node& node, const DeviceSpec& device) {
   const Work work = work_of(graph, node);
   uint64_t key = hash_mix(key_of(device, node.origin), node.primitive.index());
-  for (const double amount : {work.product_flops, work.simple_ops, work.bytes})
+  for (const double amount : {work.matmul_flops, work.simple_ops, work.bytes})
     key = hash_mix(key, std::bit_cast<uint64_t>(amount));
   return key;
 }

@@ -47,7 +47,7 @@ int channel_axis(const Fused& fused) {
   return std::holds_alternative<Conv>(fused.head) ? 1 : static_cast<int>(fused.space.size()) - 1;
 }
 
-Operand product_of(const Fused& fused, DType dtype) {
+Operand head_result(const Fused& fused, DType dtype) {
   const int channels = channel_axis(fused);
   Shape moved = sizes(fused.space);
   std::rotate(moved.begin() + channels, moved.begin() + channels + 1, moved.end());
@@ -72,7 +72,7 @@ bool laid_out_as(const Operand& operand, const Operand& other) {
 }
 
 bool spreads_as(const Fused& fused, const Operand& input, PostOp::Spread spread) {
-  Operand pattern = product_of(fused, input.dtype);
+  Operand pattern = head_result(fused, input.dtype);
   if (spread != PostOp::Spread::whole) std::ranges::fill(pattern.strides, 0);
   if (spread == PostOp::Spread::channel) pattern.strides[channel_axis(fused)] = 1;
   return laid_out_as(input, pattern);

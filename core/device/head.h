@@ -14,7 +14,7 @@ namespace graphrun {
 int channel_axis(const Fused& fused);
 
 /// Describes the head's result, laid out with its channels innermost.
-Operand product_of(const Fused& fused, DType dtype);
+Operand head_result(const Fused& fused, DType dtype);
 
 bool reads_input(const Step& step, int input);
 
@@ -30,7 +30,7 @@ struct PostOp {
   enum class Spread : uint8_t {
     scalar,
     channel,  ///< It has one element for each column of a MatMul or filter of a Conv, with a stride of 1.
-    whole,    ///< It is laid out as the head's result is in product_of().
+    whole,    ///< It is laid out as the head's result is in head_result().
   };
   Function function;
   int step = 0;  ///< The post-op stands for this step of the cluster.

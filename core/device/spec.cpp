@@ -9,7 +9,7 @@ namespace graphrun {
 std::optional<std::string> DeviceSpec::objection(const Graph& graph, const Node& node) const {
   if (!node.is<MatMul, Conv>()) return std::nullopt;
   const DType dtype = graph.type(node.inputs[0]).dtype;
-  if (product_types.contains(dtype)) return std::nullopt;
+  if (matmul_types.contains(dtype)) return std::nullopt;
   return fmt::format("has no {} for {}", name_of(node.primitive), name_of(dtype));
 }
 

@@ -12,7 +12,7 @@ namespace graphrun {
 
 /// Nominal speeds, for estimates. A CPU's are those of one core.
 struct Rates {
-  double product_flops_per_us = 60'000;
+  double matmul_flops_per_us = 60'000;
   double simple_ops_per_us = 16'000;
   double bytes_per_us = 20'000;
   double launch_us = 0.01;
@@ -44,13 +44,13 @@ struct DeviceSpec {
   bool absent = false;        ///< The graph names the device, but this machine lacks it.
   bool asynchronous = false;  ///< Its work is queued on streams.
   bool channels_last = true;
-  int64_t memory_bytes = 0;          ///< 0 means that the device uses the host's memory.
-  DTypes product_types = all_types;  ///< The device runs MatMul and Conv on these types.
-  bool half_products = false;        ///< MatMul and Conv take float16 and bfloat16 without widening them.
-  bool replays = false;              ///< The device can capture many kernels, and replay them with one call.
-  DTypes collective_types;           ///< The device can AllReduce these types with its peers by a library.
-  std::string capability;            ///< This is a GPU's compute capability, such as "9.0".
-  double peak_flops_per_us = 0;      ///< The peak is for float32 multiply-adds; 0 means unknown.
+  int64_t memory_bytes = 0;         ///< 0 means that the device uses the host's memory.
+  DTypes matmul_types = all_types;  ///< The device runs MatMul and Conv on these types.
+  bool half_matmuls = false;        ///< MatMul and Conv take float16 and bfloat16 without widening them.
+  bool replays = false;             ///< The device can capture many kernels, and replay them with one call.
+  DTypes collective_types;          ///< The device can AllReduce these types with its peers by a library.
+  std::string capability;           ///< This is a GPU's compute capability, such as "9.0".
+  double peak_flops_per_us = 0;     ///< The peak is for float32 multiply-adds; 0 means unknown.
   Rates rates;
   NamedKernels named_kernels;
   std::optional<WinogradCosts> winograd;  ///< It is empty if the device lacks Winograd's method.

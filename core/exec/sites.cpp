@@ -43,7 +43,7 @@ Site site_of(const Plan& plan, const LoadedPlan& loaded, RegionId region, NodeId
     const Work work = work_of(graph, node);
     if (const Kernel* kernel = loaded.kernel(region, id)) site.kernel = kernel->name();
     site.runs_inline = !plan.segment(region).schedule.nodes[id].expensive;
-    site.flops = work.product_flops + work.other_flops;
+    site.flops = work.matmul_flops + work.other_flops;
     site.touched_bytes = work.bytes;
     site.splits = !plan.devices[node.device].asynchronous && !node.is<Delay>();
   }
@@ -79,7 +79,7 @@ uint64_t hash_of_sites(const Plan& plan) {
     for (const Node& node : graph.nodes) {
       const Work work = work_of(graph, node);
       mix(node.primitive.index(), node.device.index(),
-          std::bit_cast<uint64_t>(work.product_flops + work.other_flops));
+          std::bit_cast<uint64_t>(work.matmul_flops + work.other_flops));
       for (const OriginId origin : node.origins()) mix(origin.index());
       for_each_predecessor(graph, node, [&](NodeId other) { mix(other.index()); });
       for (const ValueId value : node.outputs) {

@@ -63,7 +63,7 @@ Model with_known_opsets(Model model, const ReadOptions& options) {
 
 /// Whoever brings a model that cannot run should learn at once all that stands in the way.
 void refuse_several(const Model& model, const Problems& problems, const OperatorCatalog* catalog) {
-  Census census;
+  UnsupportedFeatures census;
   for (const LineError& problem : problems) {
     const std::string_view message = problem.what();
     census.add(message.substr(problem.cause_start),

@@ -44,13 +44,13 @@ std::string unknown_operator(std::string_view op, const OperatorCatalog& catalog
   return "unknown operator " + quote(op) + suggestion(op, names);
 }
 
-void Census::add(std::string_view cause, std::string_view place) {
+void UnsupportedFeatures::add(std::string_view cause, std::string_view place) {
   Entry& entry = causes_[std::string(cause)];
   if (entry.count++ == 0) entry.first_place = place;
   ++total_;
 }
 
-void Census::add_nodes(const Model& model, const OperatorCatalog& catalog) {
+void UnsupportedFeatures::add_nodes(const Model& model, const OperatorCatalog& catalog) {
   std::unordered_map<std::string_view, std::string> objections;  // A known operator maps to "".
   for_each_node(model.graph, "", [&](const ModelNode& node, const std::string& prefix) {
     if (node.op.empty() || std::ssize(causes_) >= limits::problems) return;
@@ -64,7 +64,7 @@ void Census::add_nodes(const Model& model, const OperatorCatalog& catalog) {
   });
 }
 
-void Census::refuse_several() const {
+void UnsupportedFeatures::refuse_several() const {
   if (total_ < 2) return;
   std::string lines;
   for (const auto& [cause, entry] : causes_) {

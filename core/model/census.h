@@ -10,7 +10,7 @@
 
 namespace graphrun {
 
-class Census {
+class UnsupportedFeatures {
  public:
   /// `place` reads like `node "h"`.
   void add(std::string_view cause, std::string_view place);

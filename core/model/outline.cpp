@@ -19,7 +19,7 @@ namespace graphrun {
 
 Outline make_outline(const Model& model, const OperatorCatalog& catalog, std::vector<std::string>* problems) {
   if (problems == nullptr) {
-    Census census;
+    UnsupportedFeatures census;
     census.add_nodes(model, catalog);
     within(model.file, [&] { census.refuse_several(); });
   }

@@ -248,7 +248,7 @@ bool is_feature_map(Term x) {
   return x.rank() >= 3 && !x.dim(1).symbolic() && x.dim(1).size >= many_channels;
 }
 
-Term matrix_product(Term a, Term b) {
+Term batched_matmul(Term a, Term b) {
   // One matrix on the right serves a whole batch without being broadcast.
   if (b.rank() == 2) return emit(MatMul{}, {a, b});
   const Dims batch = common_dims(a.dims(0, a.rank() - 2), b.dims(0, b.rank() - 2));

@@ -96,7 +96,7 @@ Term reduce(Combiner combiner, Term x, Axes axes);
 Term mean(Term x, const Axes& axes);
 
 /// Multiplies matrices, whose leading axes broadcast.
-Term matrix_product(Term a, Term b);
+Term batched_matmul(Term a, Term b);
 
 /// Whether `x` has enough channels to be resampled with them innermost. Whole pixels then move at a time, and
 /// the convolutions around it want that order.

@@ -161,7 +161,7 @@ void Lowering::lower_item(Frame& frame, OriginId id) {
       // A region, and each one nested in it, may be lowered twice with nothing kept, so trying has a cost.
       constexpr int64_t cost_of_regions = 32;
       spend(cost_of_regions);
-      site.after = turn_of(site, {});
+      site.after = access_dependencies(site, {});
     }
     const size_t first_node = frame.graph.nodes.size();
     record(site, lower_by_role(site, arguments), first_node);
@@ -279,7 +279,7 @@ void Lowering::record(const CallSite& site, Bindings results, size_t first_node)
 }
 
 /// Returns the nodes that the item's access to `variable` (to any variable, if it is null) must wait for.
-std::vector<NodeId> Lowering::turn_of(const CallSite& site, VariableId variable) {
+std::vector<NodeId> Lowering::access_dependencies(const CallSite& site, VariableId variable) {
   std::vector<NodeId> after = site.after;
   for (const OriginId before : site.item.earlier_accesses) {
     for (const NodeId id : site.frame.endings[before]) {
@@ -301,14 +301,14 @@ std::vector<NodeId> Lowering::effects_since(const Frame& frame, size_t first_nod
 }
 
 /// The host can work only between stages, so a branch or a loop around the item cannot be planned whole.
-void Lowering::leave_to_host(const CallSite& site, const Bindings& inputs, HostStep::Work work) {
-  if (&site.frame == &top_) add_host_step(site.id, inputs, std::move(work));
+void Lowering::leave_to_host(const CallSite& site, const Bindings& inputs, HostOperation::Work work) {
+  if (&site.frame == &top_) add_host_operation(site.id, inputs, std::move(work));
   throw Blocked{};
 }
 
-void Lowering::add_host_step(OriginId id, const Bindings& inputs, HostStep::Work work) {
+void Lowering::add_host_operation(OriginId id, const Bindings& inputs, HostOperation::Work work) {
   for (size_t k = 0; k < inputs.size(); ++k) add_result(host_input(id, k), inputs[k]);
-  stage_.host_steps.push_back({id, inputs.size(), std::move(work)});
+  stage_.host_operations.push_back({id, inputs.size(), std::move(work)});
 }
 
 /// Leaves an item to a later stage; or, if it is a loop about which nothing more will be known, to the
@@ -316,13 +316,13 @@ void Lowering::add_host_step(OriginId id, const Bindings& inputs, HostStep::Work
 void Lowering::postpone(OriginId id) {
   const Item& item = items_[id];
   status_[id] = Status::pending;
-  if (!stage_.host_steps.empty() && stage_.host_steps.back().item == id) return;
+  if (!stage_.host_operations.empty() && stage_.host_operations.back().item == id) return;
   bool more_to_learn = item.role != Role::loop;
   for_each_dependency(item, [&](OriginId other) {
     more_to_learn |= top_.results.contains(other) && !made_on_demand(items_[other]);
   });
   if (more_to_learn || request_.problems != nullptr) return pending_.push_back(id);
-  add_host_step(id, loop_inputs({top_, id, item}, arguments_of(top_, item)), {});
+  add_host_operation(id, loop_inputs({top_, id, item}, arguments_of(top_, item)), {});
 }
 
 void Lowering::add_result(Use key, const Binding& value) {
@@ -364,7 +364,7 @@ void Lowering::finish_stage() {
     top_.graph.targets.insert(top_.graph.targets.end(), endings.begin(), endings.end());
   }
 
-  stage_.last = pending_.empty() && stage_.host_steps.empty();
+  stage_.last = pending_.empty() && stage_.host_operations.empty();
   if (stage_.last) return;
   Progress& progress = stage_.progress;
   progress.finished = request_.progress.finished;
@@ -372,7 +372,7 @@ void Lowering::finish_stage() {
   for (const OriginId id : std::views::keys(top_.results)) {
     if (!made_on_demand(items_[id])) progress.finished.insert(id);
   }
-  for (const HostStep& step : stage_.host_steps) progress.finished.insert(step.item);
+  for (const HostOperation& step : stage_.host_operations) progress.finished.insert(step.item);
   GRAPHRUN_ASSERT(progress.finished.size() > request_.progress.finished.size() ||
                   progress.entered.size() > request_.progress.entered.size());
 }

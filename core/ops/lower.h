@@ -45,7 +45,7 @@ struct Stored {
 struct Assembled {};
 
 /// An item that the caller runs after a stage. The stage returns its inputs under host_input().
-struct HostStep {
+struct HostOperation {
   using Work = std::function<std::vector<Datum>(std::span<const Datum>)>;
 
   OriginId item;
@@ -82,8 +82,8 @@ struct Stage {
   std::vector<std::pair<Use, std::variant<Assembled, Stored, Nothing>>> containers;  ///< These are results.
 
   // The remaining fields are set only if the stage is not the last.
-  Progress progress;  ///< This is the progress once the stage and its `host_steps` have run.
-  std::vector<HostStep> host_steps;
+  Progress progress;  ///< This is the progress once the stage and its `host_operations` have run.
+  std::vector<HostOperation> host_operations;
 };
 
 struct LoweredStage {

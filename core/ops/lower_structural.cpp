@@ -19,7 +19,7 @@ bool broadcasts_to(const Shape& from, const Shape& to) {
 
 Values Lowering::lower_read(const CallSite& site) {
   const OriginId copy = site.item.variables[0];
-  site.frame.builder.start_node(copy, turn_of(site, variables_[copy]));
+  site.frame.builder.start_node(copy, access_dependencies(site, variables_[copy]));
   return {site.frame.builder.emit(
       Read{variables_[copy], type_of(program_.variables[variables_[copy]].initial)}, {})};
 }
@@ -40,7 +40,7 @@ Values Lowering::lower_assign(const CallSite& site, const Bindings& arguments) {
     value = builder.emit(Map{function, type.dtype}, {std::get<ValueId>(arguments[0]), value});
   }
   for (const OriginId copy : site.item.variables) {
-    builder.start_node(site.id, turn_of(site, variables_[copy]));
+    builder.start_node(site.id, access_dependencies(site, variables_[copy]));
     builder.emit_node(Write{variables_[copy]}, {value});
   }
   return {value};

@@ -106,8 +106,8 @@ class Lowering {
   Values lower_host_work(const CallSite& site, const HostWork& work);
   uint64_t random_key(const CallSite& site) const;
   void record(const CallSite& site, Bindings results, size_t first_node);
-  [[noreturn]] void leave_to_host(const CallSite& site, const Bindings& inputs, HostStep::Work work);
-  void add_host_step(OriginId id, const Bindings& inputs, HostStep::Work work);
+  [[noreturn]] void leave_to_host(const CallSite& site, const Bindings& inputs, HostOperation::Work work);
+  void add_host_operation(OriginId id, const Bindings& inputs, HostOperation::Work work);
   void postpone(OriginId id);
   void add_result(Use key, const Binding& value);
   void finish_stage();
@@ -121,7 +121,7 @@ class Lowering {
                        std::optional<DType> dtype = std::nullopt);
   static Binding settled(const CallSite& site, const Binding& argument,
                          std::optional<DType> dtype = std::nullopt);
-  static std::vector<NodeId> turn_of(const CallSite& site, VariableId variable);
+  static std::vector<NodeId> access_dependencies(const CallSite& site, VariableId variable);
   static std::vector<NodeId> effects_since(const Frame& frame, size_t first_node);
 
   // lower_structural.cpp

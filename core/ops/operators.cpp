@@ -28,7 +28,7 @@ constexpr std::array families = {
     Family{"indexing", ops::indexing_operators},
     Family{"selection", ops::selection_operators},
     Family{"generator", ops::generator_operators},
-    Family{"product", ops::product_operators},
+    Family{"product", ops::matmul_operators},
     Family{"product", ops::einsum_operators},
     Family{"window", ops::window_operators},
     Family{"window", ops::spreading_operators},

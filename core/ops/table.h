@@ -81,7 +81,7 @@ Operators loss_operators();
 Operators normalization_operators();
 Operators other_domain_operators();
 Operators packing_operators();
-Operators product_operators();
+Operators matmul_operators();
 Operators quantization_operators();
 Operators recurrent_operators();
 Operators reduction_operators();

@@ -136,7 +136,7 @@ const char* ConstantFolder::objection_to(NodeId old, const Node& node) const {
   if (symbolic) return "its size depends on a symbolic dimension";
   if (largest > small_result && largest / 4 > source_bytes)
     return "the result would take far more memory than what it is made from";
-  if (const Work work = work_of(from_, from_.nodes[old]); work.product_flops + work.other_flops > most_flops)
+  if (const Work work = work_of(from_, from_.nodes[old]); work.matmul_flops + work.other_flops > most_flops)
     return "it is too much work to do while planning";
   return nullptr;
 }

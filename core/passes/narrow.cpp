@@ -50,7 +50,7 @@ class Narrower {
   }
 
   std::optional<DType> narrow_type(const Node& node) {
-    if (!node.is<MatMul, Conv>() || !context_.devices[node.device].half_products) return std::nullopt;
+    if (!node.is<MatMul, Conv>() || !context_.devices[node.device].half_matmuls) return std::nullopt;
     const ValueId left = widened_from(node.inputs[0]);
     const ValueId known = left ? left : widened_from(node.inputs[1]);
     if (!known || from_.type(node.inputs[0]).dtype != DType::float32) return std::nullopt;
@@ -89,8 +89,8 @@ class Narrower {
 
 }  // namespace
 
-void narrow_products(Program& program, const PassContext& context) {
-  if (std::ranges::none_of(context.devices, &DeviceSpec::half_products)) return;
+void narrow_matmuls(Program& program, const PassContext& context) {
+  if (std::ranges::none_of(context.devices, &DeviceSpec::half_matmuls)) return;
   for_each_graph(program, [&](Graph& graph) { graph = Narrower(graph, context).run(); });
 }
 

@@ -56,8 +56,8 @@ void reformat(Program& program, const PassContext& context);
 /// Hands each AllReduce to its devices' library, or else spells it out as arithmetic on its replica's device.
 void expand_collectives(Program& program, const PassContext& context);
 
-/// Lets a device that has `half_products` multiply 16-bit factors without widening them.
-void narrow_products(Program& program, const PassContext& context);
+/// Lets a device that has `half_matmuls` multiply 16-bit factors without widening them.
+void narrow_matmuls(Program& program, const PassContext& context);
 
 /// Marks each 3x3 convolution that Winograd's method is estimated to speed up.
 void choose_winograd(Program& program, const PassContext& context);

@@ -228,7 +228,7 @@ class CaptureGrouper {
 
 }  // namespace
 
-Schedule form_batches(const Plan& plan, RegionId region, DecisionLog& log) {
+Schedule form_captured_graphs(const Plan& plan, RegionId region, DecisionLog& log) {
   return CaptureGrouper(plan, region, log).run();
 }
 

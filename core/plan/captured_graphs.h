@@ -7,6 +7,6 @@ namespace graphrun {
 
 /// Returns the segment's schedule, with each captured graph as one task. It only adds constraints to the
 /// order of the tasks, so the memory plan stays right.
-Schedule form_batches(const Plan& plan, RegionId region, DecisionLog& log);
+Schedule form_captured_graphs(const Plan& plan, RegionId region, DecisionLog& log);
 
 }  // namespace graphrun

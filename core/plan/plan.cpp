@@ -36,7 +36,7 @@ void schedule_and_allocate(Plan& plan, const ScheduleOptions& options, const Cos
   if (std::ranges::none_of(plan.devices, &DeviceSpec::replays)) return;
   log.start_pass("replay");
   for (const RegionId id : plan.segment_ids())
-    (id ? plan.regions[id] : plan.main).schedule = form_batches(plan, id, log);
+    (id ? plan.regions[id] : plan.main).schedule = form_captured_graphs(plan, id, log);
 }
 
 }  // namespace graphrun

@@ -21,7 +21,7 @@ enum class TaskKind : uint8_t {
 };
 
 /// Says where one node of a captured graph is queued.
-struct BatchSlot {
+struct CaptureSlot {
   int stream = 0;
   std::vector<int> after;  ///< The node waits for the task's nodes at these positions, on other streams.
 };
@@ -31,7 +31,7 @@ struct Task {
   DeviceId device;
   int stream = 0;
   std::vector<NodeId> nodes;         ///< The nodes run in this order.
-  std::vector<BatchSlot> slots;      ///< Each node has one if the device is to capture and replay the task.
+  std::vector<CaptureSlot> slots;    ///< Each node has one if the device is to capture and replay the task.
   std::vector<TaskId> predecessors;  ///< They are sorted.
   TaskId sender;                     ///< A Recv's Send is not a predecessor: either may arrive first.
   bool offered = false;              ///< The task is worth handing to another thread.

@@ -144,7 +144,7 @@ class Predictor {
     double work = 0;
     for (size_t k = 0; k < task.nodes.size(); ++k) {
       const SimulatedKernel kernel = kernel_for(task.nodes[k]);
-      const BatchSlot slot = task.slots.empty() ? BatchSlot() : task.slots[k];
+      const CaptureSlot slot = task.slots.empty() ? CaptureSlot() : task.slots[k];
       double& end = stream_ends[slot.stream];
       for (const int before : slot.after) end = std::max(end, ends[before]);
       ends.push_back(end += kernel.time.alone_us);

@@ -119,7 +119,7 @@ double flops_of(const Plan& plan, RegionId region) {
   double flops = 0;
   for (const Node& node : plan.graph(region).nodes) {
     const Work work = work_of(plan.graph(region), node);
-    flops += work.product_flops + work.other_flops;
+    flops += work.matmul_flops + work.other_flops;
   }
   return flops;
 }
@@ -129,7 +129,7 @@ int streams_used(const Plan& plan) {
   for (const RegionId region : plan.segment_ids()) {
     for (const Task& task : plan.segment(region).schedule.tasks) {
       if (task.kind == TaskKind::enqueue) streams = std::max(streams, task.stream + 1);
-      for (const BatchSlot& slot : task.slots) streams = std::max(streams, slot.stream + 1);
+      for (const CaptureSlot& slot : task.slots) streams = std::max(streams, slot.stream + 1);
     }
   }
   return streams;

@@ -86,11 +86,11 @@ DeviceSpec read_device(const Json& json, const DescribeDevice& describe, bool de
   read_into(spec.capability, json, "capability", as_string);
   read_into(spec.memory_bytes, json, "memory_bytes", count_up_to(INT64_MAX));
   if (spec.peak_flops_per_us > 0)
-    spec.rates.simple_ops_per_us = spec.rates.product_flops_per_us = spec.peak_flops_per_us / 2;
+    spec.rates.simple_ops_per_us = spec.rates.matmul_flops_per_us = spec.peak_flops_per_us / 2;
   read_into(spec.rates, json, "rates", [&](const Json& given) {
     Rates rates = spec.rates;
     check_keys(given, rate_keys);
-    read_into(rates.product_flops_per_us, given, "product_gflops_per_s", as_rate);
+    read_into(rates.matmul_flops_per_us, given, "product_gflops_per_s", as_rate);
     read_into(rates.simple_ops_per_us, given, "simple_gops_per_s", as_rate);
     read_into(rates.bytes_per_us, given, "gb_per_s", as_rate);
     read_into(rates.launch_us, given, "launch_us", as_microseconds);

@@ -37,7 +37,7 @@ constexpr std::array passes = {
     Pass{{"place"}, if_on<place>},
     Pass{{"reformat", 1}, if_on<reformat>},
     Pass{{"collectives"}, if_on<expand_collectives>},
-    Pass{{"narrow"}, if_on<narrow_products>},
+    Pass{{"narrow"}, if_on<narrow_matmuls>},
     Pass{{"winograd", 2}, if_on<choose_winograd>},
     Pass{{"fuse", 2}, find_clusters},
     Pass{{"chain", 2}, if_on<chain>},

@@ -12,7 +12,7 @@ void fields(auto& archive, Seat& seat) { archive(seat.host, seat.kernel, seat.pr
 
 void fields(auto& archive, DeviceSpec& spec) {
   archive(spec.name, spec.model, spec.simulated, spec.asynchronous, spec.channels_last, spec.memory_bytes,
-          spec.product_types, spec.half_products, spec.replays, spec.collective_types, spec.capability,
+          spec.matmul_types, spec.half_matmuls, spec.replays, spec.collective_types, spec.capability,
           spec.peak_flops_per_us, spec.rates, spec.named_kernels, spec.winograd);
 }
 

@@ -186,7 +186,7 @@ void Request::run_stage(const ReadyStage& ready, Executor& executor, HostValues&
   execute(executor);
   traffic_.add(ready.plan, [&](RegionId region) { return executor.runs_of(region); });
   keep_results(ready.stage, executor.addresses(), ranks_, values);
-  for (const HostStep& step : ready.stage.host_steps) {
+  for (const HostOperation& step : ready.stage.host_operations) {
     Data inputs;
     for (size_t k = 0; k < step.inputs; ++k)
       inputs.push_back(std::move(values.own.extract(host_input(step.item, k)).mapped()));
@@ -209,7 +209,7 @@ Data Request::run_loop(OriginId id, Data inputs, const HostValues& outer) {
   return run_staged_loop(workload_.outline, id, std::move(inputs), outer, {run, planned_type});
 }
 
-Data Request::do_work(const HostStep& step, const Data& inputs) {
+Data Request::do_work(const HostOperation& step, const Data& inputs) {
   const Clock::time_point start = Clock::now();
   Data results;
   try {

@@ -68,7 +68,7 @@ class Request {
   void run_later_stages(StagePoint point, const StageRequest& whole, const Progress& done,
                         HostValues& values);
   void run_stage(const ReadyStage& ready, Executor& executor, HostValues& values);
-  Data do_work(const HostStep& step, const Data& inputs);
+  Data do_work(const HostOperation& step, const Data& inputs);
   Data run_loop(OriginId id, Data inputs, const HostValues& outer);
   Error timeout_error() const;
 

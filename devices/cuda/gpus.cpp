@@ -83,7 +83,7 @@ DeviceSpec describe_gpu(Platform& platform, int ordinal) {
   spec.memory_bytes = static_cast<int64_t>(memory);
   spec.capability = fmt::format("{}.{}", major, minor);
   spec.peak_flops_per_us = peak;
-  if (peak > 0) spec.rates.simple_ops_per_us = spec.rates.product_flops_per_us = peak / 2;
+  if (peak > 0) spec.rates.simple_ops_per_us = spec.rates.matmul_flops_per_us = peak / 2;
   if (bandwidth > 0) spec.rates.bytes_per_us = bandwidth;
   // NCCL's order of additions depends on how the GPUs are wired.
   if (platform.nccl && !platform.options.deterministic) spec.collective_types = platform.nccl->types;
@@ -108,7 +108,7 @@ Gpus open_gpus(const Options& options, int driver_version) {
   for (int ordinal = 0; ordinal < count; ++ordinal) gpus.specs.push_back(describe_gpu(*platform, ordinal));
   gpus.libraries = [libraries] {
     std::vector<std::string> all = libraries;
-    std::ranges::move(describe_product_libraries(), std::back_inserter(all));
+    std::ranges::move(describe_libraries(), std::back_inserter(all));
     return all;
   };
   gpus.open = [platform](const DeviceSpec& spec) { return make_device(platform, spec); };

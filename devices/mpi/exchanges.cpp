@@ -25,7 +25,7 @@ int bytes_of_piece(int64_t bytes, size_t piece) {
 template <typename Post>
 class Requests final : public Exchange {
  public:
-  Requests(Errand errand, size_t count, bool bulky, Post post)
+  Requests(ExchangeContext errand, size_t count, bool bulky, Post post)
       : errand_(std::move(errand)), requests_(count), bulky_(bulky ? 1 : 0), post_(std::move(post)) {}
 
   void start(std::byte* to, const std::byte* from) override {
@@ -59,7 +59,7 @@ class Requests final : public Exchange {
     errand_.ranks.abandon({Fault::run_failed, fmt::format("MPI failed in {}: {}", errand_.what, cause)});
   }
 
-  Errand errand_;
+  ExchangeContext errand_;
   std::vector<Request> requests_;
   size_t finished_ = 0;
   int bulky_;
@@ -67,7 +67,7 @@ class Requests final : public Exchange {
 };
 
 template <typename Post>
-std::unique_ptr<Exchange> make_requests(Errand errand, size_t count, bool bulky, Post post) {
+std::unique_ptr<Exchange> make_requests(ExchangeContext errand, size_t count, bool bulky, Post post) {
   return std::make_unique<Requests<Post>>(std::move(errand), count, bulky, std::move(post));
 }
 
@@ -90,7 +90,7 @@ Operation operation_of(Combiner combiner) {
 
 }  // namespace
 
-std::unique_ptr<Exchange> make_send(Errand errand, std::vector<int> to, int tag, int64_t bytes) {
+std::unique_ptr<Exchange> make_send(ExchangeContext errand, std::vector<int> to, int tag, int64_t bytes) {
   const size_t pieces = pieces_of(bytes);
   const size_t count = pieces * to.size();
   const auto post = [=, to = std::move(to), sent = uint64_t{0}](Library& library, size_t k, std::byte* /*to*/,
@@ -106,7 +106,7 @@ std::unique_ptr<Exchange> make_send(Errand errand, std::vector<int> to, int tag,
   return make_requests(std::move(errand), count, bytes >= least_bulky_bytes, post);
 }
 
-std::unique_ptr<Exchange> make_receive(Errand errand, int from, int tag, int64_t bytes) {
+std::unique_ptr<Exchange> make_receive(ExchangeContext errand, int from, int tag, int64_t bytes) {
   const auto post = [=](Library& library, size_t k, std::byte* to, const std::byte* /*from*/,
                         Request& request) {
     return library.receive(step_group, from, tag, to + k * piece_bytes, bytes_of_piece(bytes, k), request);
@@ -114,7 +114,8 @@ std::unique_ptr<Exchange> make_receive(Errand errand, int from, int tag, int64_t
   return make_requests(std::move(errand), pieces_of(bytes), bytes >= least_bulky_bytes, post);
 }
 
-std::unique_ptr<Exchange> make_collective(Errand errand, Group group, const RankCollective& collective) {
+std::unique_ptr<Exchange> make_collective(ExchangeContext errand, Group group,
+                                          const RankCollective& collective) {
   const Collective::Kind kind = collective.kind;
   const Element element = element_of(collective);
   const Operation operation = operation_of(collective.combiner);

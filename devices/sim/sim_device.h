@@ -22,7 +22,7 @@ inline DeviceSpec spec(int index) {
       .model = "simulated GPU",
       .simulated = true,
       .asynchronous = true,
-      .product_types = float_types,  // As in a GPU's libraries.
+      .matmul_types = float_types,  // As in a GPU's libraries.
       .rates = {.launch_us = 0.05, .link_latency_us = 10},
   };
 }

@@ -93,7 +93,7 @@ Terms attention(const Call& call) {
   const Dim rows = divide_evenly(q.dim(1), k.dim(1), "number of query heads") * q.dim(2);
   const auto multiply = [&](Term per_query, Term per_key) {
     const Term grouped = reshape(per_query, {q.dim(0), k.dim(1), rows, per_query.dim(3)});
-    return reshape(matrix_product(grouped, cast(per_key, q.dtype())), join(q.dims(0, 3), {per_key.dim(3)}));
+    return reshape(batched_matmul(grouped, cast(per_key, q.dtype())), join(q.dims(0, 3), {per_key.dim(3)}));
   };
 
   const Term scaled = affine(q, call.real("scale", 1 / std::sqrt(static_cast<double>(q.dim(3).size))));
@@ -218,9 +218,9 @@ Terms linear_attention(const Call& call) {
     const Term key = now(k);
     Term state = decay ? body.carried()[0] * now(*decay) : body.carried()[0];
     Term value = unsqueeze(now(v), 2);
-    if (beta) value = (value - matrix_product(unsqueeze(key, 2), state)) * now(*beta);
+    if (beta) value = (value - batched_matmul(unsqueeze(key, 2), state)) * now(*beta);
     state = state + unsqueeze(key, 3) * value;
-    Terms next = {state, with_row(body.carried()[1], body.trip(), matrix_product(now(queries), state))};
+    Terms next = {state, with_row(body.carried()[1], body.trip(), batched_matmul(now(queries), state))};
     if (keeps_states) next.push_back(with_row(body.carried()[2], body.trip(), state));
     return next;
   });

@@ -152,7 +152,7 @@ Factor contract(Factor a, Factor b, const Labels& later) {
   const Term left_matrices = as_matrices(left, after_rows);
   const Term right_matrices = as_matrices(right, after_summed);
   const Term result =
-      summed.empty() ? left_matrices * right_matrices : matrix_product(left_matrices, right_matrices);
+      summed.empty() ? left_matrices * right_matrices : batched_matmul(left_matrices, right_matrices);
   return {reshape(result, join(left.dims(0, after_rows), right.dims(after_summed, right.rank()))),
           joined(joined(batch, rows), columns)};
 }

@@ -19,7 +19,7 @@ Term matmul(const Call& call) {
            from_b);
   }
   const Term left = a.rank() == 1 ? reshape(a, {1, a.dim(0)}) : a;
-  const Term result = matrix_product(left, b.rank() == 1 ? reshape(b, {b.dim(0), 1}) : b);
+  const Term result = batched_matmul(left, b.rank() == 1 ? reshape(b, {b.dim(0), 1}) : b);
   Axes added;
   if (a.rank() == 1) added.push_back(result.rank() - 2);
   if (b.rank() == 1) added.push_back(result.rank() - 1);
@@ -34,7 +34,7 @@ Term gemm(const Call& call) {
   require_rank(call.input(1), 2, "B");
   if (call.flag("transA") && a.rank() > 1) a = swap_axes(a, a.rank() - 2, a.rank() - 1);
   const Term b = call.flag("transB") ? swap_axes(call.input(1), 0, 1) : call.input(1);
-  const Term result = a.rank() > 1 ? matrix_product(a, b) : squeeze(matrix_product(unsqueeze(a, 0), b), {0});
+  const Term result = a.rank() > 1 ? batched_matmul(a, b) : squeeze(batched_matmul(unsqueeze(a, 0), b), {0});
   const Term scaled = affine(result, call.real("alpha", 1));
   const std::optional<Term> c = call.optional_input(2);
   const double beta = call.real("beta", 1);
@@ -58,8 +58,8 @@ Term grouped_matmul(const Call& call) {
   const Term y = [&] {
     // A few rows gather their own matrices. Many go through every group, and keep the results they want.
     if (group.type().count() < groups.size)
-      return squeeze(matrix_product(reshape(x, {x.dim(0), 1, 1, x.dim(1)}), take(weights, 0, group)), {2});
-    const Term all = merge_axes(matrix_product(x, weights), 0, 2);
+      return squeeze(batched_matmul(reshape(x, {x.dim(0), 1, 1, x.dim(1)}), take(weights, 0, group)), {2});
+    const Term all = merge_axes(batched_matmul(x, weights), 0, 2);
     const Term row = positions_along(call.builder(), group.dims(), 0);
     return take(all, 0, group * x.dim(0) + row);
   }();
@@ -101,7 +101,7 @@ Term determinant(const Call& call) {
 
 }  // namespace
 
-Operators product_operators() {
+Operators matmul_operators() {
   constexpr DTypes types = float_types | index_types | DType::uint32 | DType::uint64;
   // clang-format off
   return {

@@ -129,7 +129,7 @@ Term exact_matmul(const Centered& a, const Centered& b) {
   if (!depth.symbolic() && depth.size / longest < most_pieces) {
     return sum_in_pieces(depth.size, longest, [&](int64_t start, int64_t count) {
       const Term left = slice_axis(a.value, a_axis, start, count);
-      return matrix_product(left, slice_axis(b.value, b_axis, start, count));
+      return batched_matmul(left, slice_axis(b.value, b_axis, start, count));
     });
   }
   // The pieces become one more leading axis, so that the primitives are the same at every depth.
@@ -142,7 +142,7 @@ Term exact_matmul(const Centered& a, const Centered& b) {
     return split_axis(surround(x, amounts, filled(x.builder(), x.dtype(), {}, 0)), axis, {pieces, length});
   };
   const Term left = swap_axes(cut(a.value, a_axis), a_axis - 1, a_axis);
-  const Term parts = cast(matrix_product(left, cut(b.value, b_axis)), DType::int32);
+  const Term parts = cast(batched_matmul(left, cut(b.value, b_axis)), DType::int32);
   return squeeze(reduce(Combiner::sum, parts, {parts.rank() - 3}), {parts.rank() - 3});
 }
 

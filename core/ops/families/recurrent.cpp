@@ -93,7 +93,7 @@ struct TimeStep {
 
   /// Returns h R' for `count` gates from `first` on.
   Term recurrence(Term h, int first, int count) const {
-    return matrix_product(h, gates(swap_axes(own(2), 0, 1), first, count));
+    return batched_matmul(h, gates(swap_axes(own(2), 0, 1), first, count));
   }
 
   Term activate(size_t which, Term x) const {
@@ -194,7 +194,7 @@ class Layer {
   /// Returns TimeStep::input for all the time steps, laid out as X is.
   Term projected_inputs(int direction) const {
     const Term projected =
-        matrix_product(call_.input(0), swap_axes(pick(call_.input(1), 0, direction), 0, 1));
+        batched_matmul(call_.input(0), swap_axes(pick(call_.input(1), 0, direction), 0, 1));
     if (!call_.optional_input(3)) return projected;
     const Term biases = reshape(pick(call_.input(3), 0, direction), {2, hidden_ * cell_.gates});
     return projected + (cell_.keeps_recurrent_bias ? pick(biases, 0, 0) : reduce(Combiner::sum, biases, {0}));

@@ -174,7 +174,7 @@ Term deformable_convolution(const Call& call) {
   const Term columns =
       transpose(reshape(samples, {x.dim(0) * product(places), taps, groups, depth}), {2, 0, 1, 3});
   const Term matrices = copy_of(transpose(reshape(weights, {groups, filters, depth, taps}), {0, 3, 2, 1}));
-  const Term y = matrix_product(merge_axes(columns, 2, 4), merge_axes(matrices, 1, 3));
+  const Term y = batched_matmul(merge_axes(columns, 2, 4), merge_axes(matrices, 1, 3));
   const Term channels_last = reshape(swap_axes(y, 0, 1), join(join({x.dim(0)}, places), {weights.dim(0)}));
   return add_bias(move_axis(channels_last, x.rank() - 1, 1), call.optional_input(3));
 }

@@ -69,7 +69,7 @@ Term transform(Term x, Transform how);
 Term transform_directly(Term x, Transform how) {
   const Term matrix = factors(x, x.dim(1).size, x.dim(2).size, how.bins,
                               [=](int64_t j, int64_t k) { return root_of_unity(how.sign * j * k, how.n); });
-  return split_axis(matrix_product(merge_axes(x, 1, 3), merge_axes(merge_axes(matrix, 2, 4), 0, 2)), 1,
+  return split_axis(batched_matmul(merge_axes(x, 1, 3), merge_axes(merge_axes(matrix, 2, 4), 0, 2)), 1,
                     {how.bins, 2});
 }
 

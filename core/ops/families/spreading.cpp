@@ -168,7 +168,7 @@ Term transposed_convolution(const Call& call) {
   if (const auto bias = call.optional_input(2)) require_shape(*bias, {channels}, "the bias");
   if (!splits_into_phases(window, kernel)) {
     const Term taps = swap_axes(merge_axes(grouped, 2, grouped.rank()), 1, 2);
-    const Term columns = matrix_product(taps, split_axis(merge_axes(x, 2, x.rank()), 1, grouping));
+    const Term columns = batched_matmul(taps, split_axis(merge_axes(x, 2, x.rank()), 1, grouping));
     return add_bias(sum_of_windows(merge_axes(columns, 1, 3), window, kernel, x.dims(2, x.rank()), dims),
                     call.optional_input(2));
   }

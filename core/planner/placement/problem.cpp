@@ -207,8 +207,8 @@ class ProblemBuilder {
 
 }  // namespace
 
-PlacementProblem pose_placement(const Program& placed, const PassContext& context, const CostTable& costs,
-                                int threads) {
+PlacementProblem make_placement_problem(const Program& placed, const PassContext& context,
+                                        const CostTable& costs, int threads) {
   return ProblemBuilder(placed, context, costs, threads).run();
 }
 

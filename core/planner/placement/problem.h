@@ -46,7 +46,7 @@ struct PlacementProblem {
 };
 
 /// `placed` has been through place() with the default policy. A CPU's kernel may use `threads`.
-PlacementProblem pose_placement(const Program& placed, const PassContext& context, const CostTable& costs,
-                                int threads);
+PlacementProblem make_placement_problem(const Program& placed, const PassContext& context,
+                                        const CostTable& costs, int threads);
 
 }  // namespace graphrun

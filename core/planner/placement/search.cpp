@@ -44,8 +44,8 @@ class Search {
         devices_(context.devices),
         hardware_(machine.hardware),
         try_out_(try_out),
-        problem_(pose_placement(placed_by_default(program, context), context, costs,
-                                std::min(counts.intra_op, machine.cores))),
+        problem_(make_placement_problem(placed_by_default(program, context), context, costs,
+                                        std::min(counts.intra_op, machine.cores))),
         scheduler_(problem_, machine, counts),
         budget_(context.whole_program ? whole_budget : stage_budget) {
     for_each_graph(program, [&](const Graph& graph) { plan_cost_ += std::ssize(graph.nodes); });
@@ -111,7 +111,7 @@ class Search {
       const Link there = hardware_.link(devices_[host], device);
       const Link back = hardware_.link(device, devices_[host]);
       const std::vector<double> traits = {static_cast<double>(device.memory_bytes),
-                                          device.rates.product_flops_per_us,
+                                          device.rates.matmul_flops_per_us,
                                           device.rates.simple_ops_per_us,
                                           device.rates.bytes_per_us,
                                           device.rates.launch_us,

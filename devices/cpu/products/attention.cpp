@@ -79,9 +79,9 @@ class AttentionKernel final : public Kernel {
   static constexpr int64_t most_band_rows = 48;
 
   void pack(std::byte* const* buffers, int64_t head, std::byte* scratch) const {
-    const auto pack_one = [&](const Multiplier& multiplier, Plane<float> plane, int64_t offset) {
-      const Stretch terms{0, multiplier.depth()};
-      multiplier.pack({plane.as<const float>(), {&terms, 1}}, as<float>(scratch + offset));
+    const auto pack_one = [&](const Gemm& gemm, Plane<float> plane, int64_t offset) {
+      const Stretch terms{0, gemm.depth()};
+      gemm.pack({plane.as<const float>(), {&terms, 1}}, as<float>(scratch + offset));
     };
     pack_one(scorer_, keys_.at(buffers[1], head), keys_at_);
     if (!values_stay_) pack_one(mixer_, values_.at(buffers[value_buffer_], head), values_at_);
@@ -119,15 +119,15 @@ class AttentionKernel final : public Kernel {
   int64_t length_;  ///< The length of a row of scores.
   int64_t heads_;
   int64_t bands_;
-  Multiplier scorer_;
-  Multiplier mixer_;
+  Gemm scorer_;
+  Gemm mixer_;
   PartSteps score_steps_;
   std::optional<PartSteps> weight_steps_;
   PartSteps result_steps_;
   SoftmaxLoop softmax_ = softmax_loop(DType::float32);
   bool values_stay_;  ///< The values stay unpacked, as too few rows read them for packing to pay.
   int threads_;
-  LaneLayout lane_;
+  ScratchLayout lane_;
   int64_t keys_at_;
   int64_t values_at_;
   int64_t scores_at_;

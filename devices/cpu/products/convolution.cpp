@@ -29,7 +29,7 @@ std::optional<Shape> padded_shape(const Conv& conv, const KernelRequest& request
                                                                                : std::nullopt;
 }
 
-ProductLayout layout_of(const Conv& conv, const KernelRequest& request, const Shape& padded) {
+GemmLayout layout_of(const Conv& conv, const KernelRequest& request, const Shape& padded) {
   const Operand& w = request.inputs[1];
   const int64_t depth = w.shape[1];
   const int64_t filters = w.shape[0] / conv.groups;
@@ -43,16 +43,16 @@ ProductLayout layout_of(const Conv& conv, const KernelRequest& request, const Sh
     place_steps[k] *= places[k] > 1 ? conv.window.strides[k - 2] : 0;
     tap_steps.push_back(w.shape[k] > 1 ? data[k] * conv.window.dilations[k - 2] : 0);
   }
-  ProductLayout layout{.matrices = conv.groups,
-                       .rows = element_count(places),
-                       .columns = filters,
-                       .side_by_side = true,
-                       .a_matrices = Walk(Shape{conv.groups}, Strides{depth}),
-                       .a_rows = Walk(places, place_steps),
-                       .a_stride = 1,
-                       .b_matrices = Walk(Shape{conv.groups}, Strides{filters * w.strides[0]}),
-                       .b_term_stride = w.strides[1],
-                       .b_stride = w.strides[0]};
+  GemmLayout layout{.matrices = conv.groups,
+                    .rows = element_count(places),
+                    .columns = filters,
+                    .side_by_side = true,
+                    .a_matrices = Walk(Shape{conv.groups}, Strides{depth}),
+                    .a_rows = Walk(places, place_steps),
+                    .a_stride = 1,
+                    .b_matrices = Walk(Shape{conv.groups}, Strides{filters * w.strides[0]}),
+                    .b_term_stride = w.strides[1],
+                    .b_stride = w.strides[0]};
   const auto size = std::span(w.shape).subspan(2);
   const Walk in_data(size, tap_steps);
   const Walk in_weights(size, std::span(w.strides).subspan(2));
@@ -119,7 +119,7 @@ class Padding {
 
 class DirectConvolution final : public Kernel {
  public:
-  DirectConvolution(const Conv& conv, const ProductRequest& request, const Shape& padded)
+  DirectConvolution(const Conv& conv, const HeadRequest& request, const Shape& padded)
       : product_(layout_of(conv, request, padded), request) {
     if (padded != request.inputs[0].shape) padding_.emplace(conv.window, request, padded);
   }
@@ -138,11 +138,11 @@ class DirectConvolution final : public Kernel {
   int64_t packed_bytes(size_t input) const override { return input == 1 ? product_.packed_bytes() : 0; }
 
  private:
-  StripProduct product_;
+  StripGemm product_;
   std::optional<Padding> padding_;
 };
 
-KernelPointer compile_direct(const Conv& conv, const ProductRequest& request) {
+KernelPointer compile_direct(const Conv& conv, const HeadRequest& request) {
   // A narrow group would leave most of each vector empty.
   constexpr int64_t narrowest_group = 8;
   if (conv.groups > 1 && request.inputs[1].shape[0] / conv.groups < narrowest_group) return nullptr;
@@ -152,7 +152,7 @@ KernelPointer compile_direct(const Conv& conv, const ProductRequest& request) {
 
 }  // namespace
 
-Product compile_product(const Conv& conv, const ProductRequest& request) {
+Product compile_head(const Conv& conv, const HeadRequest& request) {
   if (request.inputs[0].dtype != DType::float32 || request.inputs[0].count() == 0)
     return {compile_plain(conv, request)};
   if (request.inputs[1].constant) {
@@ -160,7 +160,7 @@ Product compile_product(const Conv& conv, const ProductRequest& request) {
       if (KernelPointer kernel = compile(conv, request)) return {std::move(kernel), request.post_ops.size()};
     }
   }
-  if (auto product = onednn_product(conv, request)) return std::move(*product);
+  if (auto product = onednn_head(conv, request)) return std::move(*product);
   return {compile_plain(conv, request)};
 }
 

@@ -13,7 +13,7 @@ constexpr int64_t most_lines = 32;
 
 class DepthwiseKernel final : public Kernel {
  public:
-  DepthwiseKernel(const Conv& conv, const ProductRequest& request)
+  DepthwiseKernel(const Conv& conv, const HeadRequest& request)
       : depthwise_(conv, request.inputs[0].shape, request.inputs[1], request.outputs[0].shape,
                    request.loader),
         epilogue_(request.post_ops, request.inputs, depthwise_.row().channels),
@@ -112,7 +112,7 @@ void Depthwise::run(int64_t line, FunctionRef<const float*(int64_t)> data, const
   loop_(row, out);
 }
 
-KernelPointer compile_depthwise(const Conv& conv, const ProductRequest& request) {
+KernelPointer compile_depthwise(const Conv& conv, const HeadRequest& request) {
   return Depthwise::suits(conv, request.inputs[1]) ? std::make_unique<DepthwiseKernel>(conv, request)
                                                    : nullptr;
 }

@@ -16,34 +16,33 @@ class Pointwise {
   Pointwise(const PartOperands& part, int threads, const Loader& loader)
       : width_(part.result.shape.back()),
         weight_buffer_(part.first_buffer + 1),
-        multiplier_(part.result.shape[1], part.inputs[1].shape[1]),
+        gemm_(part.result.shape[1], part.inputs[1].shape[1]),
         steps_(part, width_) {
     const Operand& w = part.inputs[1];
-    const ProductLayout layout{
+    const GemmLayout layout{
         .matrices = 1, .b_terms = {{0, w.shape[1]}}, .b_term_stride = w.strides[1], .b_stride = w.strides[0]};
-    weights_ = pack_weights(layout, multiplier_, w, threads, loader);
+    weights_ = pack_weights(layout, gemm_, w, threads, loader);
   }
 
-  int64_t in_length() const { return width_ * multiplier_.depth(); }
-  int64_t out_length() const { return width_ * multiplier_.columns(); }
+  int64_t in_length() const { return width_ * gemm_.depth(); }
+  int64_t out_length() const { return width_ * gemm_.columns(); }
   int64_t scratch_bytes() const { return steps_.scratch_bytes(); }
 
   int64_t packed_bytes(size_t input) const {
-    return input == weight_buffer_ ? multiplier_.packed_count() * int64_t{sizeof(float)} : 0;
+    return input == weight_buffer_ ? gemm_.packed_count() * int64_t{sizeof(float)} : 0;
   }
 
   /// Computes one line. Lines are numbered consecutively across the images of the batch.
   void run(std::byte* const* buffers, int64_t line, const float* in, float* out, std::byte* scratch) const {
-    steps_.run(
-        buffers, line * width_, width_, {out, multiplier_.columns(), 1}, scratch, [&](const Target& target) {
-          multiplier_.multiply({{in, multiplier_.depth(), 1}, nullptr, width_}, weights_.get(), target);
-        });
+    steps_.run(buffers, line * width_, width_, {out, gemm_.columns(), 1}, scratch, [&](const Target& target) {
+      gemm_.multiply({{in, gemm_.depth(), 1}, nullptr, width_}, weights_.get(), target);
+    });
   }
 
  private:
   int64_t width_;
   size_t weight_buffer_;
-  Multiplier multiplier_;
+  Gemm gemm_;
   PartSteps steps_;
   Packed weights_;
 };
@@ -128,7 +127,7 @@ class BlockKernel final : public Kernel {
   int64_t wide_length_;
   int64_t filtered_length_;
   int threads_;
-  LaneLayout lane_;
+  ScratchLayout lane_;
   int64_t ring_at_;
   int64_t filtered_at_;
   int64_t expand_at_;

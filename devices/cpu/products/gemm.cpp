@@ -25,7 +25,7 @@ void for_each_piece(std::span<const Stretch> stretches, int64_t stride, int64_t 
 
 }  // namespace
 
-Multiplier::Multiplier(int64_t columns, std::span<const Stretch> terms, int64_t stride) : columns_(columns) {
+Gemm::Gemm(int64_t columns, std::span<const Stretch> terms, int64_t stride) : columns_(columns) {
   // A narrow strip is slow, so all have nearly one width, in whole panels unless a panel is a strip.
   const int64_t unit = loop_.panel_width < strip_width ? loop_.panel_width : loop_.lanes;
   for (int64_t first = 0, left = ceil_div(columns, strip_width); left > 0; --left) {
@@ -42,9 +42,9 @@ Multiplier::Multiplier(int64_t columns, std::span<const Stretch> terms, int64_t 
   }
 }
 
-std::string Multiplier::form() const { return fmt::format("{}x{} by {}", depth_, columns_, loop_.lanes); }
+std::string Gemm::form() const { return fmt::format("{}x{} by {}", depth_, columns_, loop_.lanes); }
 
-void Multiplier::pack_block(const RightFactor& b, int64_t strip, int64_t chunk, float* block) const {
+void Gemm::pack_block(const RightFactor& b, int64_t strip, int64_t chunk, float* block) const {
   const Strip& where = strips_[strip];
   const int64_t depth = chunks_[chunk].depth;
   for (int64_t column = 0; column < where.columns; column += loop_.panel_width) {
@@ -64,15 +64,15 @@ void Multiplier::pack_block(const RightFactor& b, int64_t strip, int64_t chunk, 
   }
 }
 
-void Multiplier::pack(const RightFactor& b, float* packed) const {
+void Gemm::pack(const RightFactor& b, float* packed) const {
   for (int64_t strip = 0; strip < strip_count(); ++strip) {
     for (int64_t chunk = 0; chunk < chunk_count(); ++chunk)
       pack_block(b, strip, chunk, packed + block_offset(strip, chunk));
   }
 }
 
-void Multiplier::run(const LeftRows& a, const float* b, int64_t b_stride, int64_t strip, int64_t chunk,
-                     const Target& out, Ahead ahead) const {
+void Gemm::run(const LeftRows& a, const float* b, int64_t b_stride, int64_t strip, int64_t chunk,
+               const Target& out, Prefetch ahead) const {
   loop_.run({.a = a,
              .stretches = chunks_[chunk].stretches,
              .depth = chunks_[chunk].depth,
@@ -85,33 +85,34 @@ void Multiplier::run(const LeftRows& a, const float* b, int64_t b_stride, int64_
              .ahead = ahead});
 }
 
-void Multiplier::multiply(const LeftRows& a, const float* packed, int64_t strip, const Target& out,
-                          Ahead next) const {
+void Gemm::multiply(const LeftRows& a, const float* packed, int64_t strip, const Target& out,
+                    Prefetch next) const {
   for (int64_t chunk = 0; chunk < chunk_count(); ++chunk) {
     const float* block = packed + block_offset(strip, chunk);
     run(a, block, 0, strip, chunk, out,
-        chunk + 1 == chunk_count() ? next
-                                   : Ahead{block + block_count(strip, chunk), block_count(strip, chunk + 1)});
+        chunk + 1 == chunk_count()
+            ? next
+            : Prefetch{block + block_count(strip, chunk), block_count(strip, chunk + 1)});
   }
 }
 
-void Multiplier::multiply(const LeftRows& a, const RightFactor& b, int64_t strip, const Target& out,
-                          float* scratch) const {
+void Gemm::multiply(const LeftRows& a, const RightFactor& b, int64_t strip, const Target& out,
+                    float* scratch) const {
   for (int64_t chunk = 0; chunk < chunk_count(); ++chunk) {
     pack_block(b, strip, chunk, scratch);
     run(a, scratch, 0, strip, chunk, out, {});
   }
 }
 
-void Multiplier::multiply_in_place(const LeftRows& a, Plane<const float> b, int64_t strip,
-                                   const Target& out) const {
+void Gemm::multiply_in_place(const LeftRows& a, Plane<const float> b, int64_t strip,
+                             const Target& out) const {
   for (int64_t chunk = 0; chunk < chunk_count(); ++chunk)
     run(a, b.at(chunks_[chunk].first, strips_[strip].first).data, b.row_stride, strip, chunk, out, {});
 }
 
-void Multiplier::multiply(const LeftRows& a, const float* packed, const Target& out) const {
+void Gemm::multiply(const LeftRows& a, const float* packed, const Target& out) const {
   for (int64_t strip = 0; strip < strip_count(); ++strip)
-    multiply(a, packed, strip, out, strip + 1 < strip_count() ? start_of(packed, strip + 1) : Ahead{});
+    multiply(a, packed, strip, out, strip + 1 < strip_count() ? start_of(packed, strip + 1) : Prefetch{});
 }
 
 }  // namespace graphrun::cpu

@@ -15,7 +15,7 @@ struct RightFactor {
   std::span<const Stretch> stretches;
 };
 
-class Multiplier {
+class Gemm {
  public:
   static constexpr int64_t strip_width = 64;
 
@@ -27,8 +27,8 @@ class Multiplier {
 
   /// `terms` locates the terms in a row of the left factor, whose elements are `stride` apart. There must be
   /// at least one term and one column.
-  Multiplier(int64_t columns, std::span<const Stretch> terms, int64_t stride = 1);
-  Multiplier(int64_t columns, int64_t depth) : Multiplier(columns, std::array{Stretch{0, depth}}) {}
+  Gemm(int64_t columns, std::span<const Stretch> terms, int64_t stride = 1);
+  Gemm(int64_t columns, int64_t depth) : Gemm(columns, std::array{Stretch{0, depth}}) {}
 
   int64_t columns() const { return columns_; }
   int64_t depth() const { return depth_; }
@@ -48,7 +48,7 @@ class Multiplier {
   }
 
   /// Returns the first block of a strip, for prefetching.
-  Ahead start_of(const float* packed, int64_t strip) const {
+  Prefetch start_of(const float* packed, int64_t strip) const {
     return {packed + block_offset(strip, 0), block_count(strip, 0)};
   }
 
@@ -62,7 +62,7 @@ class Multiplier {
 
   /// `next` is prefetched during the last chunk.
   void multiply(const LeftRows& a, const float* packed, int64_t strip, const Target& out,
-                Ahead next = {}) const;
+                Prefetch next = {}) const;
 
   /// Packs each block into `scratch`, which holds the largest, just before its use.
   void multiply(const LeftRows& a, const RightFactor& b, int64_t strip, const Target& out,
@@ -82,7 +82,7 @@ class Multiplier {
   };
 
   void run(const LeftRows& a, const float* b, int64_t b_stride, int64_t strip, int64_t chunk,
-           const Target& out, Ahead ahead) const;
+           const Target& out, Prefetch ahead) const;
 
   BlockLoop loop_ = block_loop();
   CopyLoop copy_ = copy_loop(DType::float32);

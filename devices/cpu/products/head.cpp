@@ -66,15 +66,15 @@ std::optional<size_t> output_for_head(const Primitive& rest, const KernelRequest
 }  // namespace
 
 KernelPointer compile_with_head(const Fused& fused, const KernelRequest& request, const Loader& loader) {
-  const Operand result = product_of(fused, request.inputs[0].dtype);
+  const Operand result = head_result(fused, request.inputs[0].dtype);
   const std::vector<PostOp> post_ops = supported_epilogue(fused, request.inputs);
-  ProductRequest head{{request.primitive, request.inputs, {result}, request.threads}, post_ops, loader};
+  HeadRequest head{{request.primitive, request.inputs, {result}, request.threads}, post_ops, loader};
   // Packed weights lose their buffer, so weights that a step also reads are not packed.
   if (std::ranges::any_of(fused.steps, [](const Step& step) { return reads_input(step, 1); })) {
     head.inputs[1].constant = {};
   }
   const Conv* conv = std::get_if<Conv>(&fused.head);
-  Product product = conv != nullptr ? compile_product(*conv, head) : compile_product(MatMul{}, head);
+  Product product = conv != nullptr ? compile_head(*conv, head) : compile_head(MatMul{}, head);
 
   const int done = step_after(fused, std::span(post_ops).first(product.post_ops));
   const size_t inputs = request.inputs.size();

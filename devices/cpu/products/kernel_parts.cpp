@@ -22,7 +22,7 @@ std::vector<PartOperands> operands_of_parts(const KernelRequest& request) {
   std::vector<PartOperands> parts;
   for (const auto& [cluster, offset, end] : parts_of(request.primitive)) {
     PartOperands operands{
-        .fused = cluster, .result = product_of(*cluster, DType::float32), .first_buffer = offset};
+        .fused = cluster, .result = head_result(*cluster, DType::float32), .first_buffer = offset};
     if (!parts.empty()) operands.inputs.push_back(parts.back().result);
     for (size_t k = offset + operands.inputs.size(); k < end; ++k)
       operands.inputs.push_back(request.inputs[k]);

@@ -51,7 +51,7 @@ class PartSteps {
 };
 
 /// Hands out consecutive regions of a thread's scratch memory.
-class LaneLayout {
+class ScratchLayout {
  public:
   /// Reserves a region, and returns its offset.
   int64_t add_bytes(int64_t bytes) {

@@ -60,7 +60,7 @@ KernelPointer compile_rows(const Batch& batch, const KernelRequest& request) {
   });
 }
 
-ProductLayout layout_of(const Batch& batch) {
+GemmLayout layout_of(const Batch& batch) {
   const Matrices& x = batch.matrices;
   return {.matrices = batch.count,
           .rows = x.m,
@@ -77,7 +77,7 @@ ProductLayout layout_of(const Batch& batch) {
 
 class StripMatMul final : public Kernel {
  public:
-  StripMatMul(const Batch& batch, const ProductRequest& request) : product_(layout_of(batch), request) {}
+  StripMatMul(const Batch& batch, const HeadRequest& request) : product_(layout_of(batch), request) {}
 
   void run(std::byte* const* buffers, const Workspace& workspace) const override {
     product_.run(as<float>(buffers[0]), buffers, workspace);
@@ -88,7 +88,7 @@ class StripMatMul final : public Kernel {
   int64_t packed_bytes(size_t input) const override { return input == 1 ? product_.packed_bytes() : 0; }
 
  private:
-  StripProduct product_;
+  StripGemm product_;
 };
 
 /// Returns true for the shapes on which oneDNN was measured to be faster than StripMatMul.
@@ -106,14 +106,14 @@ bool suits_onednn(const Batch& batch, bool constant_b) {
 
 }  // namespace
 
-Product compile_product(const MatMul& /*product*/, const ProductRequest& request) {
+Product compile_head(const MatMul& /*product*/, const HeadRequest& request) {
   const Batch batch = batch_of(request.inputs[0], request.inputs[1]);
   const DType dtype = request.inputs[0].dtype;
   if (dtype == DType::float64) return {compile_rows<double>(batch, request)};
   if (dtype != DType::float32 || batch.matrices.k == 0)
     return {with_bits(dtype, [&]<typename T>() { return compile_rows<T>(batch, request); })};
   if (suits_onednn(batch, static_cast<bool>(request.inputs[1].constant))) {
-    if (auto product = onednn_product(batch.matrices, request)) return std::move(*product);
+    if (auto product = onednn_head(batch.matrices, request)) return std::move(*product);
   }
   return {std::make_unique<StripMatMul>(batch, request), request.post_ops.size()};
 }

@@ -158,7 +158,7 @@ std::optional<Choice> choose(const Problem& problem, std::span<const PostOp> pos
 class DnnlKernel final : public Kernel {
  public:
   DnnlKernel(const Choice& choice, const Layout& given_weights, const Operand& weights,
-             const ProductRequest& request)
+             const HeadRequest& request)
       : call_(choice.descriptor, request.threads),
         bindings_(choice.bindings),
         given_weights_(given_weights),
@@ -222,7 +222,7 @@ class DnnlKernel final : public Kernel {
 };
 
 std::optional<Product> compile_problem(const Problem& problem, const Operand& weights,
-                                       const ProductRequest& request) try {
+                                       const HeadRequest& request) try {
   // A primitive divides its work when it is created, by this setting of the creating thread.
   dnnl_threadpool_interop_set_max_concurrency(request.threads);
   const std::optional<Choice> choice = choose(problem, arithmetic_of(request.post_ops));
@@ -265,7 +265,7 @@ bool fits_ints(const Window& window) {
 
 }  // namespace
 
-std::optional<Product> onednn_product(const Matrices& matrices, const ProductRequest& request) {
+std::optional<Product> onednn_head(const Matrices& matrices, const HeadRequest& request) {
   const auto [m, n, k, a_row_stride, a_stride, b_row_stride, b_stride] = matrices;
   const std::optional<Layout> a = matrix_layout(m, k, a_row_stride, a_stride);
   const std::optional<Layout> b = matrix_layout(k, n, b_row_stride, b_stride);
@@ -278,7 +278,7 @@ std::optional<Product> onednn_product(const Matrices& matrices, const ProductReq
   return compile_problem(problem, request.inputs[1], request);
 }
 
-std::optional<Product> onednn_product(const Conv& conv, const ProductRequest& request) {
+std::optional<Product> onednn_head(const Conv& conv, const HeadRequest& request) {
   using Tag = dnnl::memory::format_tag;
   constexpr std::array channels_last = {Tag::nwc, Tag::nhwc, Tag::ndhwc};
   const Window& window = conv.window;

@@ -16,13 +16,13 @@ struct Product {
 
 /// The factors are the request's first two inputs, and its only output is the head's result: row-major for a
 /// MatMul, and channels-last for a Conv.
-struct ProductRequest : KernelRequest {
+struct HeadRequest : KernelRequest {
   std::span<const PostOp> post_ops;
   const Loader& loader;
 };
 
-Product compile_product(const MatMul& product, const ProductRequest& request);
-Product compile_product(const Conv& conv, const ProductRequest& request);
+Product compile_head(const MatMul& product, const HeadRequest& request);
+Product compile_head(const Conv& conv, const HeadRequest& request);
 
 /// Compiles the slow fallback, which takes any convolution of any type.
 KernelPointer compile_plain(const Conv& conv, const KernelRequest& request);
@@ -30,8 +30,8 @@ KernelPointer compile_plain(const Conv& conv, const KernelRequest& request);
 // These two take float32 convolutions by constant weights, with no empty factor. Their kernels apply all the
 // post-ops. They return null for a convolution that does not suit them.
 
-KernelPointer compile_depthwise(const Conv& conv, const ProductRequest& request);
-KernelPointer compile_winograd(const Conv& conv, const ProductRequest& request);
+KernelPointer compile_depthwise(const Conv& conv, const HeadRequest& request);
+KernelPointer compile_winograd(const Conv& conv, const HeadRequest& request);
 
 /// Describes one matrix multiplication, a[m, k] by b[k, n].
 struct Matrices {
@@ -42,7 +42,7 @@ struct Matrices {
 
 // The factors must be float32 and not empty. Both overloads return nothing where oneDNN has no fast kernel.
 
-std::optional<Product> onednn_product(const Matrices& matrices, const ProductRequest& request);
-std::optional<Product> onednn_product(const Conv& conv, const ProductRequest& request);
+std::optional<Product> onednn_head(const Matrices& matrices, const HeadRequest& request);
+std::optional<Product> onednn_head(const Conv& conv, const HeadRequest& request);
 
 }  // namespace graphrun::cpu

@@ -19,81 +19,80 @@ int64_t most_band_rows(int64_t depth, bool packed) {
 }
 
 /// A constant is not packed if that would repeat what a broadcast shares.
-bool is_worth_packing(const ProductLayout& layout, const Multiplier& multiplier, const Operand& b) {
-  return b.constant && (layout.matrices == 1 ||
-                        layout.matrices * multiplier.depth() * layout.columns <= b.constant.count());
+bool is_worth_packing(const GemmLayout& layout, const Gemm& gemm, const Operand& b) {
+  return b.constant &&
+         (layout.matrices == 1 || layout.matrices * gemm.depth() * layout.columns <= b.constant.count());
 }
 
 /// Far-apart rows compete for a few cache sets. Only packing cures that, and it pays only over many rows.
-bool can_stay_in_place(const ProductLayout& layout, const Multiplier& multiplier) {
-  return layout.b_stride == 1 && layout.columns % multiplier.lanes() == 0 && layout.b_terms.size() == 1 &&
+bool can_stay_in_place(const GemmLayout& layout, const Gemm& gemm) {
+  return layout.b_stride == 1 && layout.columns % gemm.lanes() == 0 && layout.b_terms.size() == 1 &&
          layout.b_term_stride > 0 &&
-         (layout.b_term_stride <= 2 * Multiplier::strip_width || layout.rows < slice_rows);
+         (layout.b_term_stride <= 2 * Gemm::strip_width || layout.rows < slice_rows);
 }
 
-RightFactor right_factor(const ProductLayout& layout, const float* b, int64_t matrix) {
+RightFactor right_factor(const GemmLayout& layout, const float* b, int64_t matrix) {
   return {{b + layout.b_matrices.offset_of(matrix), layout.b_term_stride, layout.b_stride}, layout.b_terms};
 }
 
 }  // namespace
 
-Packed pack_weights(const ProductLayout& layout, const Multiplier& multiplier, const Operand& weights,
-                    int threads, const Loader& loader) {
-  const std::string form = fmt::format("{} strips of {}", layout.matrices, multiplier.form());
-  return loader.weights.get(weights, form, layout.matrices * multiplier.packed_count(), [&](float* packed) {
-    const int64_t chunks = multiplier.chunk_count();
-    const int64_t strips = multiplier.strip_count();
+Packed pack_weights(const GemmLayout& layout, const Gemm& gemm, const Operand& weights, int threads,
+                    const Loader& loader) {
+  const std::string form = fmt::format("{} strips of {}", layout.matrices, gemm.form());
+  return loader.weights.get(weights, form, layout.matrices * gemm.packed_count(), [&](float* packed) {
+    const int64_t chunks = gemm.chunk_count();
+    const int64_t strips = gemm.strip_count();
     const auto pack = [&](int64_t begin, int64_t end, int /*lane*/) {
       for (int64_t block = begin; block < end; ++block) {
         const int64_t chunk = block % chunks;
         const int64_t strip = block / chunks % strips;
         const int64_t matrix = block / chunks / strips;
-        multiplier.pack_block(
-            right_factor(layout, floats_of(weights), matrix), strip, chunk,
-            packed + matrix * multiplier.packed_count() + multiplier.block_offset(strip, chunk));
+        gemm.pack_block(right_factor(layout, floats_of(weights), matrix), strip, chunk,
+                        packed + matrix * gemm.packed_count() + gemm.block_offset(strip, chunk));
       }
     };
     parallel_ranges(loader.parallel, threads, layout.matrices * strips * chunks, 1, pack);
   });
 }
 
-StripProduct::StripProduct(ProductLayout layout, const ProductRequest& request)
+StripGemm::StripGemm(GemmLayout layout, const HeadRequest& request)
     : layout_(std::move(layout)),
-      multiplier_(layout_.columns, layout_.a_terms, layout_.a_stride),
+      gemm_(layout_.columns, layout_.a_terms, layout_.a_stride),
       epilogue_(request.post_ops, request.inputs,
                 layout_.columns * (layout_.side_by_side ? layout_.matrices : 1)),
       result_(request.inputs.size()),
-      packed_(is_worth_packing(layout_, multiplier_, request.inputs[1])
-                  ? pack_weights(layout_, multiplier_, request.inputs[1], request.threads, request.loader)
+      packed_(is_worth_packing(layout_, gemm_, request.inputs[1])
+                  ? pack_weights(layout_, gemm_, request.inputs[1], request.threads, request.loader)
                   : nullptr),
-      in_place_(!packed_ && can_stay_in_place(layout_, multiplier_)),
+      in_place_(!packed_ && can_stay_in_place(layout_, gemm_)),
       threads_(request.threads) {
-  bands_ = ceil_div(layout_.rows, most_band_rows(multiplier_.depth(), packed_ != nullptr));
+  bands_ = ceil_div(layout_.rows, most_band_rows(gemm_.depth(), packed_ != nullptr));
   // If each thread has rows of its own, it finds them in its cache, and leaves its results there for the next
   // kernel. That is worth reading all the weights on every thread, given enough rows to hide it.
   if (packed_ && layout_.matrices == 1 && layout_.rows / request.threads >= 2 * slice_rows)
     bands_ = round_up(bands_, request.threads);
   band_rows_ = ceil_div(layout_.rows, bands_);
   slices_ = std::max<int64_t>(band_rows_ / slice_rows, 1);
-  const int64_t strip_cost = band_rows_ * multiplier_.largest_block();
+  const int64_t strip_cost = band_rows_ * gemm_.largest_block();
   group_ = slices_ * ceil_div(4 * Work::worth_a_thread, strip_cost + 1024);
   const bool evenly_spaced = layout_.a_rows.rows().size == 1;
   offset_bytes_ = evenly_spaced ? 0 : round_up(band_rows_ * int64_t{sizeof(int64_t)}, buffer_alignment);
-  const int64_t block_bytes = packed_ || in_place_ ? 0 : multiplier_.largest_block() * int64_t{sizeof(float)};
+  const int64_t block_bytes = packed_ || in_place_ ? 0 : gemm_.largest_block() * int64_t{sizeof(float)};
   lane_bytes_ = offset_bytes_ + round_up(block_bytes, buffer_alignment);
 }
 
-int64_t StripProduct::packed_bytes() const {
-  return packed_ ? layout_.matrices * multiplier_.packed_count() * int64_t{sizeof(float)} : 0;
+int64_t StripGemm::packed_bytes() const {
+  return packed_ ? layout_.matrices * gemm_.packed_count() * int64_t{sizeof(float)} : 0;
 }
 
-std::string_view StripProduct::weights_name() const {
+std::string_view StripGemm::weights_name() const {
   if (packed_) return "packed once";
   return in_place_ ? "not packed" : "packed on each run";
 }
 
-void StripProduct::run(const float* a, std::byte* const* buffers, const Workspace& workspace) const {
-  const int64_t strips = multiplier_.strip_count();
+void StripGemm::run(const float* a, std::byte* const* buffers, const Workspace& workspace) const {
+  const int64_t strips = gemm_.strip_count();
   const auto run_items = [&](int64_t begin, int64_t end, int lane) {
     while (begin < end && !workspace.cancellation.requested()) {
       const int64_t slice = begin % slices_;
@@ -110,7 +109,7 @@ void StripProduct::run(const float* a, std::byte* const* buffers, const Workspac
   share_out(workspace.parallel, threads_, layout_.matrices * bands_ * strips * slices_, group_, run_items);
 }
 
-LeftRows StripProduct::left_rows(const Item& item, const float* a, int64_t* offsets) const {
+LeftRows StripGemm::left_rows(const Item& item, const float* a, int64_t* offsets) const {
   const Walk& walk = layout_.a_rows;
   LeftRows left{
       .plane = {a + layout_.a_matrices.offset_of(item.matrix), walk.columns().stride, layout_.a_stride},
@@ -131,28 +130,27 @@ LeftRows StripProduct::left_rows(const Item& item, const float* a, int64_t* offs
 }
 
 /// Returns the weights of the item that is likely to be next, for prefetching.
-Ahead StripProduct::after(const Item& item) const {
-  const float* packed = packed_.get() + item.matrix * multiplier_.packed_count();
-  if (item.strip + 1 < multiplier_.strip_count()) return multiplier_.start_of(packed, item.strip + 1);
-  if (item.band + 1 < bands_ && (item.band + 1) * threads_ % bands_ != 0)
-    return multiplier_.start_of(packed, 0);
+Prefetch StripGemm::after(const Item& item) const {
+  const float* packed = packed_.get() + item.matrix * gemm_.packed_count();
+  if (item.strip + 1 < gemm_.strip_count()) return gemm_.start_of(packed, item.strip + 1);
+  if (item.band + 1 < bands_ && (item.band + 1) * threads_ % bands_ != 0) return gemm_.start_of(packed, 0);
   // What follows in the store is the next matrix, or else most likely the next kernel's weights.
-  return multiplier_.start_of(packed + multiplier_.packed_count(), 0);
+  return gemm_.start_of(packed + gemm_.packed_count(), 0);
 }
 
-void StripProduct::run_item(const Item& item, const float* a, std::byte* const* buffers,
-                            std::byte* scratch) const {
+void StripGemm::run_item(const Item& item, const float* a, std::byte* const* buffers,
+                         std::byte* scratch) const {
   const LeftRows left = left_rows(item, a, as<int64_t>(scratch));
   const Target whole{as<float>(buffers[result_]), epilogue_.channels, &epilogue_, buffers};
   const Target out = layout_.side_by_side ? whole.at(item.first_row, item.matrix * layout_.columns)
                                           : whole.at(item.matrix * layout_.rows + item.first_row, 0);
   if (packed_) {
-    return multiplier_.multiply(left, packed_.get() + item.matrix * multiplier_.packed_count(), item.strip,
-                                out, after(item));
+    return gemm_.multiply(left, packed_.get() + item.matrix * gemm_.packed_count(), item.strip, out,
+                          after(item));
   }
   const RightFactor b = right_factor(layout_, as<float>(buffers[1]), item.matrix);
-  if (in_place_) return multiplier_.multiply_in_place(left, b.plane, item.strip, out);
-  multiplier_.multiply(left, b, item.strip, out, as<float>(scratch + offset_bytes_));
+  if (in_place_) return gemm_.multiply_in_place(left, b.plane, item.strip, out);
+  gemm_.multiply(left, b, item.strip, out, as<float>(scratch + offset_bytes_));
 }
 
 }  // namespace graphrun::cpu

@@ -10,7 +10,7 @@
 namespace graphrun::cpu {
 
 /// Says where the elements of a series of GEMMs of one shape lie.
-struct ProductLayout {
+struct GemmLayout {
   int64_t matrices;
   int64_t rows;
   int64_t columns;
@@ -29,14 +29,14 @@ struct ProductLayout {
 };
 
 /// Packs a constant right factor, one matrix after another.
-Packed pack_weights(const ProductLayout& layout, const Multiplier& multiplier, const Operand& weights,
-                    int threads, const Loader& loader);
+Packed pack_weights(const GemmLayout& layout, const Gemm& gemm, const Operand& weights, int threads,
+                    const Loader& loader);
 
 /// An item of work is a few rows of one strip. Items are ordered so that a band of the left factor stays in
 /// the second-level cache while the strips pass by.
-class StripProduct {
+class StripGemm {
  public:
-  StripProduct(ProductLayout layout, const ProductRequest& request);
+  StripGemm(GemmLayout layout, const HeadRequest& request);
 
   void run(const float* a, std::byte* const* buffers, const Workspace& workspace) const;
 
@@ -55,10 +55,10 @@ class StripProduct {
 
   void run_item(const Item& item, const float* a, std::byte* const* buffers, std::byte* scratch) const;
   LeftRows left_rows(const Item& item, const float* a, int64_t* offsets) const;
-  Ahead after(const Item& item) const;
+  Prefetch after(const Item& item) const;
 
-  ProductLayout layout_;
-  Multiplier multiplier_;
+  GemmLayout layout_;
+  Gemm gemm_;
   Epilogue epilogue_;
   size_t result_;
   Packed packed_;

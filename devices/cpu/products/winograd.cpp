@@ -25,7 +25,7 @@ using Pixels = std::array<const float*, 36>;
 
 class Winograd final : public Kernel {
  public:
-  Winograd(const Conv& conv, const ProductRequest& request)
+  Winograd(const Conv& conv, const HeadRequest& request)
       : loops_(winograd_loops(conv.winograd_tile)),
         tile_(conv.winograd_tile),
         side_(tile_ + 2),
@@ -40,13 +40,13 @@ class Winograd final : public Kernel {
         grid_{ceil_div(results_.down, tile_), ceil_div(results_.across, tile_)},
         tiles_(request.inputs[0].shape[0] * grid_.down * grid_.across),
         result_(request.inputs.size()),
-        multiplier_(filters_, channels_),
+        gemm_(filters_, channels_),
         epilogue_(request.post_ops, request.inputs, filters_),
         zeros_(channels_),
         threads_(request.threads) {
     choose_groups();
-    weights_ = request.loader.weights.get(given_, fmt::format("winograd {} {}", tile_, multiplier_.form()),
-                                          weight_planes_ * multiplier_.packed_count(),
+    weights_ = request.loader.weights.get(given_, fmt::format("winograd {} {}", tile_, gemm_.form()),
+                                          weight_planes_ * gemm_.packed_count(),
                                           [&](float* packed) { transform_weights(packed, request); });
   }
 
@@ -72,7 +72,7 @@ class Winograd final : public Kernel {
   }
 
   int64_t packed_bytes(size_t input) const override {
-    return input == 1 ? weight_planes_ * multiplier_.packed_count() * int64_t{sizeof(float)} : 0;
+    return input == 1 ? weight_planes_ * gemm_.packed_count() * int64_t{sizeof(float)} : 0;
   }
 
  private:
@@ -117,7 +117,7 @@ class Winograd final : public Kernel {
 
   int64_t filter_bytes() const { return row_of(9 * channels_) * int64_t{sizeof(float)}; }
 
-  int64_t products() const { return planes_ * multiplier_.strip_count(); }
+  int64_t products() const { return planes_ * gemm_.strip_count(); }
 
   TileGroup group_at(int64_t index, std::byte* const* buffers, std::byte* scratch) const {
     const int64_t first = tiles_ * index / groups_;
@@ -178,31 +178,30 @@ class Winograd final : public Kernel {
     return {total > 0 ? 1 / std::clamp(total, 0x1p-120F, 1.0F) : 1, trust * trust};
   }
 
-  void transform_weights(float* packed, const ProductRequest& request) const {
+  void transform_weights(float* packed, const HeadRequest& request) const {
     std::vector<float> scales(filters_);
     std::vector<float> trusts(filters_);
     for (int64_t filter = 0; filter < filters_; ++filter)
       std::tie(scales[filter], trusts[filter]) = judge_filter(filter);
     const Strides& strides = given_.strides;
-    const int64_t chunks = multiplier_.chunk_count();
-    const int64_t room = 11 * multiplier_.largest_block();
+    const int64_t chunks = gemm_.chunk_count();
+    const int64_t room = 11 * gemm_.largest_block();
     const Memory scratch = allocate_host(request.threads * room * int64_t{sizeof(float)});
     const auto transform = [&](int64_t block, int lane) {
-      const int64_t count = multiplier_.block_count(block / chunks, block % chunks);
+      const int64_t count = gemm_.block_count(block / chunks, block % chunks);
       float* taps = as<float>(scratch.get()) + lane * room;
       for (int64_t tap = 0; tap < 9; ++tap) {
         const Stretch terms{tap / 3 * strides[2] + tap % 3 * strides[3], channels_};
-        multiplier_.pack_block({{floats_of(given_), strides[1], strides[0]}, {&terms, 1}}, block / chunks,
-                               block % chunks, taps + tap * count);
+        gemm_.pack_block({{floats_of(given_), strides[1], strides[0]}, {&terms, 1}}, block / chunks,
+                         block % chunks, taps + tap * count);
       }
       const Stretch terms{0, channels_};
       for (const auto& [run, numbers] : {std::pair{9, scales.data()}, {10, trusts.data()}})
-        multiplier_.pack_block({{numbers, 0, 1}, {&terms, 1}}, block / chunks, block % chunks,
-                               taps + run * count);
-      loops_.weights(taps, count, packed + multiplier_.block_offset(block / chunks, block % chunks),
-                     multiplier_.packed_count());
+        gemm_.pack_block({{numbers, 0, 1}, {&terms, 1}}, block / chunks, block % chunks, taps + run * count);
+      loops_.weights(taps, count, packed + gemm_.block_offset(block / chunks, block % chunks),
+                     gemm_.packed_count());
     };
-    request.loader.parallel.run(multiplier_.strip_count() * chunks, request.threads, transform);
+    request.loader.parallel.run(gemm_.strip_count() * chunks, request.threads, transform);
   }
 
   void transform_data(const TileGroup& group, int64_t begin, int64_t end) const {
@@ -214,18 +213,18 @@ class Winograd final : public Kernel {
   }
 
   void multiply(const TileGroup& group, int64_t begin, int64_t end) const {
-    const int64_t strips = multiplier_.strip_count();
+    const int64_t strips = gemm_.strip_count();
     const auto weights_of = [&](int64_t item) {
-      return weights_.get() + std::min(item / strips, weight_planes_ - 1) * multiplier_.packed_count();
+      return weights_.get() + std::min(item / strips, weight_planes_ - 1) * gemm_.packed_count();
     };
     for (int64_t item = begin; item < end; ++item) {
       const int64_t plane = item / strips;
       const int64_t next = (item + 1) % products();
-      multiplier_.multiply(
+      gemm_.multiply(
           {{group.data_planes + plane * plane_of(channels_), row_of(channels_), 1}, nullptr, group.count},
           weights_of(item), item % strips,
           {group.result_planes + plane * plane_of(filters_), row_of(filters_)},
-          multiplier_.start_of(weights_of(next), next % strips));
+          gemm_.start_of(weights_of(next), next % strips));
     }
   }
 
@@ -334,7 +333,7 @@ class Winograd final : public Kernel {
   Pair grid_;  ///< The number of tiles down and across one image.
   int64_t tiles_;
   size_t result_;
-  Multiplier multiplier_;
+  Gemm gemm_;
   Epilogue epilogue_;
   std::vector<float> zeros_;
   int threads_;
@@ -346,7 +345,7 @@ class Winograd final : public Kernel {
 
 }  // namespace
 
-KernelPointer compile_winograd(const Conv& conv, const ProductRequest& request) {
+KernelPointer compile_winograd(const Conv& conv, const HeadRequest& request) {
   return conv.winograd_tile != 0 ? std::make_unique<Winograd>(conv, request) : nullptr;
 }
 

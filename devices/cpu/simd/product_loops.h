@@ -31,7 +31,7 @@ struct LeftRows {
 };
 
 /// Names the floats that will be needed next, which are prefetched little by little during the arithmetic.
-struct Ahead {
+struct Prefetch {
   const float* data = nullptr;
   int64_t count = 0;
 };
@@ -49,7 +49,7 @@ struct Block {
   int64_t columns;
   bool continues;  ///< `out` holds the sums of the earlier terms.
   bool finishes;   ///< These are the last terms, so the epilogue is due.
-  Ahead ahead;
+  Prefetch ahead;
 };
 
 struct BlockLoop {

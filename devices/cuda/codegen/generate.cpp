@@ -12,7 +12,7 @@ Source generate(const KernelRequest& request) {
   std::string name = match(
       request.primitive,
       [&](const Fused& fused) {
-        if (!std::holds_alternative<std::monostate>(fused.head)) return write_product(fused, module);
+        if (!std::holds_alternative<std::monostate>(fused.head)) return write_head(fused, module);
         return fused.tail ? write_reduction(fused, module) : write_elementwise(fused, module);
       },
       [&](const auto& kind) -> std::string {

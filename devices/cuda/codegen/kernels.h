@@ -35,7 +35,7 @@ std::string write(const Sort& sort, Module& module);
 std::string write(const Scatter& scatter, Module& module);
 
 // products.cpp
-std::string write_product(const Fused& fused, Module& module);
+std::string write_head(const Fused& fused, Module& module);
 
 // pool.cpp
 std::string write(const Pool& pool, Module& module);

@@ -51,7 +51,7 @@ std::string write(const Pool& pool, Module& module) {
   for (const int64_t size : pool.size) taps *= static_cast<double>(size);
   const DType total = averages && taps > many_taps ? DType::float64 : x.dtype;
 
-  const Slider slider{pool.window, pool.size, x, spatial(result.shape)};
+  const SlidingWindow slider{pool.window, pool.size, x, spatial(result.shape)};
   const std::string plane = plus(times("image", result.strides[0]), times("channel", result.strides[1]));
   const Bindings names = {
       {"T", type_name(x.dtype)},

@@ -197,7 +197,7 @@ std::string write_conv(const Product& product, const Conv& conv, const Shape& re
   constexpr int64_t many_filters = 8;
   constexpr int64_t few_taps = 25;
   const Buffer& w = module.inputs()[1];
-  const Slider slider{conv.window, spatial(w.shape), module.inputs()[0], spatial(result)};
+  const SlidingWindow slider{conv.window, spatial(w.shape), module.inputs()[0], spatial(result)};
   const int64_t layers = w.shape[1];
   const int64_t taps = layers > 0 ? element_count(slider.size) : 0;
   const int64_t area = element_count(slider.places);
@@ -240,7 +240,7 @@ std::string write_conv(const Product& product, const Conv& conv, const Shape& re
 
 }  // namespace
 
-std::string write_product(const Fused& fused, Module& module) {
+std::string write_head(const Fused& fused, Module& module) {
   const Product product(fused, module);
   const Shape result = sizes(fused.space);
   const Conv* conv = std::get_if<Conv>(&fused.head);

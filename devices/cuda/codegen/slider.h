@@ -19,7 +19,7 @@ inline std::string coordinate_in(std::span<const int64_t> shape, int axis, std::
 }
 
 /// The kernel must declare `image`, `channel` and `place`, a row-major index of the result's spatial axes.
-struct Slider {
+struct SlidingWindow {
   const Window& window;
   Shape size;
   const Buffer& data;

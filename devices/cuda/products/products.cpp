@@ -95,7 +95,7 @@ std::vector<int> drop_unread_inputs(Fused& fused) {
 /// Surrounds a library's call with the kernels that it needs.
 class Assembly {
  public:
-  Assembly(const ProductServices& services, const KernelRequest& request, const Attempt& attempt)
+  Assembly(const LibraryServices& services, const KernelRequest& request, const Attempt& attempt)
       : services_(services),
         request_(request),
         fused_(std::get<Fused>(request.primitive)),
@@ -103,7 +103,7 @@ class Assembly {
         rest_(rest_of(fused_, epilogue_.last_step, product_input())),
         call_{.a = readable(request.inputs[0], attempt.factors),
               .b = readable(request.inputs[1], attempt.factors),
-              .result = product_of(fused_, fused_.steps[epilogue_.last_step].dtype),
+              .result = head_result(fused_, fused_.steps[epilogue_.last_step].dtype),
               .scale = epilogue_.scale,
               .gelu = epilogue_.gelu,
               // TF32 holds every float16 and bfloat16.
@@ -210,7 +210,7 @@ class Assembly {
     sequence_->append(services_.generate(steps), std::move(places));
   }
 
-  const ProductServices& services_;
+  const LibraryServices& services_;
   const KernelRequest& request_;
   const Fused& fused_;
   Epilogue epilogue_;
@@ -240,7 +240,7 @@ std::vector<Attempt> attempts_at(const KernelRequest& request, const Options& op
   return attempts;
 }
 
-std::unique_ptr<GpuKernel> generate_because(const ProductServices& services, const KernelRequest& request,
+std::unique_ptr<GpuKernel> generate_because(const LibraryServices& services, const KernelRequest& request,
                                             std::string reason) {
   std::vector<Place> places;
   while (places.size() < request.inputs.size() + request.outputs.size())
@@ -264,7 +264,7 @@ struct Products::Libraries {
   Lazy<Cudnn> cudnn;
 };
 
-Products::Products(ProductServices services)
+Products::Products(LibraryServices services)
     : services_(std::move(services)), libraries_(std::make_unique<Libraries>()) {}
 
 Products::~Products() = default;
@@ -290,7 +290,7 @@ std::unique_ptr<GpuKernel> Products::compile(const KernelRequest& request) {
   return generate_because(services_, request, reason);
 }
 
-std::vector<std::string> describe_product_libraries() {
+std::vector<std::string> describe_libraries() {
   return {version_or<CublasLt>("cuBLASLt", "matrix products"), version_or<Cudnn>("cuDNN", "convolutions")};
 }
 

@@ -12,7 +12,7 @@
 namespace graphrun::cuda {
 
 /// Holds the services that a GPU provides to the code that calls its libraries.
-struct ProductServices {
+struct LibraryServices {
   Options options;
   /// Makes the kernel that generate() writes for a request. It can run after the device's next link().
   std::function<std::unique_ptr<GpuKernel>(const KernelRequest&)> generate;
@@ -24,7 +24,7 @@ struct ProductServices {
 /// GPU's context must be current in every call, and when this object or a kernel is destroyed.
 class Products {
  public:
-  explicit Products(ProductServices services);
+  explicit Products(LibraryServices services);
   ~Products();
 
   /// A cluster gets a generated kernel if no installed library takes it.
@@ -33,11 +33,11 @@ class Products {
  private:
   struct Libraries;
 
-  ProductServices services_;
+  LibraryServices services_;
   std::unique_ptr<Libraries> libraries_;
 };
 
 /// Lists the versions of cuBLASLt and cuDNN, or what is done without each. It needs no context.
-std::vector<std::string> describe_product_libraries();
+std::vector<std::string> describe_libraries();
 
 }  // namespace graphrun::cuda

@@ -13,8 +13,8 @@ namespace {
 
 using Work = std::function<void(Worker&)>;
 
-struct Errand final : Run {
-  explicit Errand(Work what) : work(std::move(what)) {}
+struct ExchangeContext final : Run {
+  explicit ExchangeContext(Work what) : work(std::move(what)) {}
   void run(Worker& worker) override { work(worker); }
 
   Work work;
@@ -33,8 +33,8 @@ struct Signal final : Watch {
 /// Offers `count` jobs, job k to team k mod the teams with priority k, and returns when all have run.
 void run_jobs(ThreadPool& pool, int count, const std::function<void(int, Worker&)>& work) {
   std::atomic<int> left = count;
-  std::deque<Errand> jobs;
-  Errand first([&](Worker& worker) {
+  std::deque<ExchangeContext> jobs;
+  ExchangeContext first([&](Worker& worker) {
     for (int k = 0; k < count; ++k) pool.submit(jobs[k], k % pool.options().teams, worker);
   });
   for (int k = 0; k < count; ++k) {
@@ -78,7 +78,7 @@ TEST_CASE("a loop gets the threads that the intra-op limit and the cores allow, 
   std::latch all_inside(expected);
   std::mutex mutex;
   std::map<std::thread::id, int> lanes;
-  Errand job([&](Worker& worker) {
+  ExchangeContext job([&](Worker& worker) {
     worker.run(200, 4, [&](int64_t part, int lane) {
       if (part < expected) all_inside.arrive_and_wait();
       std::this_thread::yield();
@@ -130,8 +130,8 @@ TEST_CASE("the slot that a run's first job frees wakes the other team") {
   // The second worker is extra, so it does not spin: it finds the job only if it is woken.
   ThreadPool pool({.workers = 2, .cores = 1, .teams = 2});
   int runs = 0;
-  Errand last({});
-  Errand first([&](Worker& worker) { pool.submit(last, 1, worker); });
+  ExchangeContext last({});
+  ExchangeContext first([&](Worker& worker) { pool.submit(last, 1, worker); });
   last.work = [&](Worker&) {
     ++runs;
     pool.finish(first);
@@ -144,8 +144,8 @@ TEST_CASE("a watch holds no thread: the only worker runs the job that it waits f
   ThreadPool pool({});
   int resumed = 0;
   Signal signal({});
-  Errand cause([&](Worker&) { signal.ready = true; });
-  Errand first([&](Worker& worker) {
+  ExchangeContext cause([&](Worker&) { signal.ready = true; });
+  ExchangeContext first([&](Worker& worker) {
     pool.watch(signal);
     pool.submit(cause, 0, worker);
   });
@@ -161,7 +161,7 @@ TEST_CASE("an idle worker polls a watch while the only slot is busy") {
   ThreadPool pool({.workers = 2, .cores = GENERATE(1, 2)});
   std::atomic<int> resumed_by = -1;
   Signal signal([&](Worker& worker) { resumed_by = worker.index(); });
-  Errand first([&](Worker&) {
+  ExchangeContext first([&](Worker&) {
     pool.watch(signal);
     signal.ready = true;
     while (resumed_by < 0) std::this_thread::yield();
@@ -195,11 +195,11 @@ TEST_CASE("a caller leaves as soon as its own run is finished, and the only work
   std::atomic<bool> first_left = false;
   Signal ends_first({});
   Signal ends_second({});
-  Errand first([&](Worker&) {
+  ExchangeContext first([&](Worker&) {
     pool.watch(ends_first);
     first_started.count_down();
   });
-  Errand second([&](Worker&) {
+  ExchangeContext second([&](Worker&) {
     pool.watch(ends_second);
     ends_first.ready = true;
   });

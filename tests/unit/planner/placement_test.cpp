@@ -67,7 +67,7 @@ Machine random_machine(Dice& dice, int gpus) {
   machine.devices.push_back(cpu::spec(0, "test"));
   for (int index = 0; index < gpus; ++index) {
     DeviceSpec gpu = cuda::nominal_spec(index, {.replay = dice.flip()});
-    gpu.rates.product_flops_per_us = gpu.rates.simple_ops_per_us = dice.pick<double>({5e4, 2e5, 1e6, 2e7});
+    gpu.rates.matmul_flops_per_us = gpu.rates.simple_ops_per_us = dice.pick<double>({5e4, 2e5, 1e6, 2e7});
     gpu.rates.link_bytes_per_us = dice.pick<double>({1e3, 1e4, 5e4});
     gpu.memory_bytes = dice.flip() ? dice.between(100'000, 3'000'000) : int64_t{1} << 34U;
     machine.devices.push_back(gpu);
