@@ -329,6 +329,17 @@ def test_norms_of_huge_and_tiny_rows_neither_overflow_nor_underflow(model, outpu
     np.testing.assert_allclose(got["rms"], unit * 40**0.5, 8 * ROUNDING)
 
 
+@pytest.mark.parametrize("sign", [-1, 0, 1])
+@both_widths
+def test_a_norm_is_right_where_its_powers_would_overflow_or_underflow(model, outputs, dtype, sign):
+    size = 2.0 ** (sign * (np.finfo(dtype).maxexp - 20))
+    x = np.array([[[5, -12], [0, 0], [np.inf, 1]]], dtype) * dtype(size)
+    nodes = [op("ReduceL2", "x axes", "two"), op("GlobalLpPool", "x", "ten", p=10)]
+    got = outputs(model(nodes, x, ["two", "ten"], axes=np.array([2])), x=x)
+    for name, norm in {"two": 13, "ten": (5**10 + 12**10) ** 0.1}.items():
+        np.testing.assert_allclose(got[name].ravel(), [norm * size, 0, np.inf], 8 * np.finfo(dtype).eps)
+
+
 @every_level
 @pytest.mark.parametrize("after_a_convolution", [False, True])
 def test_batch_normalization_keeps_the_digits_beside_a_large_mean(model, outputs, level, after_a_convolution):

@@ -25,8 +25,25 @@ constexpr Reducer largest = combine<Combiner::max>;
 
 Term sum_of_squares(Term x, const Axes& axes) { return sum(x * x, axes); }
 Term l1_norm(Term x, const Axes& axes) { return sum(abs(x), axes); }
-Term l2_norm(Term x, const Axes& axes) { return sqrt(sum_of_squares(x, axes)); }
 Term log_sum(Term x, const Axes& axes) { return map(Function::log, {sum(x, axes)}); }
+
+/// Returns the p-norm, for a p of 2 or more, without letting the powers overflow or underflow on the way.
+Term lp_norm(Term x, const Axes& axes, int64_t p) {
+  const Term size = abs(cast(x, DType::float64));
+  const auto norm = [&](Term sizes) {
+    if (p == 2) return sqrt(sum_of_squares(sizes, axes));
+    return map(Function::pow, {sum(map(Function::pow, {sizes, p}), axes), 1 / static_cast<double>(p)});
+  };
+  if (p == 2 && x.dtype() != DType::float64) return cast(norm(size), x.dtype());
+  // Only a row that needs it is scaled, since dividing rounds.
+  const Term peak = largest(size, axes);
+  const Term exponent = abs(log(peak)) * p;
+  const Term scale =
+      where(less(500, exponent) & less(exponent, std::numeric_limits<double>::infinity()), peak, 1);
+  return cast(norm(size / scale) * scale, x.dtype());
+}
+
+Term l2_norm(Term x, const Axes& axes) { return lp_norm(x, axes, 2); }
 
 Term log_sum_exp(Term x, const Axes& axes) {
   const Term peak = largest(x, axes);
@@ -107,11 +124,10 @@ Term global_pool(const Call& call) {
 Term global_lp_pool(const Call& call) {
   const int64_t p = call.integer("p", 2);
   if (p < 1) refuse("p must be at least 1, not {}", p);
-  if (p <= 2) return p == 1 ? global_pool<l1_norm>(call) : global_pool<l2_norm>(call);
+  if (p == 1) return global_pool<l1_norm>(call);
   const Term x = call.input(0);
   require_least_rank(x, 2, "the input");
-  const Term total = sum(map(Function::pow, {abs(x), p}), axis_range(2, x.rank()));
-  return map(Function::pow, {total, 1 / static_cast<double>(p)});
+  return lp_norm(x, axis_range(2, x.rank()), p);
 }
 
 /// `axes` became an input at the opset `moved_at`.
@@ -139,7 +155,7 @@ Operators reduction_operators() {
       reduce_row<mean>("ReduceMean", wide_types),
       reduce_row<sum_of_squares>("ReduceSumSquare", wide_types),
       reduce_row<l1_norm>("ReduceL1", wide_types),
-      reduce_row<in_floats<l2_norm>>("ReduceL2", wide_types),
+      reduce_row<l2_norm>("ReduceL2", wide_types),
       reduce_row<in_floats<log_sum>>("ReduceLogSum", wide_types),
       reduce_row<in_floats<log_sum_exp>>("ReduceLogSumExp", wide_types),
       {"ArgMax", 1, number_types, {"data"}, of_arg, arg_reduce<Combiner::max>, Work::widened},
