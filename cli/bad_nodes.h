@@ -10,7 +10,7 @@ namespace graphrun::cli {
 /// and returns false if the run is to end there with a failure.
 class NumericsGuard {
  public:
-  NumericsGuard(const Options& options, Workload& workload, const Machine& machine)
+  NumericsGuard(const RunCommand& options, Workload& workload, const Machine& machine)
       : options_(options), workload_(workload), machine_(machine) {}
 
   /// Checks the first `steps` steps, unless that has been done.
@@ -20,7 +20,7 @@ class NumericsGuard {
   bool check_outputs(const NamedTensors& outputs) const;
 
  private:
-  const Options& options_;
+  const RunCommand& options_;
   Workload& workload_;
   const Machine& machine_;
   std::optional<NumericsCheck> done_;

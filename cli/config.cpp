@@ -4,7 +4,7 @@
 
 namespace graphrun::cli {
 
-void apply_config(Options& options) {
+void apply_config(GraphFlags& options) {
   if (options.config.empty()) return;
   const Tuning tuning = read_tuning(options.config);
   options.tuned_for = tuning.subject;
@@ -26,7 +26,7 @@ void apply_config(Options& options) {
     options.plan.placement.policy = tuning.settings.placement;
 }
 
-void check_config(const Options& options, const Workload& workload, const Machine& machine,
+void check_config(const GraphFlags& options, const Workload& workload, const Machine& machine,
                   DecisionLog& log) {
   if (!options.config.empty())
     check_subject(options.tuned_for, subject_of(workload, machine), options.config, log);

@@ -16,11 +16,10 @@ struct Destination {
   std::optional<FileUse> replaceable;
 };
 
-std::vector<Destination> destinations_of(const Options& options) {
+std::vector<Destination> destinations_of(const RunCommand& options) {
   std::vector<Destination> all = {{options.save_inputs},
                                   {options.save_outputs, FileUse::inputs},
                                   {options.save_variables, FileUse::checkpoint},
-                                  {options.save_tuning},
                                   {options.trace},
                                   {options.report}};
   std::erase_if(all, [](const Destination& destination) { return destination.path.empty(); });
@@ -29,7 +28,7 @@ std::vector<Destination> destinations_of(const Options& options) {
 
 }  // namespace
 
-void check_destinations(const Options& options) {
+void check_destinations(const RunCommand& options) {
   for (const std::string& path : {options.save_inputs, options.save_outputs, options.save_variables}) {
     if (!path.empty()) check_values_path(path);
   }
@@ -51,8 +50,11 @@ void protect_read_file(const fs::path& path, std::optional<FileUse> replaceable)
   }
 }
 
-void protect_read_files(const Options& options) {
+void protect_read_files(const RunCommand& options) {
   for (const auto& [path, replaceable] : destinations_of(options)) protect_read_file(path, replaceable);
+}
+
+void protect_from_dumps(const GraphFlags& options) {
   if (options.plan.dump_folder.empty()) return;
   std::error_code error;
   for (fs::directory_iterator entry(options.plan.dump_folder, error), end; !error && entry != end;

@@ -11,14 +11,17 @@
 namespace graphrun::cli {
 
 /// Refuses a path that cannot be written, and one that two flags name.
-void check_destinations(const Options& options);
+void check_destinations(const RunCommand& options);
 
 /// Refuses `path` if the process has read that file, under any name, for another use than `replaceable`.
 void protect_read_file(const std::filesystem::path& path, std::optional<FileUse> replaceable = std::nullopt);
 
 /// Refuses a flag that would write over a file that has been read so far. Outputs may replace the file of
 /// --load-inputs, and a checkpoint may replace a checkpoint.
-void protect_read_files(const Options& options);
+void protect_read_files(const RunCommand& options);
+
+/// Refuses a --dump-passes that would write over a file that has been read so far.
+void protect_from_dumps(const GraphFlags& options);
 
 /// Saves a run's outputs. The type of a later stage's output is known only after the run, when a refusal
 /// would lose them all. So a bfloat16 that the format lacks is saved as float32, with a warning.

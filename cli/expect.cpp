@@ -11,6 +11,7 @@
 #include "cli/reports/plan_report.h"
 #include "core/base/text.h"
 #include "core/check/first_mismatch.h"
+#include "core/formats/folders.h"
 #include "core/ranks/agreement.h"
 
 namespace graphrun::cli {
@@ -28,22 +29,33 @@ void require_same_sets(const Sets& a, const Sets& b) {
          printable(b.folder), list_of(b.names, 4));
 }
 
-/// Replaces each path that holds several sets by the folder of the set `name`, if that is not empty.
-Sets choose_set(Strings& paths, const std::string& prefix, const std::string& name) {
+Sets find_sets(const Strings& paths, const std::string& prefix) {
   Sets found;
-  for (std::string& path : paths) {
+  for (const std::string& path : paths) {
     const Sets own{path, test_data_sets(path, prefix)};
     if (own.names.size() < 2) continue;
     if (!found.names.empty()) require_same_sets(found, own);
     found = own;
-    if (!name.empty()) path = (std::filesystem::path(path) / name).string();
   }
   return found;
 }
 
-Strings set_names(Options options) {
-  const Sets inputs = choose_set(options.load_inputs, "input", "");
-  const Sets outputs = choose_set(options.expect, "output", "");
+/// Replaces each path that holds several sets by the folder of the set `name`. The user did not name that
+/// folder, so it must not be a link that leads elsewhere.
+void choose_set(Strings& paths, const std::string& prefix, const std::string& name,
+                const SourceFlags& source) {
+  for (std::string& path : paths) {
+    if (test_data_sets(path, prefix).size() < 2) continue;
+    Folders permitted = folders_of(source.graph);
+    permitted.insert(permitted.end(), source.allowed_folders.begin(), source.allowed_folders.end());
+    path = permitted.emplace_back(path) / name;
+    require_under(path, permitted);
+  }
+}
+
+Strings set_names(const RunCommand& options) {
+  const Sets inputs = find_sets(options.load_inputs, "input");
+  const Sets outputs = find_sets(options.expect, "output");
   if (inputs.names.empty() != outputs.names.empty()) {
     const Sets& several = inputs.names.empty() ? outputs : inputs;
     refuse("{}: it holds {}, but {} does not; give such a folder to both flags, or name one set's folder",
@@ -116,17 +128,17 @@ Json number_or_null(std::optional<double> number) { return number ? Json(*number
 
 }  // namespace
 
-std::vector<DataSet> data_sets(const Options& options) {
+std::vector<DataSet> data_sets(const RunCommand& options) {
   Ranks& ranks = ranks_of(options);
   const Strings names =
       broadcast(ranks, ranks.is_first() && !options.expect.empty() ? set_names(options) : Strings());
   if (names.empty()) return {{"", options}};
   std::vector<DataSet> sets;
   for (const std::string& name : names) {
-    Options& own = sets.emplace_back(DataSet{name, options}).options;
+    RunCommand& own = sets.emplace_back(DataSet{name, options}).options;
     if (!ranks.is_first()) continue;
-    choose_set(own.load_inputs, "input", name);
-    choose_set(own.expect, "output", name);
+    choose_set(own.load_inputs, "input", name, options);
+    choose_set(own.expect, "output", name, options);
   }
   return sets;
 }

@@ -8,13 +8,13 @@ namespace graphrun::cli {
 
 /// A data set holds the options for one run, with one set of inputs and expected values.
 struct DataSet {
-  std::string name;  ///< "test_data_set_2", or empty if there is only one set.
-  Options options;   ///< Its --load-inputs and --expect name that set's folders.
+  std::string name;    ///< "test_data_set_2", or empty if there is only one set.
+  RunCommand options;  ///< Its --load-inputs and --expect name that set's folders.
 };
 
 /// Returns one set, unless --load-inputs and --expect name folders of several. Refuses sets of inputs and of
 /// expected values that do not pair up. Every rank calls it.
-std::vector<DataSet> data_sets(const Options& options);
+std::vector<DataSet> data_sets(const RunCommand& options);
 
 /// Says how one set's values compare with those that are expected.
 struct Verdict {

@@ -5,10 +5,11 @@
 #include <charconv>
 #include <cmath>
 #include <limits>
+#include <map>
 
-#include "cli/commands/commands.h"
 #include "cli/commands/reference.h"
 #include "cli/console.h"
+#include "cli/options.h"
 #include "core/base/text.h"
 #include "core/planner/pipeline.h"
 
@@ -125,19 +126,19 @@ class Group {
   std::string title_;
 };
 
-void add_opset_flag(Group& group, Options& o) {
+void add_opset_flag(Group& group, SourceFlags& o) {
   group.flag("--allow-newer-opset", o.allow_newer_opset,
              "Read a later opset as the newest that graphrun knows");
 }
 
-void add_output_flags(CLI::App& command, Options& o) {
+void add_output_flags(CLI::App& command, OutputFlags& o) {
   Group group(command, "Output");
   group.flag("--json", o.json, "Print one JSON document");
   group.flag("-q,--quiet", o.quiet, "Log only errors");
   group.flag("-v,--verbose", o.verbose, "Log each phase");
 }
 
-void add_machine_flags(CLI::App& command, Options& o) {
+void add_machine_flags(CLI::App& command, MachineFlags& o) {
   Group group(command, "Devices");
   group.option("--cpu-devices", "N", o.cpu_devices, "Split the cores into N CPU devices")
       ->transform(whole_from_to(1, most_devices));
@@ -145,7 +146,7 @@ void add_machine_flags(CLI::App& command, Options& o) {
       ->transform(whole_from_to(0, most_devices));
 }
 
-void add_planning_flags(CLI::App& command, Options& o) {
+void add_planning_flags(CLI::App& command, GraphFlags& o) {
   command.add_option("GRAPH", o.graph, "A JSON graph or an ONNX model")->required()->type_name("");
   add_machine_flags(command, o);
   Group devices(command, "Devices");
@@ -219,22 +220,22 @@ void add_planning_flags(CLI::App& command, Options& o) {
   add_output_flags(command, o);
 }
 
-void add_step_flags(CLI::App& command, Options& o) {
+void add_step_flags(CLI::App& command, GraphFlags& o) {
   Group running(command, "Running");
   running.option("--timeout", "S", o.timeout_s, "Stop a step after S seconds")
       ->check(from_to(1e-6, most_seconds));
   running.flag("--flush-denormals", o.flush_denormals, "Treat denormal floats as zero");
 }
 
-void add_tuning_flags(CLI::App& command, Options& o) {
+void add_tuning_flags(CLI::App& command, TuneCommand& o) {
   Group search(command, "Search");
   search.option("--budget", "S", o.budget_s, "Search for at most S seconds; 30 by default")
       ->check(from_to(1e-3, most_seconds));
-  search.option("--save", "FILE", o.save_tuning, "Keep the best settings, for --config");
+  search.option("--save", "FILE", o.save, "Keep the best settings, for --config");
   add_step_flags(command, o);
 }
 
-void add_running_flags(CLI::App& command, Options& o) {
+void add_running_flags(CLI::App& command, RunCommand& o) {
   constexpr uint64_t most_steps = 1'000'000'000'000'000;
   Group running(command, "Running");
   running.option("--warmup", "N", o.warmup, "Untimed steps first")->transform(whole_from_to(0, most_steps));
@@ -270,9 +271,9 @@ void add_running_flags(CLI::App& command, Options& o) {
       ->transform(whole_from_to(1, most_steps));
 }
 
-void add_conversion_flags(CLI::App& command, Options& o) {
+void add_flags(CLI::App& command, ConvertCommand& o) {
   command.add_option("IN", o.graph, "A JSON graph or an ONNX model")->required()->type_name("");
-  command.add_option("OUT", o.other, "The .json or .onnx file to write")->required()->type_name("");
+  command.add_option("OUT", o.target, "The .json or .onnx file to write")->required()->type_name("");
   Group reading(command, "Reading");
   add_opset_flag(reading, o);
   Group weights(command, "Weights");
@@ -321,7 +322,8 @@ Reference reference_of(CLI::App& app) {
 
 /// A setting of how or how long to run may be given again, so that a script's caller can override it. A
 /// second file, tolerance, limit or seed would make the command do less than it says, and is refused.
-void check_repeats(const CLI::App& command, Options& o) {
+Strings check_repeats(const CLI::App& command) {
+  Strings overridden;
   const Strings single = {"--rtol", "--atol",    "--threshold",   "--check-numerics",
                           "--seed", "--timeout", "--memory-limit"};
   for (const CLI::Option* option : command.get_options()) {
@@ -336,8 +338,9 @@ void check_repeats(const CLI::App& command, Options& o) {
     const std::string kind = option->get_type_name();
     if (kind.starts_with("FILE") || kind.starts_with("DIR") || std::ranges::count(single, name) > 0)
       refuse("{}; give only one", both);
-    o.overridden.push_back(both + "; the last counts");
+    overridden.push_back(both + "; the last counts");
   }
+  return overridden;
 }
 
 /// CLI11 names an argument that it does not know, but not what was probably meant.
@@ -355,70 +358,101 @@ void check_repeats(const CLI::App& command, Options& o) {
          suggestion(name, std::vector<std::string_view>(known.begin(), known.end())));
 }
 
+void add_config_flag(CLI::App& command, GraphFlags& o) {
+  Group(command, "Threads").option("--config", "FILE", o.config, "Settings from `tune --save`; flags win");
+}
+
+void add_preview_flags(CLI::App& command, PreviewFlags& o) {
+  add_planning_flags(command, o);
+  add_config_flag(command, o);
+  Group(command, "Devices")
+      .option("--machine", "FILE", o.machine_file,
+              "Plan for the machine in this file, as `devices --json` writes one")
+      ->excludes("--cpu-devices")
+      ->excludes("--sim-gpus");
+}
+
+// Each of these adds all the flags of one command.
+
+void add_flags(CLI::App& command, RunCommand& o) {
+  o.bench = command.get_name() == "bench";
+  add_planning_flags(command, o);
+  add_config_flag(command, o);
+  add_running_flags(command, o);
+}
+
+void add_flags(CLI::App& command, TuneCommand& o) {
+  add_tuning_flags(command, o);
+  add_planning_flags(command, o);
+}
+
+void add_flags(CLI::App& command, PartitionCommand& o) {
+  add_preview_flags(command, o);
+  Group(command, "Output").flag("--dot", o.dot, "Print a drawing for Graphviz")->excludes("--json");
+}
+
+void add_flags(CLI::App& command, ExplainCommand& o) {
+  add_preview_flags(command, o);
+  Group(command, "Output").option("--node", "GLOB", o.nodes, "Show every decision about these nodes");
+}
+
+void add_flags(CLI::App& command, DiffCommand& o) {
+  add_output_flags(command, o);
+  auto set_threshold = [&](const std::string& text) { o.threshold = parse_threshold(text); };
+  Group(command, "Gate")
+      .option("--threshold", "P%", set_threshold, "Exit 3 if B is slower by more, beyond noise");
+  command.add_option("A", o.before, "The earlier result")->required()->type_name("");
+  command.add_option("B", o.after, "The later result")->required()->type_name("");
+}
+
+void add_flags(CLI::App& command, MachineFlags& o) {
+  add_machine_flags(command, o);
+  add_output_flags(command, o);
+}
+
+void add_flags(CLI::App& command, CheckCommand& o) { add_preview_flags(command, o); }
+void add_flags(CLI::App& /*command*/, SchemaCommand& /*o*/) {}
+
 }  // namespace
 
-Options parse_command_line(int argc, const char* const* argv) {
-  Options o;
+std::optional<Command> parse_command_line(int argc, const char* const* argv) {
   CLI::App app("graphrun places, partitions, runs and explains dataflow graphs.", "graphrun");
   app.set_version_flag("--version", "graphrun " GRAPHRUN_VERSION "\nbuilt with" GRAPHRUN_LIBRARIES);
   app.require_subcommand(0, 1)->footer("`graphrun COMMAND --help` lists a command's flags.");
-  const auto add = [&](const std::string& name, int (*function)(const Options&), const std::string& help,
+  const auto add = [&](const std::string& name, const std::string& help,
                        const std::string& example) -> CLI::App& {
-    return *app.add_subcommand(name, help)
-                ->callback([&o, function] { o.command = function; })
-                ->footer("Example: graphrun " + example);
+    return *app.add_subcommand(name, help)->footer("Example: graphrun " + example);
   };
-
-  CLI::App& run =
-      add("run", run_command, "Run a graph", "run graphs/branches.json --inter-op=4 --trace trace.json");
-  CLI::App& bench = add("bench", bench_command, "Warm up, then time many steps",
-                        "bench model.onnx --dim batch=8 --profile");
-  CLI::App& partition = add("partition", partition_command, "Show each device's nodes and each transfer",
-                            "partition graphs/two_devices.json --dot");
-  CLI::App& explain = add("explain", explain_command, "Show the planner's decisions and their reasons",
-                          "explain model.onnx --node '*/Softmax'");
-  CLI::App& check = add("check", check_command, "List all that is wrong with a graph, without running it",
-                        "check model.json");
-  add_conversion_flags(add("convert", convert_command, "Convert ONNX to JSON, or JSON to ONNX",
-                           "convert model.onnx model.json"),
-                       o);
-  add("schema", schema_command, "Print the JSON Schema of graph files", "schema > graph.schema.json");
-  CLI::App& tune = add("tune", tune_command, "Search for the fastest threads, streams and placement",
-                       "tune model.onnx --budget=20 --save model.tuning.json");
-  add_tuning_flags(tune, o);
-  add_planning_flags(tune, o);
-  CLI::App& diff = add("diff", diff_command, "Compare two results of `bench --json` or `explain --json`",
-                       "diff before.json after.json --threshold=5%");
-  CLI::App& devices = add("devices", devices_command, "Show what this machine has", "devices --sim-gpus=2");
-  CLI::App& ops =
-      add("ops", ops_command, "List the operators, and the types that each device runs", "ops --json");
+  std::map<const CLI::App*, Command> commands;
+  const auto define = [&]<typename Flags>(Flags blank, CLI::App& command) {
+    add_flags(command, commands[&command].emplace<Flags>(std::move(blank)));
+  };
+  define(RunCommand(), add("run", "Run a graph", "run graphs/branches.json --inter-op=4 --trace trace.json"));
+  define(RunCommand(),
+         add("bench", "Warm up, then time many steps", "bench model.onnx --dim batch=8 --profile"));
+  define(PartitionCommand(), add("partition", "Show each device's nodes and each transfer",
+                                 "partition graphs/two_devices.json --dot"));
+  define(ExplainCommand(), add("explain", "Show the planner's decisions and their reasons",
+                               "explain model.onnx --node '*/Softmax'"));
+  define(CheckCommand(),
+         add("check", "List all that is wrong with a graph, without running it", "check model.json"));
+  define(ConvertCommand(),
+         add("convert", "Convert ONNX to JSON, or JSON to ONNX", "convert model.onnx model.json"));
+  define(SchemaCommand(),
+         add("schema", "Print the JSON Schema of graph files", "schema > graph.schema.json"));
+  define(TuneCommand(), add("tune", "Search for the fastest threads, streams and placement",
+                            "tune model.onnx --budget=20 --save model.tuning.json"));
+  define(DiffCommand(), add("diff", "Compare two results of `bench --json` or `explain --json`",
+                            "diff before.json after.json --threshold=5%"));
+  define(DevicesCommand(), add("devices", "Show what this machine has", "devices --sim-gpus=2"));
+  define(OpsCommand(), add("ops", "List the operators, and the types that each device runs", "ops --json"));
   std::string shell;
-  add("completion", nullptr, "Print a shell's completion script", "completion bash > graphrun.bash")
+  add("completion", "Print a shell's completion script", "completion bash > graphrun.bash")
       .add_option("SHELL", shell, "bash, zsh or fish")
       ->required()
       ->type_name("")
       ->transform(one_of({"bash", "zsh", "fish"}));
-  const CLI::App& manual = add("manual", nullptr, "Print the man page", "manual | man -l -");
-  for (CLI::App* command : {&run, &bench, &partition, &explain, &check}) add_planning_flags(*command, o);
-  for (CLI::App* command : {&run, &bench, &partition, &explain, &check})
-    Group(*command, "Threads").option("--config", "FILE", o.config, "Settings from `tune --save`; flags win");
-  for (CLI::App* command : {&run, &bench}) add_running_flags(*command, o);
-  for (CLI::App* command : {&devices, &ops}) add_machine_flags(*command, o);
-  for (CLI::App* command : {&diff, &devices, &ops}) add_output_flags(*command, o);
-  for (CLI::App* command : {&partition, &explain, &check}) {
-    Group(*command, "Devices")
-        .option("--machine", "FILE", o.machine_file,
-                "Plan for the machine in this file, as `devices --json` writes one")
-        ->excludes("--cpu-devices")
-        ->excludes("--sim-gpus");
-  }
-  Group(partition, "Output").flag("--dot", o.dot, "Print a drawing for Graphviz")->excludes("--json");
-  Group(explain, "Output").option("--node", "GLOB", o.nodes, "Show every decision about these nodes");
-  auto set_threshold = [&](const std::string& text) { o.threshold = parse_threshold(text); };
-  Group(diff, "Gate")
-      .option("--threshold", "P%", set_threshold, "Exit 3 if B is slower by more, beyond noise");
-  diff.add_option("A", o.graph, "The earlier result")->required()->type_name("");
-  diff.add_option("B", o.other, "The later result")->required()->type_name("");
+  const CLI::App& manual = add("manual", "Print the man page", "manual | man -l -");
 
   try {
     app.parse(argc, argv);
@@ -437,11 +471,17 @@ Options parse_command_line(int argc, const char* const* argv) {
     flush_output();
     return {};
   }
-  if (o.command == nullptr) refuse("no command was given; `graphrun --help` lists them");
-  for (const CLI::Option* option : app.get_subcommands()[0]->parse_order())
-    o.given.insert(option->get_name());
-  check_repeats(*app.get_subcommands()[0], o);
-  return o;
+  if (app.get_subcommands().empty()) refuse("no command was given; `graphrun --help` lists them");
+  const CLI::App& chosen = *app.get_subcommands()[0];
+  const Strings overridden = check_repeats(chosen);
+  const auto note_given = [&]<typename Flags>(Flags& flags) {
+    if constexpr (std::is_base_of_v<GraphFlags, Flags>) {
+      for (const CLI::Option* option : chosen.parse_order()) flags.given.insert(option->get_name());
+      flags.overridden = overridden;
+    }
+  };
+  std::visit(note_given, commands.at(&chosen));
+  return commands.at(&chosen);
 }
 
 }  // namespace graphrun::cli

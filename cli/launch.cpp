@@ -7,7 +7,6 @@
 #include <fstream>
 #include <set>
 
-#include "cli/commands/commands.h"
 #include "cli/console.h"
 #include "core/base/text.h"
 #include "core/ranks/agreement.h"
@@ -39,16 +38,16 @@ void require_same_build(Ranks& ranks) {
 }
 
 /// What decides which calls the ranks make together, apart from the plan.
-void require_same_steps(Ranks& ranks, const Options& options) {
+void require_same_steps(Ranks& ranks, const RunCommand& options) {
   Packer flags;
-  flags(options.command == bench_command, options.warmup.value_or(-1),
+  flags(options.bench, options.warmup.value_or(-1),
         options.profile || !options.trace.empty() || !options.report.empty(), options.save_variables.empty(),
         options.seed, options.flush_denormals, options.tf32);
   require_same(ranks, "the command or its running flags", flags.bytes(), "give every rank the same ones");
 }
 
 /// Only rank 0 reads values and writes files. Another rank that names its own would seem to have used them.
-void require_same_files(Ranks& ranks, const Options& options) {
+void require_same_files(Ranks& ranks, const RunCommand& options) {
   Strings flags;
   Strings own;
   const auto add = [&](const char* flag, const auto& value) {
@@ -97,22 +96,22 @@ void Launch::take_seat() {
   if (!seat().crowded) job_.set_spin_time(rank_spin_time);
 }
 
-int Launch::execute(Options options) {
+void Launch::join(Command& command) {
+  if (job_.size() == 1) return;
   if (!job_.is_first()) set_verbosity(true, false);
-  if (job_.size() > 1 && (options.command == tune_command || !options.check_numerics.empty())) {
+  auto* options = std::get_if<RunCommand>(&command);
+  if (options == nullptr || !options->check_numerics.empty()) {
     refuse(
         "{} works in one process only; start it without the launcher, and the other ranks' nodes run on "
         "cpu:0",
-        options.command == tune_command ? "tune" : "--check-numerics");
+        options == nullptr ? "tune" : "--check-numerics");
   }
-  if (job_.size() == 1) return options.command(options);
   require_same_build(job_);
-  require_same_steps(job_, options);
-  require_same_files(job_, options);
+  require_same_steps(job_, *options);
+  require_same_files(job_, *options);
   take_seat();
-  if (!job_.is_first()) options.plan.dump_folder.clear();
-  options.launch = this;
-  return options.command(options);
+  if (!job_.is_first()) options->plan.dump_folder.clear();
+  options->launch = this;
 }
 
 std::vector<RankUse> Launch::gather_use(int64_t peak_rss_bytes) {

@@ -24,8 +24,8 @@ class Launch {
 
   mpi::Job& ranks() { return job_; }
 
-  /// Runs `run` or `bench` on all the ranks. Refuses `tune` on more than one.
-  int execute(Options options);
+  /// Prepares `run` or `bench` to run on all the ranks. Refuses `tune` on more than one.
+  void join(Command& command);
 
   const Seat& seat() const { return seats_[job_.rank()]; }
 
@@ -39,7 +39,7 @@ class Launch {
   std::vector<Seat> seats_;
 };
 
-inline Ranks& ranks_of(const Options& options) {
+inline Ranks& ranks_of(const GraphFlags& options) {
   return options.launch != nullptr ? options.launch->ranks() : one_process();
 }
 

@@ -20,7 +20,7 @@ Json warnings_json(const DecisionLog& log) {
   return list;
 }
 
-void log_decisions(const Options& options, const DecisionLog& log, const Program& program) {
+void log_decisions(const GraphFlags& options, const DecisionLog& log, const Program& program) {
   const auto logged = [&](std::string_view pass) {
     return std::ranges::count(options.logged_passes, pass) > 0;
   };

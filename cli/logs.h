@@ -28,6 +28,6 @@ void log_warnings(const DecisionLog& log);
 Json warnings_json(const DecisionLog& log);
 
 /// Logs the decisions of the passes that --log names.
-void log_decisions(const Options& options, const DecisionLog& log, const Program& program);
+void log_decisions(const GraphFlags& options, const DecisionLog& log, const Program& program);
 
 }  // namespace graphrun::cli

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "cli/commands/commands.h"
 #include "cli/config.h"
 #include "cli/destinations.h"
 #include "cli/launch.h"
@@ -17,49 +16,50 @@
 namespace graphrun::cli {
 namespace {
 
-cuda::Options gpu_options(const Options& options) {
-  return {options.tf32, options.plan.deterministic, options.flush_denormals, !options.no_cuda_graphs,
+cuda::Options gpu_options(const MachineFlags& options, bool deterministic) {
+  return {options.tf32, deterministic, options.flush_denormals, !options.no_cuda_graphs,
           cuda::default_cache_folder()};
 }
 
-DescribeDevice typical_devices(const Options& options) {
-  return [gpu = gpu_options(options)](DeviceName name, bool simulated) {
+DescribeDevice typical_devices(const GraphFlags& options) {
+  return [gpu = gpu_options(options, options.plan.deterministic)](DeviceName name, bool simulated) {
     if (name.kind == DeviceKind::cpu) return cpu::spec(name.index, "CPU");
     return simulated ? sim::spec(name.index) : cuda::nominal_spec(name.index, gpu);
   };
 }
 
-cuda::Gpus find_named_gpus(const Options& options, const Workload& workload, DecisionLog& log) {
+cuda::Gpus find_named_gpus(const GraphFlags& options, const Workload& workload, DecisionLog& log) {
   cuda::Gpus gpus;
   gpus.specs = choose_gpus(options.plan.placement, workload, ranks_of(options).rank(), [&] {
-    gpus = find_gpus(options);
+    gpus = find_gpus(options, options.plan.deterministic);
     return gpus.specs;
   });
   if (gpus.broken) log.warn("gpu-unusable", "no GPU can be used: " + gpus.absence);
   return gpus;
 }
 
-void measure_for(Machine& target, const Machine& here, const Options& options, Workload& workload,
-                 DecisionLog& log, std::optional<Clock::time_point> deadline = std::nullopt) {
+MeasuringOptions measuring(const GraphFlags& options,
+                           std::optional<Clock::time_point> deadline = std::nullopt) {
   MeasuringOptions how{.flush_denormals = options.flush_denormals, .deadline = deadline};
   how.timeout_s = std::min(how.timeout_s, options.timeout_s.value_or(how.timeout_s));
-  measure_machine(target, options.machine_file, here, workload, options.plan, how, log);
+  return how;
 }
 
 /// Finds this machine's devices of the kinds that the `described` machine has.
-Machine machine_like(const Machine& described, Options options) {
+Machine machine_like(const Machine& described, GraphFlags options) {
   options.sim_gpus = std::ranges::any_of(described.devices, &DeviceSpec::simulated) ? 1 : 0;
-  return make_machine(options, cpu::discover_topology(),
-                      has_real_gpu(described) ? find_gpus(options) : cuda::Gpus());
+  return make_machine(
+      options, cpu::discover_topology(),
+      has_real_gpu(described) ? find_gpus(options, options.plan.deterministic) : cuda::Gpus());
 }
 
 }  // namespace
 
-cuda::Gpus find_gpus(const Options& options) {
-  return options.sim_gpus > 0 ? cuda::Gpus() : cuda::find_gpus(gpu_options(options));
+cuda::Gpus find_gpus(const MachineFlags& options, bool deterministic) {
+  return options.sim_gpus > 0 ? cuda::Gpus() : cuda::find_gpus(gpu_options(options, deterministic));
 }
 
-Machine make_machine(const Options& options, const cpu::Topology& topology, const cuda::Gpus& gpus) {
+Machine make_machine(const MachineFlags& options, const cpu::Topology& topology, const cuda::Gpus& gpus) {
   Machine machine{.cores = topology.usable_cores,
                   .memory_bytes = topology.memory_bytes,
                   .memory_reason = topology.memory_reason};
@@ -84,7 +84,7 @@ Machine make_machine(const Options& options, const cpu::Topology& topology, cons
   return machine;
 }
 
-Machine machine_for(const Options& options, Workload& workload, DecisionLog& log,
+Machine machine_for(const GraphFlags& options, Workload& workload, DecisionLog& log,
                     std::optional<Clock::time_point> deadline) {
   warn_of_idle_flags(options.plan.placement, workload, log);
   const cuda::Gpus gpus = find_named_gpus(options, workload, log);
@@ -100,7 +100,8 @@ Machine machine_for(const Options& options, Workload& workload, DecisionLog& log
   // Under several ranks, the first takes the measurements.
   if (broadcast(ranks, options.measure_costs.value_or(worth_measuring(machine, options.plan)))) {
     InputSharer sharer = std::exchange(workload.sharer, {});
-    if (ranks.is_first()) measure_for(machine, own, options, workload, log, deadline);
+    if (ranks.is_first())
+      measure_machine(machine, "", own, workload, options.plan, measuring(options, deadline), log);
     workload.sharer = std::move(sharer);
     if (ranks.size() > 1) share_measurements(ranks, machine);
   }
@@ -108,19 +109,17 @@ Machine machine_for(const Options& options, Workload& workload, DecisionLog& log
   return machine;
 }
 
-Machine assumed_machine(const Options& options, Workload& workload, DecisionLog& log) {
+Machine assumed_machine(const PreviewFlags& options, Workload& workload, DecisionLog& log) {
   warn_of_idle_flags(options.plan.placement, workload, log);
-  bool measures = options.measure_costs.value_or(false);
-  if (options.command == check_command && std::exchange(measures, false))
-    log.warn("flag-ignored", "check runs nothing, so its costs are estimates");
-  Machine machine;
-  if (options.machine_file.empty()) {
-    machine = make_machine(options, cpu::discover_topology(), find_named_gpus(options, workload, log));
-    if (measures) measure_for(machine, machine, options, workload, log);
-  } else {
-    machine = read_machine_file(options.machine_file, typical_devices(options), options.plan.deterministic);
-    protect_read_files(options);
-    if (measures) measure_for(machine, machine_like(machine, options), options, workload, log);
+  const bool described = !options.machine_file.empty();
+  Machine machine =
+      described
+          ? read_machine_file(options.machine_file, typical_devices(options), options.plan.deterministic)
+          : make_machine(options, cpu::discover_topology(), find_named_gpus(options, workload, log));
+  protect_from_dumps(options);
+  if (options.measure_costs.value_or(false)) {
+    measure_machine(machine, options.machine_file, described ? machine_like(machine, options) : machine,
+                    workload, options.plan, measuring(options), log);
   }
   check_config(options, workload, machine, log);
   assume_named_devices(machine, options.machine_file, typical_devices(options), options.plan.placement,

@@ -42,12 +42,15 @@ int guarded(const std::function<int()>& body, const std::function<int(const Erro
   }
 }
 
-int execute(Options options, Launch* launch) {
-  if (options.command == nullptr) return status::success;
-  set_verbosity(options.quiet, options.verbose);
+int carry_out(Command& command, Launch* launch) {
+  std::visit([](const OutputFlags& flags) { set_verbosity(flags.quiet, flags.verbose); }, command);
   cpu::cap_instruction_set();
-  apply_config(options);
-  const int code = launch != nullptr ? launch->execute(options) : options.command(options);
+  const auto configure = []<typename Flags>(Flags& flags) {
+    if constexpr (std::is_base_of_v<GraphFlags, Flags>) apply_config(flags);
+  };
+  std::visit(configure, command);
+  if (launch != nullptr) launch->join(command);
+  const int code = std::visit([](const auto& flags) { return execute(flags); }, command);
   flush_output();
   return code;
 }
@@ -77,15 +80,16 @@ int dispatch(int argc, const char* const* argv) {
   const auto tell = [json](const Error& error) { return report(error, json); };
   const auto is_rank = [&] { return argc > 1 && runs_on_ranks(argv[1]) && mpi::under_launcher(); };
   const auto parse_and_execute = [&] {
-    Options options;
+    std::optional<Command> command;
     try {
-      options = parse_command_line(argc, argv);
+      command = parse_command_line(argc, argv);
     } catch (const Error& mistake) {
       if (!is_rank()) throw;
       return end_job(mistake, tell);
     }
-    if (options.command == nullptr || !is_rank()) return execute(options, nullptr);
-    return as_one_rank([&](Launch& launch) { return execute(options, &launch); }, tell);
+    if (!command) return status::success;
+    if (!is_rank()) return carry_out(*command, nullptr);
+    return as_one_rank([&](Launch& launch) { return carry_out(*command, &launch); }, tell);
   };
   return guarded(parse_and_execute, tell);
 }

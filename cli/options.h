@@ -1,10 +1,11 @@
-// The command line, parsed. Values that need files or the graph to be checked are still text.
+// Holds the parsed command line. Each command has a type of its own, which inherits the groups of flags that
+// it shares with others. A value that cannot be checked without a file or the graph is still text.
 #pragma once
 
 #include <optional>
 #include <set>
 #include <string>
-#include <vector>
+#include <variant>
 
 #include "core/check/expect.h"
 #include "core/planner/options.h"
@@ -14,51 +15,62 @@ namespace graphrun::cli {
 
 class Launch;
 
-struct Options {
-  int (*command)(const Options&) = nullptr;
-  std::string graph;
-  std::string other;  ///< diff's second file, or the one that convert writes.
-  bool external_data = false;
+struct OutputFlags {
   bool json = false;
-  Strings overridden;  ///< A sentence for each setting that the command line gives two values.
-
-  // Logging
   bool quiet = false;
   bool verbose = false;
-  Strings logged_passes;
+};
 
-  // The machine
-  Launch* launch = nullptr;  ///< For a run on several ranks.
+/// Describes the devices, and how they compute.
+struct MachineFlags : OutputFlags {
   int cpu_devices = 1;
   int sim_gpus = 0;
   uint64_t sim_shuffle = 0;
   int64_t sim_fail_at = 0;
   bool tf32 = false;
   bool no_cuda_graphs = false;
+  bool flush_denormals = false;
+};
 
-  // Planning
+/// Names a graph file, and says what reading it may do.
+struct SourceFlags {
+  std::string graph;
+  Strings allowed_folders;
+  bool allow_newer_opset = false;
+};
+
+/// Every command that plans a graph has these flags.
+struct GraphFlags : MachineFlags, SourceFlags {
   PlanOptions plan;
+  Strings logged_passes;
   Strings pins;
   Strings dims;
   Strings fetches;
   Strings targets;
-  Strings allowed_folders;
-  bool allow_newer_opset = false;
-
-  // Inputs and state
   Strings inputs;
   Strings load_inputs;
   std::string load_variables;
   uint64_t seed = 0;
+  std::optional<bool> measure_costs;
+  std::optional<double> timeout_s;
+  std::string config;
+  TuningSubject tuned_for;      ///< The graph and the machine that `config` was tuned for.
+  std::set<std::string> given;  ///< The long flags on the command line, which --config does not override.
+  Strings overridden;           ///< A sentence for each setting that the command line gives two values.
+  Launch* launch = nullptr;     ///< It is set for a run on several ranks.
+};
 
-  // Running
+/// The commands that show a plan without running it have these flags.
+struct PreviewFlags : GraphFlags {
+  std::string machine_file;
+};
+
+/// This is `run` or `bench`, which differ only in their defaults.
+struct RunCommand : GraphFlags {
+  bool bench = false;
   std::optional<int64_t> warmup;
   std::optional<int64_t> steps;
   std::optional<double> duration_s;
-  std::optional<double> timeout_s;
-  bool flush_denormals = false;
-
-  // Results
   Strings expect;
   Tolerance tolerance;
   std::string check_numerics;  ///< "all", "nan", or empty for no check.
@@ -69,25 +81,42 @@ struct Options {
   int64_t trace_limit = 1'000'000;
   bool profile = false;
   std::string report;
-
-  // tune and diff
-  std::string config;
-  std::set<std::string> given;  ///< The long flags on the command line, which --config does not override.
-  TuningSubject tuned_for;
-  double budget_s = 30;
-  std::string save_tuning;
-  std::optional<double> threshold;  ///< 0.05 for 5%.
-
-  // partition and explain
-  bool dot = false;
-  Strings nodes;
-
-  // Costs
-  std::string machine_file;
-  std::optional<bool> measure_costs;
 };
 
-/// Refuses a bad command line. After --help or --version, `command` is null.
-Options parse_command_line(int argc, const char* const* argv);
+struct TuneCommand : GraphFlags {
+  double budget_s = 30;
+  std::string save;
+};
+
+struct PartitionCommand : PreviewFlags {
+  bool dot = false;
+};
+
+struct ExplainCommand : PreviewFlags {
+  Strings nodes;
+};
+
+struct ConvertCommand : OutputFlags, SourceFlags {
+  std::string target;
+  bool external_data = false;
+};
+
+struct DiffCommand : OutputFlags {
+  std::string before;
+  std::string after;
+  std::optional<double> threshold;  ///< 5% is 0.05.
+};
+
+struct CheckCommand : PreviewFlags {};
+struct DevicesCommand : MachineFlags {};
+struct OpsCommand : MachineFlags {};
+struct SchemaCommand : OutputFlags {};
+
+using Command = std::variant<RunCommand, TuneCommand, PartitionCommand, ExplainCommand, CheckCommand,
+                             ConvertCommand, DiffCommand, DevicesCommand, OpsCommand, SchemaCommand>;
+
+/// Refuses a bad command line. Returns nothing if it has already printed what was asked for, such as the
+/// help.
+std::optional<Command> parse_command_line(int argc, const char* const* argv);
 
 }  // namespace graphrun::cli

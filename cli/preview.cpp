@@ -1,6 +1,5 @@
 #include "cli/preview.h"
 
-#include "cli/commands/commands.h"
 #include "cli/logs.h"
 #include "cli/machine.h"
 #include "cli/workload.h"
@@ -10,7 +9,7 @@
 
 namespace graphrun::cli {
 
-void plan_preview(const Options& options, Preview& preview) {
+void plan_preview(const PreviewFlags& options, Preview& preview) {
   WarningFeed warnings(preview.log);
   preview.machine = assumed_machine(options, *preview.workload, preview.log);
   LoweredStage lowered = preview.workload->lower_first();
@@ -32,8 +31,8 @@ void plan_preview(const Options& options, Preview& preview) {
   log_decisions(options, preview.log, preview.plan.program);
 }
 
-Preview make_preview(const Options& options) {
-  Preview preview{DecisionLog(options.command != partition_command || !options.logged_passes.empty())};
+Preview make_preview(const PreviewFlags& options, bool explained) {
+  Preview preview{DecisionLog(explained || !options.logged_passes.empty())};
   preview.workload = load_workload(options, preview.log);
   plan_preview(options, preview);
   return preview;

@@ -18,8 +18,9 @@ struct Preview {
 };
 
 /// Fills in the rest of a preview whose workload is loaded.
-void plan_preview(const Options& options, Preview& preview);
+void plan_preview(const PreviewFlags& options, Preview& preview);
 
-Preview make_preview(const Options& options);
+/// The decisions are kept if the plan is to be `explained`, or if --log asks for some.
+Preview make_preview(const PreviewFlags& options, bool explained);
 
 }  // namespace graphrun::cli

@@ -10,7 +10,7 @@
 
 namespace graphrun::cli {
 
-RunOptions step_options(const Options& options) {
+RunOptions step_options(const GraphFlags& options) {
   const auto give_up = [&options](const Error& error) {
     const int code = report(error, options.json);
     static_cast<void>(std::fflush(stdout));

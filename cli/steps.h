@@ -6,7 +6,7 @@
 
 namespace graphrun::cli {
 
-RunOptions step_options(const Options& options);
+RunOptions step_options(const GraphFlags& options);
 
 /// Refuses to time a guessed size other than the batch: timing a sequence of 1 token would mean nothing.
 void require_sizes(const Workload& workload, std::string_view command);

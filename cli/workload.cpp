@@ -100,8 +100,8 @@ std::vector<GivenInput> without_repeats(std::vector<GivenInput> values, std::str
 }
 
 /// A value of --input comes after those of --load-inputs, and so overrides them.
-std::vector<GivenInput> read_inputs(const Options& options, const Model& model, const ValueFolders& folders,
-                                    DecisionLog& log) {
+std::vector<GivenInput> read_inputs(const GraphFlags& options, const Model& model,
+                                    const ValueFolders& folders, DecisionLog& log) {
   TestDataRole role;
   const std::vector<bool> optional = optional_inputs(model);
   for (size_t k = 0; k < model.inputs.size(); ++k) {
@@ -133,7 +133,7 @@ bool is_computed(const Model& model, const std::string& name) {
           std::ranges::count(model.graph.constants, name, &NamedTensor::name) == 0);
 }
 
-ExpectedValues read_expected(const Options& options, const Model& model, const ValueFolders& folders) {
+ExpectedValues read_expected(const RunCommand& options, const Model& model, const ValueFolders& folders) {
   ExpectedValues expected;
   for (const std::string& path : options.expect) {
     std::vector<NamedValue> values = read_values(path, {"output", model.graph.outputs}, folders);
@@ -146,7 +146,7 @@ ExpectedValues read_expected(const Options& options, const Model& model, const V
   return without_repeats(std::move(expected), "--expect");
 }
 
-void warn_of_generated_inputs(const Options& options, const Inputs& inputs, DecisionLog& log) {
+void warn_of_generated_inputs(const GraphFlags& options, const Inputs& inputs, DecisionLog& log) {
   Strings names;
   for (const BoundInput& input : inputs.all()) {
     if (input.source == "generated") names.push_back(quote(input.name));
@@ -156,10 +156,9 @@ void warn_of_generated_inputs(const Options& options, const Inputs& inputs, Deci
                                           fmt::join(names, ", "), names.size() == 1 ? "it is" : "they are"));
 }
 
-}  // namespace
-
-std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log, ExpectedValues* expected,
-                                        std::vector<std::string>* problems) {
+/// Rank 0 calls `read_more` after the other files have been read. It returns further values to fetch.
+std::unique_ptr<Workload> load(const GraphFlags& options, DecisionLog& log, Strings* problems,
+                               FunctionRef<Strings(const Model&, const ValueFolders&)> read_more) {
   WorkloadOptions wanted{.fetches = options.fetches, .targets = options.targets, .seed = options.seed};
   wanted.dims = parse_dims(options.dims);
   std::ranges::transform(options.pins, std::back_inserter(wanted.pins), parse_pin);
@@ -176,13 +175,11 @@ std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log
   }
   Ranks& ranks = ranks_of(options);
   require_same_model(ranks);
-  const bool reads = ranks.is_first();
-  if (reads) wanted.inputs = read_inputs(options, model, folders, log);
-  if (reads && expected != nullptr && !options.expect.empty()) {
-    *expected = read_expected(options, model, folders);
-    for (const GivenInput& value : *expected) wanted.also_fetch.push_back(value.name);
+  if (ranks.is_first()) {
+    wanted.inputs = read_inputs(options, model, folders, log);
+    wanted.also_fetch = read_more(model, folders);
+    protect_from_dumps(options);
   }
-  if (reads) protect_read_files(options);
   announce_inputs(ranks, model, wanted);
   wanted.also_fetch = broadcast(ranks, wanted.also_fetch);
 
@@ -198,6 +195,23 @@ std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log
                                         quote(dim.name), dim.size, printable(dim.name)));
   }
   return workload;
+}
+
+}  // namespace
+
+std::unique_ptr<Workload> load_workload(const GraphFlags& options, DecisionLog& log, Strings* problems) {
+  return load(options, log, problems, [](const Model&, const ValueFolders&) { return Strings(); });
+}
+
+std::unique_ptr<Workload> load_workload(const RunCommand& options, DecisionLog& log,
+                                        ExpectedValues& expected) {
+  return load(options, log, nullptr, [&](const Model& model, const ValueFolders& folders) {
+    if (!options.expect.empty()) expected = read_expected(options, model, folders);
+    protect_read_files(options);
+    Strings names;
+    for (const GivenInput& value : expected) names.push_back(value.name);
+    return names;
+  });
 }
 
 }  // namespace graphrun::cli

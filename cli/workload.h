@@ -11,10 +11,12 @@ namespace graphrun::cli {
 /// Holds the values of --expect, each with the file that it is from.
 using ExpectedValues = std::vector<GivenInput>;
 
-/// `expected`, if not null, gets the values of --expect. With `problems`, the graph's faults are listed
-/// there.
-std::unique_ptr<Workload> load_workload(const Options& options, DecisionLog& log,
-                                        ExpectedValues* expected = nullptr,
-                                        std::vector<std::string>* problems = nullptr);
+/// With `problems`, the graph's faults are listed there instead of being thrown.
+std::unique_ptr<Workload> load_workload(const GraphFlags& options, DecisionLog& log,
+                                        Strings* problems = nullptr);
+
+/// Also reads the values of --expect, and refuses a flag that would write over a file that it has read.
+std::unique_ptr<Workload> load_workload(const RunCommand& options, DecisionLog& log,
+                                        ExpectedValues& expected);
 
 }  // namespace graphrun::cli

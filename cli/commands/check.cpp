@@ -11,10 +11,10 @@
 namespace graphrun::cli {
 namespace {
 
-std::vector<std::string> load_and_find_problems(const Options& options, Preview& preview) {
+std::vector<std::string> load_and_find_problems(const CheckCommand& options, Preview& preview) {
   std::vector<std::string> problems;
   try {
-    preview.workload = load_workload(options, preview.log, nullptr, &problems);
+    preview.workload = load_workload(options, preview.log, &problems);
     preview.workload->lower_first(&problems);
   } catch (const Error& error) {
     problems.emplace_back(error.what());
@@ -24,7 +24,7 @@ std::vector<std::string> load_and_find_problems(const Options& options, Preview&
 
 }  // namespace
 
-int check_command(const Options& options) {
+int execute(const CheckCommand& options) {
   Preview preview;
   const std::vector<std::string> problems = load_and_find_problems(options, preview);
   require_unchanged_files();
@@ -39,7 +39,10 @@ int check_command(const Options& options) {
     }
     return status::bad_input;
   }
-  plan_preview(options, preview);
+  PreviewFlags estimating = options;
+  if (std::exchange(estimating.measure_costs, false).value_or(false))
+    preview.log.warn("flag-ignored", "check runs nothing, so its costs are estimates");
+  plan_preview(estimating, preview);
   if (options.json) {
     Json json = plan_json(*preview.workload, preview.plan, preview.traffic, preview.log);
     json.update({{"valid", true}, {"problems", Json::array()}});

@@ -13,17 +13,16 @@ inline constexpr int check_failed = 3;
 inline constexpr int interrupted = 130;
 }  // namespace status
 
-int run_command(const Options& options);
-int bench_command(const Options& options);
-int partition_command(const Options& options);
-int explain_command(const Options& options);
-int check_command(const Options& options);
-int convert_command(const Options& options);
-int schema_command(const Options& options);
-int tune_command(const Options& options);
-int diff_command(const Options& options);
-int devices_command(const Options& options);
-int ops_command(const Options& options);
+int execute(const RunCommand& given);
+int execute(const TuneCommand& options);
+int execute(const PartitionCommand& options);
+int execute(const ExplainCommand& options);
+int execute(const CheckCommand& options);
+int execute(const ConvertCommand& options);
+int execute(const DiffCommand& options);
+int execute(const DevicesCommand& options);
+int execute(const OpsCommand& options);
+int execute(const SchemaCommand& options);
 
 /// Reports an error, on stdout too if that must hold a JSON document, and returns its exit status.
 int report(const Error& error, bool json);

@@ -60,11 +60,11 @@ void complete_output_types(Model& model) {
   }
 }
 
-WrittenModel convert(const Options& options, DecisionLog& log) {
-  const fs::path target = options.other;
+WrittenModel convert(const ConvertCommand& options, DecisionLog& log) {
+  const fs::path target = options.target;
   const std::string extension = lower_case(target.extension().string());
   if (extension != ".json" && extension != ".onnx")
-    refuse("{}: the name must end in .json or .onnx, to choose the format", printable(options.other));
+    refuse("{}: the name must end in .json or .onnx, to choose the format", printable(options.target));
   if (options.external_data && extension != ".onnx") refuse("--external-data goes only with an .onnx file");
 
   const OperatorCatalog catalog = operator_catalog();
@@ -81,7 +81,7 @@ WrittenModel convert(const Options& options, DecisionLog& log) {
 
 }  // namespace
 
-int convert_command(const Options& options) {
+int execute(const ConvertCommand& options) {
   DecisionLog log(false);
   const WrittenModel written = convert(options, log);
   for (const std::string& loss : written.losses) log.warn("not-converted", loss);

@@ -39,7 +39,7 @@ Json hardware_json(const Hardware& hardware) {
 
 }  // namespace
 
-int devices_command(const Options& options) {
+int execute(const DevicesCommand& options) {
   const cpu::Topology topology = cpu::discover_topology();
   const cuda::Gpus gpus = find_gpus(options);
   const Machine machine = make_machine(options, topology, gpus);

@@ -189,19 +189,19 @@ void print_changes(std::string_view section, const Json& changes) {
 
 }  // namespace
 
-int diff_command(const Options& options) {
-  const StoredJson first = read_result(options.graph);
-  const StoredJson second = read_result(options.other);
+int execute(const DiffCommand& options) {
+  const StoredJson first = read_result(options.before);
+  const StoredJson second = read_result(options.after);
   const bool timed = is_timed(first);
   if (timed != is_timed(second)) {
     refuse("{} is a result of `bench` and {} of `explain`; diff compares two of a kind",
-           printable(timed ? options.graph : options.other),
-           printable(timed ? options.other : options.graph));
+           printable(timed ? options.before : options.after),
+           printable(timed ? options.after : options.before));
   }
   if (timed) return diff_timings(options, first, second);
   if (options.threshold) refuse("--threshold is for results of `bench`; those of `explain` hold no times");
-  const std::vector<Facts> before = facts_in(options.graph, first);
-  const std::vector<Facts> after = facts_in(options.other, second);
+  const std::vector<Facts> before = facts_in(options.before, first);
+  const std::vector<Facts> after = facts_in(options.after, second);
   Json json = {{"changed", before != after}};
   for (size_t k = 0; k < sections.size(); ++k) {
     const auto reasons = sections[k].reasons;

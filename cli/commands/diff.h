@@ -31,6 +31,6 @@ inline int replica_in(const StoredJson& entry) {
 }
 
 /// Compares two results of `bench --json`, and returns the exit status.
-int diff_timings(const Options& options, const StoredJson& before, const StoredJson& after);
+int diff_timings(const DiffCommand& options, const StoredJson& before, const StoredJson& after);
 
 }  // namespace graphrun::cli

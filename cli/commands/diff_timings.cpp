@@ -78,7 +78,7 @@ Result read_result(const std::string& path, const StoredJson& json) {
   });
 }
 
-void require_same_shapes(const Options& options, const Result& before, const Result& after) {
+void require_same_shapes(const DiffCommand& options, const Result& before, const Result& after) {
   for (const Result* side : {&before, &after}) {
     for (const auto& entry : side->shapes) {
       const auto shape = [&](const Result& result) {
@@ -86,8 +86,8 @@ void require_same_shapes(const Options& options, const Result& before, const Res
       };
       if (shape(before) == shape(after)) continue;
       refuse("the input {} is {} in {} and {} in {}; times for different shapes cannot be compared",
-             quote(entry.first), shape(before), printable(options.graph), shape(after),
-             printable(options.other));
+             quote(entry.first), shape(before), printable(options.before), shape(after),
+             printable(options.after));
     }
   }
 }
@@ -120,7 +120,7 @@ void print_nodes(const std::vector<NodeChange>& changes, double total_us) {
   table.print();
 }
 
-DecisionLog cautions(const Options& options, const Result& before, const Result& after,
+DecisionLog cautions(const DiffCommand& options, const Result& before, const Result& after,
                      const Estimate& change) {
   DecisionLog log(false);
   if (before.profile.has_value() != after.profile.has_value())
@@ -141,9 +141,9 @@ DecisionLog cautions(const Options& options, const Result& before, const Result&
 
 }  // namespace
 
-int diff_timings(const Options& options, const StoredJson& before_json, const StoredJson& after_json) {
-  const Result before = read_result(options.graph, before_json);
-  const Result after = read_result(options.other, after_json);
+int diff_timings(const DiffCommand& options, const StoredJson& before_json, const StoredJson& after_json) {
+  const Result before = read_result(options.before, before_json);
+  const Result after = read_result(options.after, after_json);
   require_same_shapes(options, before, after);
   const std::vector<NodeChange> matched = before.profile && after.profile
                                               ? match_nodes(*before.profile, *after.profile)
@@ -160,7 +160,7 @@ int diff_timings(const Options& options, const StoredJson& before_json, const St
                {"nodes", Json::array()}};
   if (options.threshold) json.update({{"threshold", *options.threshold}, {"passed", passed}});
   Table table("ll");
-  for (const auto& [path, result] : {std::tie(options.graph, before), std::tie(options.other, after)}) {
+  for (const auto& [path, result] : {std::tie(options.before, before), std::tie(options.after, after)}) {
     table.add({&result == &before ? "before" : "after",
                fmt::format("p50 {} over {}, in {}", format_duration(result.p50_us),
                            count_of(result.steps, "step"), path)});
@@ -199,7 +199,7 @@ int diff_timings(const Options& options, const StoredJson& before_json, const St
   if (passed) return status::success;
   flush_output();
   log_error(fmt::format("{} is slower than {} by at least {:.1f}%, and --threshold is {:g}%",
-                        printable(options.other), printable(options.graph), 100 * change.low,
+                        printable(options.after), printable(options.before), 100 * change.low,
                         100 * *options.threshold));
   return status::check_failed;
 }

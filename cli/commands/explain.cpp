@@ -21,7 +21,7 @@ constexpr size_t most_at_peak = 8;
 
 class Explanation {
  public:
-  Explanation(const Options& options, const Preview& preview)
+  Explanation(const ExplainCommand& options, const Preview& preview)
       : options_(options),
         preview_(preview),
         plan_(preview.plan),
@@ -75,7 +75,7 @@ class Explanation {
           {{"name", holding.name}, {"device", device_name(holding.device)}, {"bytes", holding.bytes}},
           holding.replica));
     }
-    add_prediction(json, options_, preview_);
+    add_prediction(json, options_, preview_, true);
     print_json(json);
   }
 
@@ -94,7 +94,7 @@ class Explanation {
     if (!preview_.traffic.transfers.empty()) print_line("\ntransfers");
     print_transfers(plan_, preview_.traffic, most_at_peak);
     print_memory();
-    print_prediction(options_, preview_);
+    print_prediction(options_, preview_, true);
     if (!small) print_line("--node GLOB shows all that was decided about a node, and --json everything.");
   }
 
@@ -217,7 +217,7 @@ class Explanation {
     if (values.size() > most_at_peak) print_line("    and {} smaller", values.size() - most_at_peak);
   }
 
-  const Options& options_;
+  const ExplainCommand& options_;
   const Preview& preview_;
   const Plan& plan_;
   const IdVector<OriginId, Origin>& origins_;
@@ -230,8 +230,8 @@ class Explanation {
 
 }  // namespace
 
-int explain_command(const Options& options) {
-  const Preview preview = make_preview(options);
+int execute(const ExplainCommand& options) {
+  const Preview preview = make_preview(options, true);
   const Explanation explanation(options, preview);
   if (options.json) {
     explanation.print_as_json();

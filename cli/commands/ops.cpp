@@ -28,7 +28,7 @@ Strings names_of(DTypes types) {
 
 }  // namespace
 
-int ops_command(const Options& options) {
+int execute(const OpsCommand& options) {
   std::vector<OperatorSummary> ops = list_operators();
   for (const StructuralOperator& op : structural_operators()) ops.push_back({op.name, op.family, all_types});
   const std::vector<OnnxBodySummary> bodies = list_onnx_bodies();

@@ -68,7 +68,7 @@ class Partitions {
   std::set<std::pair<OriginId, DeviceId>> listed_;
 };
 
-void print_as_json(const Options& options, const Preview& preview, const Partitions& partitions) {
+void print_as_json(const PartitionCommand& options, const Preview& preview, const Partitions& partitions) {
   Json json = plan_json(*preview.workload, preview.plan, preview.traffic, preview.log);
   for (const DeviceId device : used_devices(preview.plan)) {
     Json nodes = Json::array();
@@ -77,11 +77,11 @@ void print_as_json(const Options& options, const Preview& preview, const Partiti
     json["partitions"].push_back(
         {{"device", to_string(preview.plan.devices[device].name)}, {"nodes", std::move(nodes)}});
   }
-  add_prediction(json, options, preview);
+  add_prediction(json, options, preview, false);
   print_json(json);
 }
 
-void print_as_table(const Options& options, const Preview& preview, const Partitions& partitions) {
+void print_as_table(const PartitionCommand& options, const Preview& preview, const Partitions& partitions) {
   print_line("{}", headline(*preview.workload, preview.plan, options.plan.level));
   for (const DeviceId device : used_devices(preview.plan)) {
     const DeviceSpec& spec = preview.plan.devices[device];
@@ -93,13 +93,13 @@ void print_as_table(const Options& options, const Preview& preview, const Partit
   }
   print_line("\n{}", preview.traffic.transfers.empty() ? "no transfers" : "transfers");
   print_transfers(preview.plan, preview.traffic, SIZE_MAX);
-  print_prediction(options, preview);
+  print_prediction(options, preview, false);
 }
 
 }  // namespace
 
-int partition_command(const Options& options) {
-  const Preview preview = make_preview(options);
+int execute(const PartitionCommand& options) {
+  const Preview preview = make_preview(options, false);
   if (options.dot) {
     print(to_dot(preview.workload->outline, preview.plan));
   } else if (options.json) {

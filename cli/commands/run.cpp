@@ -38,18 +38,18 @@ int64_t peak_rss_bytes() {
   return 0;
 }
 
-StepCounts step_counts(const Options& options, bool bench) {
+StepCounts step_counts(const RunCommand& options) {
   StepCounts counts{options.warmup, options.steps.value_or(1), options.duration_s.value_or(0)};
-  if (!bench) counts.warmup = options.warmup.value_or(0);
-  if (bench && !options.steps && !options.duration_s) counts = {options.warmup, 30, 2, 60};
+  if (!options.bench) counts.warmup = options.warmup.value_or(0);
+  if (options.bench && !options.steps && !options.duration_s) counts = {options.warmup, 30, 2, 60};
   return counts;
 }
 
-bool records(const Options& options) {
+bool records(const RunCommand& options) {
   return options.profile || !options.report.empty() || !options.trace.empty();
 }
 
-void warn_of_idle_flags(const Options& options, DecisionLog& log) {
+void warn_of_idle_flags(const RunCommand& options, DecisionLog& log) {
   const auto needs = [&](const char* flag, bool has_it, std::string_view what) {
     if (options.given.contains(flag) && !has_it)
       log.warn("flag-ignored", fmt::format("{} does nothing without {}", flag, what));
@@ -60,7 +60,7 @@ void warn_of_idle_flags(const Options& options, DecisionLog& log) {
 }
 
 /// Refuses the names and the types that a file's format cannot hold, as far as they are known before the run.
-void check_saved_values(const Options& options, const Workload& workload, const Session& session) {
+void check_saved_values(const RunCommand& options, const Workload& workload, const Session& session) {
   if (!options.save_variables.empty()) {
     Strings names;
     for (const ModelVariable& variable : workload.model.variables) {
@@ -123,7 +123,7 @@ void warn_of_little_work(const Workload& workload, const NamedTensors& outputs, 
 }
 
 /// The run's own error is the one to report, so a trace that cannot be written is only a warning.
-void trace_failed_run(const Options& options, const Recorder& recorder, const Machine& machine) {
+void trace_failed_run(const RunCommand& options, const Recorder& recorder, const Machine& machine) {
   if (options.trace.empty()) return;
   const Recording recording = recorder.recording();
   if (recording.records.empty())
@@ -138,7 +138,7 @@ void trace_failed_run(const Options& options, const Recorder& recorder, const Ma
 }
 
 /// `on_failure` is called, from another thread, before a step that cannot be stopped ends the process.
-RunOptions run_options(const Options& options, ProgressBar& bar, const std::function<void()>& on_failure) {
+RunOptions run_options(const RunCommand& options, ProgressBar& bar, const std::function<void()>& on_failure) {
   RunOptions run = step_options(options);
   run.on_stuck = [give_up = run.on_stuck, &on_failure](const Error& error) {
     on_failure();
@@ -152,11 +152,11 @@ RunOptions run_options(const Options& options, ProgressBar& bar, const std::func
 
 /// Runs a set only to compare its values. Returns nothing if --check-numerics has found a bad node.
 std::optional<Verdict> check_set(const DataSet& set, DecisionLog& warnings) {
-  const Options& options = set.options;
+  const RunCommand& options = set.options;
   const StepCounts counts{.steps = options.steps.value_or(1)};
   DecisionLog log(false);
   ExpectedValues expected;
-  const std::unique_ptr<Workload> workload = load_workload(options, log, &expected);
+  const std::unique_ptr<Workload> workload = load_workload(options, log, expected);
   const Machine machine = machine_for(options, *workload, log);
   NumericsGuard numerics(options, *workload, machine);
   if (!numerics.check_steps(counts.steps)) return std::nullopt;
@@ -166,6 +166,7 @@ std::optional<Verdict> check_set(const DataSet& set, DecisionLog& warnings) {
   for (const Warning& warning : log.warnings()) warnings.warn(warning.code, warning.detail);
   if (!numerics.check_outputs(last_step->values(workload->selection.fetches))) return std::nullopt;
   const NamedTensors compared = last_step->values(workload->also_fetched);
+  require_unchanged_files();
   return machine.ranks->is_first() ? judge(set, *workload, compared, expected) : Verdict();
 }
 
@@ -179,7 +180,10 @@ bool check_sets(std::span<const DataSet> sets, DecisionLog& warnings, std::vecto
   return true;
 }
 
-int run_or_bench(const Options& given, bool bench) {
+}  // namespace
+
+int execute(const RunCommand& given) {
+  const bool bench = given.bench;
   Clock::time_point start = process_start();
   const auto elapsed = [&] { return microseconds_between(start, Clock::now()); };
   const bool writes = ranks_of(given).is_first();
@@ -188,14 +192,14 @@ int run_or_bench(const Options& given, bool bench) {
 
   // The first set is the one that is timed, reported and saved. It runs last, so that only one is in memory.
   const std::vector<DataSet> sets = data_sets(given);
-  const Options& options = sets[0].options;
+  const RunCommand& options = sets[0].options;
   const Clock::time_point before = Clock::now();
   std::vector<Verdict> verdicts(1);
   if (!check_sets(std::span(sets).subspan(1), log, verdicts)) return status::run_failed;
   start += Clock::now() - before;
 
   ExpectedValues expected;
-  const std::unique_ptr<Workload> workload = load_workload(options, log, &expected);
+  const std::unique_ptr<Workload> workload = load_workload(options, log, expected);
   log_verbose(
       fmt::format("read {} by {}", count_of(workload->node_count(), "node"), format_duration(elapsed())));
   if (bench) require_sizes(*workload, "bench");
@@ -206,7 +210,7 @@ int run_or_bench(const Options& given, bool bench) {
 
   ProgressBar bar;
   NumericsGuard numerics(options, *workload, machine);
-  if (!numerics.check_steps(step_counts(options, bench).steps)) return status::run_failed;
+  if (!numerics.check_steps(step_counts(options).steps)) return status::run_failed;
   std::optional<Recorder> recorder;
   const std::function<void()> on_failure = [&] {
     if (recorder) trace_failed_run(options, *recorder, machine);
@@ -234,7 +238,7 @@ int run_or_bench(const Options& given, bool bench) {
   };
   const ClockOffset clock = measure_clock(recorder ? *machine.ranks : one_process());
   try {
-    result.measurement = time_steps(session, step_counts(options, bench), recorder ? &*recorder : nullptr,
+    result.measurement = time_steps(session, step_counts(options), recorder ? &*recorder : nullptr,
                                     bar.enabled() ? progress : nullptr);
   } catch (const Error& error) {
     bar.clear();
@@ -281,10 +285,5 @@ int run_or_bench(const Options& given, bool bench) {
   flush_output();  // Freeing a large model takes a while.
   return report_mismatches(result.verdicts);
 }
-
-}  // namespace
-
-int run_command(const Options& options) { return run_or_bench(options, false); }
-int bench_command(const Options& options) { return run_or_bench(options, true); }
 
 }  // namespace graphrun::cli

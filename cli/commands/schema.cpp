@@ -8,7 +8,7 @@
 
 namespace graphrun::cli {
 
-int schema_command(const Options& /*options*/) {
+int execute(const SchemaCommand& /*options*/) {
   std::vector<OperatorKeys> operators;
   for (const OperatorSummary& op : list_operators()) operators.push_back({op.name, list_attributes(op.name)});
   for (const StructuralOperator& op : structural_operators()) {

@@ -20,7 +20,7 @@ namespace graphrun::cli {
 namespace {
 
 struct Outcome {
-  const Options& options;
+  const TuneCommand& options;
   const Workload& workload;
   const Machine& machine;
   const Search& search;
@@ -35,7 +35,7 @@ struct Outcome {
 };
 
 /// The first policy is the one in force. Another is tried only if no flag rules it out.
-std::vector<PlacementPolicy> policies_to_try(const Options& options) {
+std::vector<PlacementPolicy> policies_to_try(const TuneCommand& options) {
   const PlacementOptions& placement = options.plan.placement;
   std::vector<PlacementPolicy> policies = {placement.policy};
   if (options.given.contains("--placement") || placement.device) return policies;
@@ -134,7 +134,7 @@ void print_summary(const Outcome& outcome) {
     field("budget", fmt::format("{} had no turn; raise --budget to try them", count_of(untried, "setting")));
   if (std::ranges::any_of(outcome.machine.devices, &DeviceSpec::simulated))
     field("devices", "the GPUs are simulated, and their times are not a real GPU's");
-  if (const std::string& path = outcome.options.save_tuning; !path.empty())
+  if (const std::string& path = outcome.options.save; !path.empty())
     field("saved", fmt::format("use it with --config {}", printable(path)));
 }
 
@@ -183,16 +183,17 @@ Tuning tuning_of(const Outcome& outcome) {
 
 }  // namespace
 
-int tune_command(const Options& options) {
+int execute(const TuneCommand& options) {
   const Clock::time_point start = Clock::now();
-  check_destinations(options);
+  if (!options.save.empty()) check_writable(options.save);
   DecisionLog log(false);
   const std::unique_ptr<Workload> workload = load_workload(options, log);
+  if (!options.save.empty()) protect_read_file(options.save);
   require_sizes(*workload, "tune");
   WarningFeed warnings(log);
   const std::vector<PlacementPolicy> policies = policies_to_try(options);
   // The machine is made for automatic placement, which needs every GPU and the measured costs.
-  Options widest = options;
+  TuneCommand widest = options;
   if (policies.size() > 1) widest.plan.placement.policy = PlacementPolicy::automatic;
   constexpr double share_for_costs = 0.25;
   const Clock::time_point deadline =
@@ -216,7 +217,7 @@ int tune_command(const Options& options) {
   }
   warnings.flush();
   const Outcome outcome{options, *workload, machine, search, microseconds_between(start, Clock::now()) / 1e6};
-  if (!options.save_tuning.empty()) write_tuning(options.save_tuning, tuning_of(outcome));
+  if (!options.save.empty()) write_tuning(options.save, tuning_of(outcome));
   if (options.json) {
     print_outcome_json(outcome, log);
   } else {

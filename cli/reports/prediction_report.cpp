@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "cli/commands/commands.h"
 #include "cli/console.h"
 #include "core/base/text.h"
 #include "core/cost/measured.h"
@@ -12,7 +11,7 @@
 namespace graphrun::cli {
 namespace {
 
-Prediction prediction_of(const Options& options, const Preview& preview) {
+Prediction prediction_of(const PreviewFlags& options, const Preview& preview) {
   return predict(preview.plan, preview.machine, options.plan, {.measured = preview.machine.measured});
 }
 
@@ -22,9 +21,9 @@ bool is_measured(const Preview& preview, DeviceId device) {
 
 /// For `explain --machine`, predicts the same placement scheduled again for 1, 2, 4... threads, up to the
 /// number that the machine would use.
-std::vector<std::pair<int, Prediction>> by_threads(const Options& options, const Preview& preview) {
+std::vector<std::pair<int, Prediction>> by_threads(const PreviewFlags& options, const Preview& preview) {
   const int most = choose_concurrency(options.plan.concurrency, preview.machine).threads;
-  if (options.command != explain_command || options.machine_file.empty() || most == 1) return {};
+  if (options.machine_file.empty() || most == 1) return {};
   const CostTable costs{.measured = preview.machine.measured};
   std::vector<std::pair<int, Prediction>> rows;
   Plan plan = preview.plan;
@@ -40,7 +39,7 @@ std::vector<std::pair<int, Prediction>> by_threads(const Options& options, const
   return rows;
 }
 
-void print_by_threads(const Options& options, const Preview& preview) {
+void print_by_threads(const PreviewFlags& options, const Preview& preview) {
   const std::vector<std::pair<int, Prediction>> rows = by_threads(options, preview);
   if (rows.empty()) return;
   Table table("rrr");
@@ -54,7 +53,8 @@ void print_by_threads(const Options& options, const Preview& preview) {
 
 }  // namespace
 
-void add_prediction(Json& json, const Options& options, const Preview& preview) {
+void add_prediction(Json& json, const PreviewFlags& options, const Preview& preview,
+                    bool with_fewer_threads) {
   const Prediction prediction = prediction_of(options, preview);
   Json devices = Json::array();
   for (const DeviceId id : used_devices(preview.plan)) {
@@ -69,13 +69,14 @@ void add_prediction(Json& json, const Options& options, const Preview& preview) 
                         {"lower_bound_us", prediction.lower_bound_us},
                         {"transfer_us", prediction.transfer_us},
                         {"devices", std::move(devices)}};
+  if (!with_fewer_threads) return;
   for (const auto& [threads, fewer] : by_threads(options, preview)) {
     json["prediction"]["by_threads"].push_back(
         {{"threads", threads}, {"predicted_us", fewer.step_us}, {"lower_bound_us", fewer.lower_bound_us}});
   }
 }
 
-void print_prediction(const Options& options, const Preview& preview) {
+void print_prediction(const PreviewFlags& options, const Preview& preview, bool with_fewer_threads) {
   constexpr size_t most_devices = 8;
   const Prediction prediction = prediction_of(options, preview);
   const bool described = !options.machine_file.empty();
@@ -95,7 +96,7 @@ void print_prediction(const Options& options, const Preview& preview) {
   if (used.size() > most_devices) table.add({fmt::format("and {} more", used.size() - most_devices), "", ""});
   if (prediction.transfer_us > 0) table.add({"transfers", format_duration(prediction.transfer_us), "in all"});
   table.print("    ");
-  print_by_threads(options, preview);
+  if (with_fewer_threads) print_by_threads(options, preview);
   if (is_measured(preview, host)) return;
   if (!preview.plan.regions.empty())
     print_line("A loop counts as one trip, and a branch as its longer side.");

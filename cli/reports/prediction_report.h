@@ -7,8 +7,8 @@
 namespace graphrun::cli {
 
 /// Adds "predicted_us" and "prediction".
-void add_prediction(Json& json, const Options& options, const Preview& preview);
+void add_prediction(Json& json, const PreviewFlags& options, const Preview& preview, bool with_fewer_threads);
 
-void print_prediction(const Options& options, const Preview& preview);
+void print_prediction(const PreviewFlags& options, const Preview& preview, bool with_fewer_threads);
 
 }  // namespace graphrun::cli

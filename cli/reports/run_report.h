@@ -10,7 +10,7 @@
 namespace graphrun::cli {
 
 struct RunResult {
-  const Options& options;
+  const RunCommand& options;
   const Workload& workload;
   const Plan& plan;
   const DecisionLog& log;

@@ -143,6 +143,18 @@ def test_a_link_out_of_a_test_data_folder_needs_a_flag(graphrun, folders, linked
     graphrun(*run, "--allow-folder", outside)
 
 
+def test_a_link_to_one_of_several_sets_needs_a_flag(graphrun, folders):
+    inside, outside = folders
+    (inside / "copy.json").write_text(json.dumps(COPY))
+    for name in ("input_0.pb", "output_0.pb"):
+        onnx.save_tensor(numpy_helper.from_array(X), outside / name)
+    shutil.copytree(outside, inside / "test_data_set_0")
+    (inside / "test_data_set_1").symlink_to(outside)
+    run = ["run", inside / "copy.json", "--load-inputs", inside, "--expect", inside]
+    assert "--allow-folder" in graphrun(*run, status=2).stderr
+    graphrun(*run, "--allow-folder", outside)
+
+
 def test_a_download_cache_made_of_links_needs_no_flag(graphrun, tmp_path):
     blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshots" / "main"
     blobs.mkdir()
