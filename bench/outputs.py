@@ -13,6 +13,7 @@ WIDE_RATIO = 16
 LEAST_MASK = 32
 LEAST_SAMPLE = 16
 MOST_STRAYS = 4
+STRAY_RATIO = 1024
 LEAST_OCTAVES = 5
 
 Floats = NDArray[np.float64]
@@ -36,11 +37,15 @@ def by_group(sizes: Floats, both_signs: bool) -> tuple[Floats, NDArray[np.bool_]
     """The typical size of each element's group, and which elements are masks."""
     ordered = np.sort(sizes[(sizes > 0) & np.isfinite(sizes)])
     below = np.concatenate([[0 if (sizes == 0).any() else np.inf], ordered[:-1]])
-    starts = np.flatnonzero((ordered / WIDE_RATIO >= below) & (ordered >= LEAST_MASK))
+    first = np.arange(ordered.size)
+    last = np.append(ordered, np.inf)[np.minimum(first + np.maximum(first, MOST_STRAYS) - 1, ordered.size)]
+    crowds = (first > 0) & (ordered / 2 >= below) & (last / 1.5 <= ordered)
+    starts = np.flatnonzero(((ordered / WIDE_RATIO >= below) | crowds) & (ordered >= LEAST_MASK))
     lowest, *higher = np.split(ordered, starts)
     groups, masks = [lowest], [False]
     for start, part in zip(starts, higher, strict=True):
-        if is_spread(part) and start <= MOST_STRAYS and len(groups) == 1:
+        only_strays_below = start <= MOST_STRAYS and (start == 0 or part[0] / STRAY_RATIO < below[start])
+        if is_spread(part) and only_strays_below and len(groups) == 1:
             groups[0] = np.concatenate([groups[0], part])
         else:
             groups.append(part)
@@ -49,17 +54,22 @@ def by_group(sizes: Floats, both_signs: bool) -> tuple[Floats, NDArray[np.bool_]
     return np.array([typical_size(part, both_signs) for part in groups])[group], np.array(masks)[group]
 
 
+def size_of_slice(sizes: Floats, shortest: int, both_signs: bool) -> float:
+    if sizes.size >= LEAST_SAMPLE:
+        return typical_size(sizes, both_signs)
+    return float(sizes.max()) if sizes.size >= shortest else 0
+
+
 def by_slice(sizes: Floats, usable: NDArray[np.bool_], both_signs: bool) -> Floats:
     """The typical size of each element's slice, along the axis whose slices differ most; or zeros."""
     widest, chosen = float(WIDE_RATIO), np.zeros(())
     for axis, length in enumerate(sizes.shape):
-        if length < 2 or sizes.size // length < LEAST_SAMPLE:
+        shortest = 3 if length <= 8 else 8
+        if length < 2 or sizes.size // length < shortest:
             continue
         pairs = zip(np.moveaxis(sizes, axis, 0), np.moveaxis(usable, axis, 0), strict=True)
         samples = (part[kept] for part, kept in pairs)
-        slices = np.array(
-            [typical_size(part, both_signs) if part.size >= LEAST_SAMPLE else 0 for part in samples], float
-        )
+        slices = np.array([size_of_slice(part, shortest, both_signs) for part in samples], float)
         if slices.any() and (ratio := slices.max() / slices[slices > 0].min()) >= widest:
             widest, chosen = ratio, slices.reshape(length, *[1] * (sizes.ndim - axis - 1))
     return chosen
@@ -69,11 +79,12 @@ def scales(want: Floats) -> Floats:
     """The scale of each element, by the rule for --expect that is in docs/reference/accuracy.md."""
     sizes = np.abs(want)
     finite = np.isfinite(sizes)
-    both_signs = bool((want > 0).any() and (want < 0).any())
+    plain = want[finite & ~by_group(sizes, False)[1]]
+    both_signs = bool((plain > 0).any() and (plain < 0).any())
     of_group, masks = by_group(sizes, both_signs)
     of_slice = by_slice(sizes, finite & (sizes > 0) & ~masks, both_signs)
     typical = np.where(masks, 0, np.where(of_slice > 0, of_slice, of_group))
-    unit = min(sizes[finite].max(initial=0), 1)
+    unit = min(np.abs(plain).max(initial=0) or sizes[finite].max(initial=0), 1)
     least: Floats = np.clip(100 * sizes, unit / (25 if both_signs else 100), unit)
     return np.maximum(typical, least)
 

@@ -7,10 +7,11 @@
 namespace graphrun {
 namespace {
 
-constexpr double wide_ratio = 16;    ///< Sizes that differ by this factor are of different kinds.
-constexpr double least_mask = 32;    ///< A smaller value is never set apart from those below it.
-constexpr size_t least_sample = 16;  ///< Fewer magnitudes do not show a slice's size, or a group's spread.
-constexpr size_t most_strays = 4;    ///< So many elements may lie far below the rest by chance.
+constexpr double wide_ratio = 16;     ///< Sizes that differ by this factor are of different kinds.
+constexpr double least_mask = 32;     ///< A smaller value is never set apart from those below it.
+constexpr size_t least_sample = 16;   ///< Fewer magnitudes do not show a slice's median, or a group's spread.
+constexpr size_t most_strays = 4;     ///< So many elements may lie far below the rest by chance,
+constexpr double stray_ratio = 1024;  ///< but not by this factor.
 
 /// Computed values fill the range below their largest, down to zero. Masks gather at a few sizes.
 bool is_spread(std::span<const double> sorted) {
@@ -23,24 +24,37 @@ bool is_spread(std::span<const double> sorted) {
   return octaves >= least_octaves && sorted.size() >= least_sample;
 }
 
+/// A narrower gap sets masks apart too, if they crowd together just above it and outnumber what lies below.
+bool starts_crowd(std::span<const double> sorted, size_t first) {
+  const size_t last = first + std::max(first, most_strays) - 1;
+  return sorted[first] >= 2 * sorted[first - 1] && last < sorted.size() &&
+         sorted[last] <= 1.5 * sorted[first];
+}
+
 }  // namespace
 
 Scales::Scales(const Tensor& wanted) {
   std::vector<double> sizes;
   bool has_zero = false;
+  for (int64_t i = 0; i < wanted.count(); ++i) {
+    const double size = std::abs(wanted.double_at(i));
+    has_zero |= size == 0;
+    if (size > 0 && std::isfinite(size)) sizes.push_back(size);
+  }
+  std::ranges::sort(sizes);
+  // Masks have no say in the signs or the unit. The groups' typical sizes depend on the signs in turn.
+  find_groups(sizes, has_zero);
   bool has_positive = false;
   bool has_negative = false;
   for (int64_t i = 0; i < wanted.count(); ++i) {
     const double value = wanted.double_at(i);
-    const double size = std::abs(value);
-    has_zero |= size == 0;
+    if (!std::isfinite(value) || group_of(std::abs(value)).is_mask) continue;
     has_positive |= value > 0;
     has_negative |= value < 0;
-    if (size > 0 && std::isfinite(size)) sizes.push_back(size);
+    unit_ = std::clamp(std::abs(value), unit_, 1.0);
   }
-  std::ranges::sort(sizes);
+  if (unit_ == 0 && !sizes.empty()) unit_ = 1;
   both_signs_ = has_positive && has_negative;
-  unit_ = sizes.empty() ? 0 : std::min(sizes.back(), 1.0);
   find_groups(sizes, has_zero);
   find_slices(wanted);
 }
@@ -58,16 +72,18 @@ double Scales::typical_size(std::span<double> sizes) const {
 void Scales::find_groups(const std::vector<double>& sorted, bool has_zero) {
   std::vector<size_t> starts;
   for (size_t k = 0; k < sorted.size(); ++k) {
-    const bool gap = k == 0 ? has_zero : sorted[k] >= wide_ratio * sorted[k - 1];
+    const bool gap = k == 0 ? has_zero : sorted[k] >= wide_ratio * sorted[k - 1] || starts_crowd(sorted, k);
     if (gap && sorted[k] >= least_mask) starts.push_back(k);
   }
   starts.push_back(sorted.size());
-  groups_.emplace_back();
+  groups_ = {Group()};
   std::vector<double> members(sorted.begin(), sorted.begin() + static_cast<int64_t>(starts[0]));
   for (size_t k = 0; k + 1 < starts.size(); ++k) {
     const auto group = std::span(sorted).subspan(starts[k], starts[k + 1] - starts[k]);
     const bool spread = is_spread(group);
-    if (!spread || starts[k] > most_strays || groups_.size() > 1) {
+    const bool only_strays_below =
+        starts[k] <= most_strays && (members.empty() || group[0] < stray_ratio * members.back());
+    if (!spread || !only_strays_below || groups_.size() > 1) {
       groups_.back().typical = typical_size(members);
       groups_.push_back({.least = group[0], .is_mask = !spread});
       members.clear();
@@ -84,7 +100,9 @@ void Scales::find_slices(const Tensor& wanted) {
   for (const int64_t length : wanted.shape()) {
     if (stride == 0) return;
     stride /= length;
-    if (length < 2 || std::cmp_less(wanted.count() / length, least_sample)) continue;
+    // The more slices there are, the likelier it is that a short one is small by chance.
+    const size_t shortest = length <= 8 ? 3 : 8;
+    if (length < 2 || std::cmp_less(wanted.count() / length, shortest)) continue;
     std::vector<double> slices;
     for (int64_t slice = 0; slice < length; ++slice) {
       sizes.clear();
@@ -94,7 +112,8 @@ void Scales::find_slices(const Tensor& wanted) {
           if (size > 0 && std::isfinite(size) && !group_of(size).is_mask) sizes.push_back(size);
         }
       }
-      slices.push_back(sizes.size() < least_sample ? 0 : typical_size(sizes));
+      const double largest = sizes.size() < shortest ? 0 : std::ranges::max(sizes);
+      slices.push_back(sizes.size() < least_sample ? largest : typical_size(sizes));
     }
     sizes = slices;
     std::erase(sizes, 0);

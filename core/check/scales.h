@@ -36,7 +36,7 @@ class Scales {
   std::vector<Group> groups_;   ///< The groups are in rising order; the first also holds the zeros.
   std::vector<double> slices_;  ///< The typical size of each slice of one axis, or 0; none if they are alike.
   int64_t stride_ = 1;          ///< The stride of the axis that `slices_` describes.
-  double unit_ = 0;             ///< The largest magnitude, or 1 if that is less.
+  double unit_ = 0;             ///< The largest magnitude that is no mask, or 1 if that is less.
   bool both_signs_ = false;
 };
 

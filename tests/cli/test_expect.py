@@ -68,6 +68,11 @@ WRONG = {
     "a small row among large ones": (one_small_row(1e4, 1), (7, 3), 0.002),
     "a tiny row among ordinary ones": (one_small_row(1, 1e-4), (7, 3), 1e-5),
     "a few small values after many large": (np.concatenate([normal(900) * 1e8, normal(20)]), 905, 0.002),
+    "a score beside sums of masks": (F([0.9, *(-1e4 * np.arange(1, 33))]), 0, 0.01),
+    "a mask that is not far above the scores": (F([1, 2, 3, 7, 0.9] + [-100] * 20), 4, 0.002),
+    "wide scores among masks": (np.concatenate([F([0.9]), normal(399) * 250, F([-1e4] * 3600)]), 0, 0.2),
+    "tiny values among masks": (np.concatenate([normal(500) * 1e-6, F([-1e9] * 500)]), 7, 1e-7),
+    "a score beside ten boxes": (boxes(10, 640), (5, 4), 0.002),
     "one outlier": (changed(normal(1000), 0, 1e4), 5, 0.002),
     "a tiny probability": (softmax(changed(normal(1000), 0, 20)), 5, 1e-5),
 }
