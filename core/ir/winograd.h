@@ -9,11 +9,6 @@
 
 namespace graphrun {
 
-/// Where a filter's channels agree on the sign at each tap, their rounding errors add up. A filter's
-/// agreement is the sum over its taps of |sum over channels|, divided by the sum of all its magnitudes. Above
-/// this limit the planner avoids the method, and the kernel trusts the filter less.
-inline constexpr float winograd_most_agreement = 0.5F;
-
 /// Returns how many matrix multiplications the method itself makes: one for each pixel under a tile.
 constexpr int winograd_planes(int tile) { return (tile + 2) * (tile + 2); }
 

@@ -69,6 +69,7 @@ bool is_quantized(const Filter& weights) {
   });
 }
 
+/// Returns whether the channels mostly agree on the sign at each tap. Their rounding errors then add up.
 bool is_of_one_sign(const Filter& weights) {
   std::array<double, 9> sums{};
   double total = 0;
@@ -77,7 +78,7 @@ bool is_of_one_sign(const Filter& weights) {
     total += std::abs(weights[k]);
   }
   return std::accumulate(sums.begin(), sums.end(), 0.0, [](double a, double b) { return a + std::abs(b); }) >
-         winograd_most_agreement * total;
+         total / 2;
 }
 
 /// Returns whether each channel's smallest tap is so small beside the others that the kernel's accuracy test

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
-#include <tuple>
 #include <utility>
 
 #include "core/ir/winograd.h"
@@ -46,7 +45,7 @@ class Winograd final : public Kernel {
         threads_(request.threads) {
     choose_groups();
     weights_ = request.loader.weights.get(given_, fmt::format("winograd {} {}", tile_, gemm_.form()),
-                                          weight_planes_ * gemm_.packed_count(),
+                                          scales_offset() + filters_,
                                           [&](float* packed) { transform_weights(packed, request); });
   }
 
@@ -157,35 +156,25 @@ class Winograd final : public Kernel {
     }
   }
 
-  /// Estimates the scale and the trust that WinogradLoops::weights needs from a filter's first channels.
-  std::pair<float, float> judge_filter(int64_t filter) const {
-    constexpr int64_t most_samples = 32;
-    const int64_t samples = std::min(channels_, most_samples);
-    std::array<float, 9 * most_samples> taps;
-    copy_filter(filter, samples, taps.data());
+  /// Estimates the scale that WinogradLoops::weights needs from a filter's first channels.
+  float scale_of(int64_t filter) const {
+    constexpr int64_t most_samples = 16;
+    std::array<float, 9 * most_samples> taps{};
+    copy_filter(filter, std::min(channels_, most_samples), taps.data());
     float total = 0;
-    float agreeing = 0;
-    for (int64_t tap = 0; tap < 9; ++tap) {
-      float sum = 0;
-      for (const float weight : std::span(taps).subspan(tap * samples, samples)) {
-        sum += weight;
-        total += std::abs(weight);
-      }
-      agreeing += std::abs(sum);
-    }
-    const float allowed = winograd_most_agreement * total;
-    const float trust = agreeing > allowed ? allowed / agreeing : 1;
-    return {total > 0 ? 1 / std::clamp(total, 0x1p-120F, 1.0F) : 1, trust * trust};
+    for (const float weight : taps) total += std::abs(weight);
+    return total > 0 ? 1 / std::clamp(total, 0x1p-120F, 1.0F) : 1;
   }
 
+  /// The filters' scales follow the planes of the packed weights.
+  int64_t scales_offset() const { return weight_planes_ * gemm_.packed_count(); }
+
   void transform_weights(float* packed, const HeadRequest& request) const {
-    std::vector<float> scales(filters_);
-    std::vector<float> trusts(filters_);
-    for (int64_t filter = 0; filter < filters_; ++filter)
-      std::tie(scales[filter], trusts[filter]) = judge_filter(filter);
+    float* scales = packed + scales_offset();
+    for (int64_t filter = 0; filter < filters_; ++filter) scales[filter] = scale_of(filter);
     const Strides& strides = given_.strides;
     const int64_t chunks = gemm_.chunk_count();
-    const int64_t room = 11 * gemm_.largest_block();
+    const int64_t room = 10 * gemm_.largest_block();
     const Memory scratch = allocate_host(request.threads * room * int64_t{sizeof(float)});
     const auto transform = [&](int64_t block, int lane) {
       const int64_t count = gemm_.block_count(block / chunks, block % chunks);
@@ -196,8 +185,7 @@ class Winograd final : public Kernel {
                          block % chunks, taps + tap * count);
       }
       const Stretch terms{0, channels_};
-      for (const auto& [run, numbers] : {std::pair{9, scales.data()}, {10, trusts.data()}})
-        gemm_.pack_block({{numbers, 0, 1}, {&terms, 1}}, block / chunks, block % chunks, taps + run * count);
+      gemm_.pack_block({{scales, 0, 1}, {&terms, 1}}, block / chunks, block % chunks, taps + 9 * count);
       loops_.weights(taps, count, packed + gemm_.block_offset(block / chunks, block % chunks),
                      gemm_.packed_count());
     };
@@ -273,8 +261,8 @@ class Winograd final : public Kernel {
     for_ranges(group.count, 4, [&](int64_t begin, int64_t end, int /*lane*/) {
       for (int64_t index = begin; index < end; ++index) {
         const Tile tile = tile_at(group, index);
-        const bool doubts =
-            loops_.doubts(doubts_of(tile), plane_of(filters_), filters_, channels_, tile.height, tile.width);
+        const bool doubts = loops_.doubts(tile.planes, plane_of(filters_), weights_.get() + scales_offset(),
+                                          filters_, channels_, tile.height, tile.width);
         if (doubts) doubtful[count++] = {tile, pixels_under(group, tile.corner)};
         loops_.results(tile.planes, plane_of(filters_), filters_,
                        target_of(group, tile, doubts ? nullptr : &epilogue_), results_.across, tile.height,

@@ -94,19 +94,18 @@ DepthwiseLoop depthwise_loop(int64_t group);
 /// Winograd's transforms for 3x3 filters map a tile to and from the planes in which the convolution is a
 /// plain GEMM. core/ir/winograd.h counts the planes. They are `plane` elements apart, and hold whole vectors.
 struct WinogradLoops {
-  /// Transforms weights. `taps` holds nine runs of `count` weights, one for each tap, and then two runs for
-  /// their filters: a scale of at least 1 that brings tiny weights near 1, and the fraction of the accuracy
-  /// test's lower bound that the filter is trusted with.
+  /// Transforms weights. `taps` holds nine runs of `count` weights, one for each tap, and then a run of their
+  /// filters' scales. A scale is at least 1, and brings tiny weights near 1 for the accuracy test.
   void (*weights)(const float* taps, int64_t count, float* planes, int64_t plane);
   /// Transforms a tile of data. `pixels` points to the channels of each pixel under the tile, row by row.
   /// Only the first `height` by `width` results are wanted.
   void (*data)(const float* const* pixels, int64_t channels, float* planes, int64_t plane, int64_t height,
                int64_t width);
-  /// Returns whether some filter fails the accuracy test, for the first `height` by `width` results. `planes`
-  /// points to the test's planes, which follow the method's own. The first row is overwritten with 1 for each
-  /// filter that fails, and 0 for the others.
-  bool (*doubts)(float* planes, int64_t plane, int64_t filters, int64_t channels, int64_t height,
-                 int64_t width);
+  /// Returns whether some filter fails the accuracy test, for the first `height` by `width` results. The
+  /// first plane after the method's own is overwritten with 1 for each filter that fails, and 0 for the
+  /// others.
+  bool (*doubts)(float* planes, int64_t plane, const float* scales, int64_t filters, int64_t channels,
+                 int64_t height, int64_t width);
   /// Stores the first `height` by `width` results, whose lines are `line` rows apart in `out`.
   void (*results)(const float* planes, int64_t plane, int64_t filters, const Target& out, int64_t line,
                   int64_t height, int64_t width);

@@ -115,8 +115,9 @@ struct Guard {
   }
 
   /// Implements WinogradLoops::doubts.
-  static HWY_FLATTEN bool test(float* planes, int64_t plane, int64_t filters, int64_t channels,
-                               int64_t height, int64_t width) {
+  static HWY_FLATTEN bool test(float* method_planes, int64_t plane, const float* scales, int64_t filters,
+                               int64_t channels, int64_t height, int64_t width) {
+    float* planes = method_planes + side * side * plane;
     const Floats allowance = all(limit * limit / static_cast<float>(channels));
     const int64_t across = blocks > 1 && width > 2 ? plane : 0;
     const int64_t down = blocks > 1 && height > 2 ? 2 * plane : 0;
@@ -127,9 +128,11 @@ struct Guard {
       const float* bounds = planes + plane + at;
       const Floats own = hn::Min(hn::Min(part.load(bounds), part.load(bounds + across)),
                                  hn::Min(part.load(bounds + down), part.load(bounds + down + across)));
-      // The difference is NaN or infinite if `mixed` is, so such a filter fails.
-      const Floats doubts =
-          hn::IfThenZeroElse(part.load(planes + at) - allowance * own * own <= all(0), all(1));
+      const Floats allowed = allowance * own * own;
+      const Floats summed = measure_sums(method_planes + at, plane, part, part.load(scales + at));
+      // A difference is NaN or infinite if its first term is, so such a filter fails.
+      const auto passes = hn::And(part.load(planes + at) - allowed <= all(0), summed - allowed <= all(0));
+      const Floats doubts = hn::IfThenZeroElse(passes, all(1));
       part.store(doubts, planes + at);
       any += doubts;
     });
@@ -137,6 +140,26 @@ struct Guard {
   }
 
  private:
+  /// `mixed` assumes that the channels' terms mostly cancel. Where they add up instead, each addition rounds
+  /// a larger number. This returns the squares of the method's sums, weighted as the transform of the results
+  /// magnifies them. It is about half of `mixed` for terms of random signs.
+  static HWY_INLINE Floats measure_sums(const float* planes, int64_t plane, sums::Part part, Floats scale) {
+    // With 4x4 tiles, the planes of the points 1.5 and -1.5 are multiplied by up to 1.5^3.
+    const auto weight = [](int index) { return Tile == 4 && (index == 3 || index == 4) ? 11.4F : 1.0F; };
+    Floats total = all(0);
+#pragma GCC unroll 6
+    for (int down = 0; down < side; ++down) {
+      Floats row = all(0);
+#pragma GCC unroll 6
+      for (int across = 0; across < side; ++across) {
+        const Floats sum = part.load(planes + (down * side + across) * plane) * scale;
+        row = hn::MulAdd(weight(across) == 1 ? sum : sum * all(weight(across)), sum, row);
+      }
+      total = hn::MulAdd(row, all(weight(down) / 2), total);
+    }
+    return total;
+  }
+
   /// Returns the least sum of |x| that any of a block's windows holds beyond the four middle pixels.
   template <typename Size>
   static HWY_INLINE Floats least_rim(const Size& size, int64_t height, int64_t width) {

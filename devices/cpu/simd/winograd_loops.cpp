@@ -173,7 +173,7 @@ struct Loops {
                                          HWY_ATTR { scatter(values, to, plane); });
       const guard::Weights measures = guard::measure_weights(given, hn::Load(Tag(), taps + 9 * count + at));
       hn::Store(measures.squares, Tag(), to);
-      hn::Store(measures.least * hn::Load(Tag(), taps + 10 * count + at), Tag(), to + plane);
+      hn::Store(measures.least, Tag(), to + plane);
     }
   }
 
