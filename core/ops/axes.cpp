@@ -237,10 +237,11 @@ Term mean(Term x, const Axes& axes) {
   }
   const Term estimate = mean_of_floats(x, axes, count);
   if (x.dtype() != DType::float64) return estimate;
-  // No wider type can hold the sum, so a second pass finds what its rounding missed. That is NaN if the
-  // estimate is infinite.
-  const Term missed = mean_of_floats(x - estimate, axes, count);
-  return estimate + where(map(Function::is_nan, {missed}), 0, missed);
+  // No wider type can hold the sum, so a second pass finds what its rounding missed. That helps only if all
+  // the numbers are close to their mean: otherwise the differences are rounded by as much.
+  const Term differences = x - estimate;
+  const Term close = less(reduce(Combiner::max, abs(differences), axes), abs(estimate) * 0x1p-10);
+  return estimate + where(close, mean_of_floats(differences, axes, count), 0);
 }
 
 bool is_feature_map(Term x) {

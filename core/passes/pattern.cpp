@@ -60,18 +60,6 @@ Pattern cast_from(DTypes types, const Pattern& a) {
               }));
 }
 
-Pattern row_sum_over_length(const Pattern& a) {
-  return Pattern([sum = row_reduction(Combiner::sum, a)](const Graph& graph, ValueId value, Match match,
-                                                         const Rest& rest) {
-    if (!applies(graph, value, Function::div)) return false;
-    const Node& node = take(graph, value, match);
-    const Node& total = graph.producer(node.inputs[0]);
-    if (!total.is<Reduce>() || graph.type(value).rank() == 0) return false;
-    return is_size(graph, node.inputs[1], graph.type(total.inputs[0]).dims.back()) &&
-           sum(graph, node.inputs[0], match, rest);
-  });
-}
-
 }  // namespace
 
 std::optional<double> scalar_value(const Graph& graph, ValueId value) {
@@ -164,12 +152,33 @@ Pattern axis_reduction(Combiner combiner, const Pattern& a, int later_axes) {
   return either(reduction(combiner, false, a, later_axes), cast_from(DType::float32, widened));
 }
 
+Pattern sum_over_count(size_t slot) {
+  return Pattern([slot](const Graph& graph, ValueId value, Match match, const Rest& rest) {
+    const bool divides = applies(graph, value, Function::div);
+    if (!divides && !applies(graph, value, Function::mul)) return false;
+    const Node& node = take(graph, value, match);
+    const size_t side = !divides && scalar_value(graph, node.inputs[0]) ? 1 : 0;
+    ValueId total = node.inputs[side];
+    while (is_view<Reshape>(graph, total)) total = take(graph, total, match).inputs[0];
+    const auto* reduce = graph.producer(total).as<Reduce>();
+    if (reduce == nullptr || reduce->combiner != Combiner::sum || reduce->mean) return false;
+    const Dims& dims = graph.type(take(graph, total, match).inputs[0]).dims;
+    const Dim count = product(std::span(dims).first(reduce->end_axis).subspan(reduce->first_axis));
+    const std::optional<double> factor = scalar_value(graph, node.inputs[1 - side]);
+    match.slots[slot] = total;
+    if (divides) return is_size(graph, node.inputs[1], count) && rest(match);
+    return factor && !count.symbolic() && count.size > 0 &&
+           stands_for(*factor, 1 / static_cast<double>(count.size), graph.type(value).dtype) && rest(match);
+  });
+}
+
 Pattern row_mean(const Pattern& a) {
   // ops::mean() corrects a mean of float64 numbers by a second pass.
   const Pattern estimate = reduction(Combiner::sum, true, a);
-  const Pattern missed = reduction(Combiner::sum, true, a - repeated(estimate));
-  const Pattern corrected = estimate + select(call(Function::is_nan, missed), 0.0, missed);
-  return either(estimate, either(corrected, row_sum_over_length(a)));
+  const Pattern differences = a - repeated(estimate);
+  const Pattern close = call(Function::less, row_reduction(Combiner::max, call(Function::abs, differences)),
+                             call(Function::abs, estimate) * 0x1p-10);
+  return either(estimate, estimate + select(close, reduction(Combiner::sum, true, differences), 0.0));
 }
 
 }  // namespace graphrun::pattern

@@ -61,6 +61,9 @@ Pattern repeated(const Pattern& a);  ///< It matches a Broadcast of `a`.
 Pattern row_reduction(Combiner combiner, const Pattern& a);
 Pattern row_mean(const Pattern& a);
 
+/// Matches a sum that is divided by the number of its terms, or multiplied by the reciprocal. Binds the sum.
+Pattern sum_over_count(size_t slot);
+
 /// Matches a reduction of the one axis that has `later_axes` after it. A 16-bit one is done in float32.
 Pattern axis_reduction(Combiner combiner, const Pattern& a, int later_axes);
 

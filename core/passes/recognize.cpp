@@ -41,6 +41,14 @@ std::optional<Replacement> as_softmax(const Graph& /*graph*/, const Match& match
   return Replacement{Softmax{}, {match[input]}};
 }
 
+/// The mean is rounded once, so that of equal numbers is exact.
+std::optional<Replacement> as_mean(const Graph& graph, const Match& match) {
+  const Node& sum = graph.producer(match[input]);
+  Reduce mean = *sum.as<Reduce>();
+  mean.mean = true;
+  return Replacement{mean, sum.inputs};
+}
+
 template <int later_axes>
 Rule log_softmax_rule(const Pattern& x) {
   const Pattern shifted = x - repeated(axis_reduction(Combiner::max, x, later_axes));
@@ -58,13 +66,26 @@ std::optional<Replacement> as_normalize(const Graph& graph, const Match& match) 
   return Replacement{Normalize{*value, centered}, {match[input]}};
 }
 
+bool is_row_parameter(const Graph& graph, ValueId parameter, ValueId data) {
+  const Dims& dims = graph.type(parameter).dims;
+  return dims.size() == 1 && dims[0] == graph.type(data).dims.back();
+}
+
+std::optional<Replacement> as_whole_layer_norm(const Graph& graph, const Match& match) {
+  std::optional<Replacement> replacement = as_normalize<true>(graph, match);
+  for (const Slot slot : {scale, shift}) {
+    if (!replacement || !is_row_parameter(graph, match[slot], match[input])) return std::nullopt;
+    replacement->inputs.push_back(match[slot]);
+  }
+  return replacement;
+}
+
 /// Adds the scale, or after it the shift, to a Normalize.
 template <Slot slot>
 std::optional<Replacement> as_affine(const Graph& graph, const Match& match) {
   const Node& node = graph.producer(match[normalized]);
   if (!node.is<Normalize>() || node.inputs.size() != (slot == scale ? 1 : 2)) return std::nullopt;
-  const Dims& dims = graph.type(match[slot]).dims;
-  if (dims.size() != 1 || dims[0] != graph.type(match[normalized]).dims.back()) return std::nullopt;
+  if (!is_row_parameter(graph, match[slot], match[normalized])) return std::nullopt;
   Replacement replacement{node.primitive, node.inputs};
   replacement.inputs.push_back(match[slot]);
   return replacement;
@@ -83,7 +104,8 @@ std::vector<Pattern> gelu_forms(const Pattern& x, const Pattern& bell) {
   return forms;
 }
 
-std::vector<Pattern> normalize_forms(const Pattern& x) {
+/// Returns the forms of sqrt(mean(x^2) + epsilon), and those of its reciprocal.
+std::pair<Pattern, Pattern> deviations_of(const Pattern& x) {
   const Pattern square = either(x * x, call(Function::pow, x, 2));
   const Pattern variance = row_mean(square) + bind(epsilon);
   const Pattern root = call(Function::sqrt, variance);
@@ -92,7 +114,19 @@ std::vector<Pattern> normalize_forms(const Pattern& x) {
   const Pattern half_power =
       pattern::select(call(Function::equal, variance, -infinity), infinity, call(Function::abs, root));
   const Pattern deviation = either(root, half_power);
-  return {x / repeated(deviation), x * repeated(either(1 / deviation, call(Function::pow, variance, -0.5)))};
+  return {deviation, either(1 / deviation, call(Function::pow, variance, -0.5))};
+}
+
+std::vector<Pattern> normalize_forms(const Pattern& x) {
+  const auto [deviation, inverse] = deviations_of(x);
+  return {x / repeated(deviation), x * repeated(inverse)};
+}
+
+/// Keras folds the mean into the shift, which as written loses the digits of a row that is far from 0.
+Pattern keras_layer_norm(const Pattern& x) {
+  const Pattern mean = repeated(row_mean(x));
+  const Pattern factor = repeated(deviations_of(x - mean).second) * repeated(bind(scale));
+  return x * factor + (repeated(bind(shift)) - mean * factor);
 }
 
 const std::vector<Rule>& rules() {
@@ -116,6 +150,8 @@ const std::vector<Rule>& rules() {
         log_softmax_rule<2>(x),
         log_softmax_rule<3>(x),
         {"layer-norm", normalize_forms(x - repeated(row_mean(x))), as_normalize<true>},
+        {"layer-norm", {keras_layer_norm(x)}, as_whole_layer_norm},
+        {"mean", {sum_over_count(input)}, as_mean},
         {"rms-norm", normalize_forms(x), as_normalize<false>},
         {"norm-scale", {consumed(normalized) * repeated(bind(scale))}, as_affine<scale>},
         {"norm-shift", {consumed(normalized) + repeated(bind(shift))}, as_affine<shift>},
@@ -190,7 +226,10 @@ class Recognizer {
     for (const Pattern& form : rule.forms) {
       const std::optional<Match> match = form.match(graph_, value);
       std::optional<Replacement> replacement = match ? rule.replace(graph_, *match) : std::nullopt;
-      if (!replacement || graph_.type(replacement->inputs[0]).dims != graph_.type(value).dims) continue;
+      // A constant of the formula may have broadcast its result to a larger shape.
+      if (!replacement || product(graph_.type((*match)[(*match)[input] ? input : normalized]).dims) !=
+                              product(graph_.type(value).dims))
+        continue;
       if (!is_self_contained(*match, root)) {
         log_.note(graph_.nodes[root].origin, "not-recognized", "shared-part",
                   "it ends a spelled-out {}, but a part of that is needed elsewhere, or is pinned, marked or "
@@ -220,18 +259,21 @@ class Recognizer {
                 quoted(program_, node.origin));
     }
     if (node.covers.size() == 1) node.covers.clear();
-    rewriter_.replace(old, adapted(std::move(node), replacement.later_axes));
+    rewriter_.replace(old, adapted(std::move(node), replacement.later_axes,
+                                   graph_.type(graph_.nodes[root].outputs[0]).dims));
     note_uses(old);
   }
 
-  /// Puts `node` between the transposes and casts that it needs, and returns the last node without adding it.
-  Node adapted(Node node, int later_axes) {
+  /// Puts `node` between the views and casts that it needs, and returns the last node without adding it.
+  Node adapted(Node node, int later_axes, Dims result_dims) {
     const Type type = graph_.type(node.inputs[0]);
     std::vector<Primitive> afterwards;
     const auto surround = [&](const Primitive& before, const Primitive& after) {
       node.inputs[0] = rewriter_.emit(before, {node.inputs[0]}, node);
       afterwards.push_back(after);
     };
+    if (node.is<Reduce>() || result_dims != type.dims)
+      afterwards.emplace_back(View{Reshape{std::move(result_dims)}});
     if (later_axes > 0) {
       Axes order(type.rank());
       std::iota(order.begin(), order.end(), 0);

@@ -116,6 +116,21 @@ def test_the_weights_decide_whether_winograd_is_planned(model, outputs, explain,
     check_convolution(outputs(path, x=x)["y"], x, w, np.zeros(32), 1)
 
 
+@pytest.mark.parametrize("channels", [64, 128])
+@pytest.mark.parametrize("same_kernel", [False, True])
+def test_winograd_keeps_the_bound_where_the_channels_terms_add_up(
+    model, outputs, explain, channels, same_kernel
+):
+    rng = np.random.default_rng(channels)
+    signs = rng.choice([-1, 1], (1, channels, 1, 1))
+    x = (signs * np.exp(rng.normal(0, [[[[0.3]]], [[[1]]], [[[1.5]]]], (3, 1, 24, 24)))).astype(np.float32)
+    kernels = rng.normal(size=(64, 1, 3, 3)) if same_kernel else np.abs(rng.normal(size=(64, channels, 3, 3)))
+    w = (kernels * signs * rng.uniform(1, 1.5, signs.shape)).astype(np.float32)
+    path = model([op("Conv", "x w", "y", pads=[1] * 4)], x, ["y"], w=w)
+    assert having(explain(path)["decisions"], action="winograd")
+    check_convolution(outputs(path, x=x)["y"], x, w, np.zeros(64), 1)
+
+
 def test_winograd_reads_weights_that_are_stored_in_another_order(model, outputs, explain):
     rng = np.random.default_rng(3)
     x, w = every_kind_of_data(rng, (64, 12, 12)), mixed_weights(rng, (80, 64, 3, 3)).astype(np.float32)
@@ -312,6 +327,39 @@ def test_generated_gpu_kernels_keep_the_same_bounds(model, fake_gpus, tmp_path, 
 def test_a_spelled_out_layer_norm_is_still_recognized(model, explain, dtype):
     path, _, _ = normalization_case(model, spelled_normalizations, dtype, 0)
     assert having(explain(path)["decisions"], node="last", action="recognized", reason="layer-norm")
+
+
+@pytest.mark.parametrize("axis", [1, 2])
+@pytest.mark.parametrize("step", ["Div total count", "Mul total share", "Mul share total"])
+def test_a_sum_over_its_count_is_as_exact_as_a_mean(model, outputs, step, axis):
+    x = np.random.default_rng(0).uniform(0, 2000, (64, 1, 1)).astype(np.float32) * np.ones((7, 7), np.float32)
+    nodes = [op("ReduceSum", "x axes", "total", keepdims=axis - 1), op(*step.split(maxsplit=1), "y")]
+    path = model(nodes, x, ["y"], axes=np.array([axis]), count=np.float32(7), share=np.float32(1 / 7))
+    np.testing.assert_array_equal(outputs(path, x=x)["y"], x.max(axis, keepdims=axis == 2), strict=True)
+
+
+def test_the_layer_norm_that_keras_writes_keeps_its_digits(model, outputs):
+    rng = np.random.default_rng(0)
+    x = every_kind_of_data(rng, (CHANNELS, SIDE, SIDE))
+    scale, shift = rng.normal(size=(2, SIDE)).astype(np.float32)
+    steps = "ReduceMean x axes mean; Sub x mean d; Mul d d q; ReduceMean q axes v; Add v e safe; Sqrt safe s"
+    steps += "; Reciprocal s i; Mul i g f; Mul x f a; Mul mean f mf; Sub b mf o; Add a o y"
+    nodes = [op(kind, " ".join(given), made) for kind, *given, made in map(str.split, steps.split(";"))]
+    path = model(nodes, x, ["y"], axes=np.array([3]), e=np.float32(EPSILON), g=scale, b=shift)
+    check_normalized(outputs(path, x=x)["y"], x, 3, scale, shift, "keras")
+
+
+def test_a_mean_of_float64_numbers_that_cancel_or_overflow_is_numpys(model, outputs):
+    x = np.array([[1e17, -1e17, 3], [1e10, -1e10, 3e-7], [1, 2, 4], [1e308, -1e308, -1e308], [1e308] * 3])
+    with np.errstate(over="ignore"):
+        want = x.mean(1, keepdims=True)
+    path = model([op("ReduceMean", "x axes", "y")], x, ["y"], axes=np.array([1]))
+    np.testing.assert_array_equal(outputs(path, x=x)["y"], want)
+
+
+def test_a_pooled_norm_is_right_where_its_squares_would_overflow(model, outputs):
+    x = np.float32([[[3, 4]]]) * np.float32(2**70)
+    assert outputs(model([op("LpPool", "x", "y", kernel_shape=[2])], x, ["y"]), x=x)["y"] == 5 * 2.0**70
 
 
 @pytest.mark.parametrize("constant_input", [False, True])

@@ -62,9 +62,9 @@ Term lp_normalization(const Call& call) {
   const int64_t p = call.integer("p", 2);
   if (p != 1 && p != 2) refuse("p must be 1 or 2, not {}", p);
   const Axes axes = {call.axis(x.rank(), -1)};
-  const Term norm =
-      p == 1 ? reduce(Combiner::sum, abs(x), axes) : cast(sqrt(sum_of_squares(x, axes)), x.dtype());
-  return x / where(equal(norm, 0), 1, norm);
+  const Term wide = cast(x, DType::float64);
+  const Term norm = p == 1 ? reduce(Combiner::sum, abs(wide), axes) : sqrt(sum_of_squares(wide, axes));
+  return cast(wide / where(equal(norm, 0), 1, norm), x.dtype());
 }
 
 Term mean_variance_normalization(const Call& call) {

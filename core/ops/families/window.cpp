@@ -102,9 +102,12 @@ Term lp_pool(const Call& call) {
   if (p < 1) refuse("p must be at least 1, not {}", p);
   const Term x = call.input(0);
   const Pool pool = whole_window_average(call);
-  const Term powers = p == 1 ? abs(x) : p == 2 ? x * x : map(Function::pow, {abs(x), p});
+  // The powers of float32 numbers may not fit that type where their norm does.
+  const Term size = abs(p == 1 ? x : cast(x, DType::float64));
+  const Term powers = p == 1 ? size : p == 2 ? size * size : map(Function::pow, {size, p});
   const Term total = emit(pool, {powers}) * element_count(pool.size);
-  return p == 1 ? total : p == 2 ? sqrt(total) : map(Function::pow, {total, 1 / static_cast<double>(p)});
+  if (p == 1) return total;
+  return cast(p == 2 ? sqrt(total) : map(Function::pow, {total, 1 / static_cast<double>(p)}), x.dtype());
 }
 
 /// LRN slides a window over the channels, so it is a Pool of the transposed input.
