@@ -83,11 +83,11 @@ void Addresses::append(const Place& place) {
   table_.push_back(place.base != nullptr ? place.base + place.offset : nullptr);
 }
 
-void Addresses::bind(int index, const Tensor& value) {
+void Addresses::bind(int index, const Tensor& value, bool refilled) {
   if (index >= std::ssize(inputs_by_index_)) return;
   for (const size_t entry : inputs_by_index_[index]) {
     BoundInput& input = inputs_[entry];
-    if (input.value.identity() == value.identity()) continue;
+    if (!refilled && input.value.identity() == value.identity()) continue;
     Device& device = runtime_.device(input.device);
     input.value = value;
     if (device.spec().asynchronous) {

@@ -20,7 +20,8 @@ class Addresses {
   std::byte* variable(VariableId id) const { return variables_[id]; }
 
   /// Makes `value` the main graph's parameter `index`, until another is bound. The plan must not be running.
-  void bind(int index, const Tensor& value);
+  /// A tensor that is bound already is copied to a GPU again only if it may have been `refilled`.
+  void bind(int index, const Tensor& value, bool refilled);
 
   /// Returns the main graph's result `index`, or no tensor if it is on another rank. On the host the tensor
   /// has the arena's own bytes, or a variable's, which the next step overwrites.

@@ -25,7 +25,13 @@ bool HostValues::has(Use use) const { return is_input(use) || find(use) != nullp
 const Tensor& HostValues::input(Use use) const {
   if (outer_ != nullptr) return outer_->input(use);
   const size_t index = workload_.outline.items[use.item].index;
-  return index < given_inputs.size() && given_inputs[index] ? given_inputs[index] : workload_.input(index);
+  return is_given(use) ? given_inputs[index] : workload_.input(index);
+}
+
+bool HostValues::is_given(Use use) const {
+  if (outer_ != nullptr) return outer_->is_given(use);
+  const size_t index = workload_.outline.items[use.item].index;
+  return is_input(use) && index < given_inputs.size() && given_inputs[index];
 }
 
 Datum HostValues::datum(Use use) const {

@@ -23,6 +23,9 @@ class HostValues {
   /// Returns the request's value of an input, or else the workload's.
   const Tensor& input(Use use) const;
 
+  /// Returns whether the value is an input that came with the request. Its owner may refill it between steps.
+  bool is_given(Use use) const;
+
   // These refuse a value that is missing, or that is of another kind.
   Datum datum(Use use) const;
   Tensor tensor(Use use) const;

@@ -118,7 +118,7 @@ void Request::take_turn() {
 void Request::bind_inputs() {
   const std::vector<Use>& parameters = stages_.first().stage.parameters;
   for (int index = 0; index < std::ssize(parameters) && stages_.has_inputs(); ++index)
-    first_->addresses().bind(index, values_.input(parameters[index]));
+    first_->addresses().bind(index, values_.input(parameters[index]), values_.is_given(parameters[index]));
 }
 
 std::unique_ptr<Executor> Request::make_executor(const ReadyStage& ready) {
@@ -173,8 +173,8 @@ void Request::run_later_stages(StagePoint point, const StageRequest& whole, cons
     ready = find_or_plan(point, whole, ready ? ready->stage.progress : done, values);
     if (ready->needs_turn) take_turn();
     Executor& executor = executor_for(ready);
-    for (int index = 0; index < std::ssize(ready->stage.parameters); ++index)
-      executor.addresses().bind(index, values.tensor(ready->stage.parameters[index]));
+    for (int index = 0; const Use parameter : ready->stage.parameters)
+      executor.addresses().bind(index++, values.tensor(parameter), values.is_given(parameter));
     executor.record_to(recorder_);
     run_stage(*ready, executor, values);
     point = {point.region, point.number + 1, ready->progress_hash};

@@ -223,6 +223,14 @@ TEST_CASE("outputs keep their values while they are held, and may be the next st
   CHECK(trial.copy_of(second).at("y").integer_at(0) == 12);
 }
 
+TEST_CASE("an input that is refilled between steps is read again, on any device") {
+  Trial trial(lookups(GENERATE("cpu:0", "gpu:0")), {});
+  Given given = lookup_at(1);
+  CHECK(trial.step(given).at("loop:1").values<float>()[0] == 1 + 2 + 3);
+  given[0].mutable_values<float>()[2] = 20;
+  CHECK(trial.step(given).at("loop:1").values<float>()[0] == 1 + 20 + 3);
+}
+
 TEST_CASE("requests that write a variable take turns, and each sees the value that its own step left") {
   constexpr int threads = 3;
   constexpr int steps = 40;
