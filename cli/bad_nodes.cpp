@@ -12,7 +12,7 @@
 namespace graphrun::cli {
 namespace {
 
-Forbidden forbidden_by(const Options& options) {
+Forbidden forbidden_by(const RunCommand& options) {
   return options.check_numerics == "nan" ? Forbidden::nans : Forbidden::nans_and_infinities;
 }
 
@@ -34,7 +34,7 @@ Json range_json(const ValueRange& range) {
           {"infinities", range.infinities}};
 }
 
-void report_bad_node(const Options& options, const Workload& workload, const Machine& machine,
+void report_bad_node(const RunCommand& options, const Workload& workload, const Machine& machine,
                      const BadNode& bad) {
   const Origin& origin = workload.origins[bad.node];
   const bool given = std::ranges::any_of(
