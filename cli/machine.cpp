@@ -7,6 +7,7 @@
 #include "cli/destinations.h"
 #include "cli/launch.h"
 #include "core/measure/costs.h"
+#include "core/measure/hardware.h"
 #include "core/planner/device_choice.h"
 #include "core/ranks/agreement.h"
 #include "devices/cpu/cpu_device.h"
