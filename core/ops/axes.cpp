@@ -237,10 +237,10 @@ Term mean(Term x, const Axes& axes) {
   }
   const Term estimate = mean_of_floats(x, axes, count);
   if (x.dtype() != DType::float64) return estimate;
-  // No wider type can hold the sum, so a second pass finds what its rounding missed. That helps only if all
-  // the numbers are close to their mean: otherwise the differences are rounded by as much.
+  // No wider type can hold the sum, so a second pass finds what its rounding missed. That helps only if the
+  // differences are exact, as they are for numbers within a factor of 2 of their mean.
   const Term differences = x - estimate;
-  const Term close = less(reduce(Combiner::max, abs(differences), axes), abs(estimate) * 0x1p-10);
+  const Term close = less(reduce(Combiner::max, abs(differences), axes), abs(estimate) * 0.5);
   return estimate + where(close, mean_of_floats(differences, axes, count), 0);
 }
 

@@ -124,7 +124,9 @@ def test_winograd_keeps_the_bound_where_the_channels_terms_add_up(
     rng = np.random.default_rng(channels)
     signs = rng.choice([-1, 1], (1, channels, 1, 1))
     x = (signs * np.exp(rng.normal(0, [[[[0.3]]], [[[1]]], [[[1.5]]]], (3, 1, 24, 24)))).astype(np.float32)
-    kernels = rng.normal(size=(64, 1, 3, 3)) if same_kernel else np.abs(rng.normal(size=(64, channels, 3, 3)))
+    kernels = np.abs(rng.normal(size=(64, channels, 3, 3)))
+    if same_kernel:
+        kernels = (0.3 + kernels[:, :1]) * rng.choice([-1, 1], (64, 1, 3, 3))
     w = (kernels * signs * rng.uniform(1, 1.5, signs.shape)).astype(np.float32)
     path = model([op("Conv", "x w", "y", pads=[1] * 4)], x, ["y"], w=w)
     assert having(explain(path)["decisions"], action="winograd")

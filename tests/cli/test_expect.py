@@ -258,7 +258,8 @@ def test_diff_does_not_read_a_bare_nan_as_zero(graphrun, number):
     ):
         spoiled = json.loads(json.dumps(timed))
         spoil(spoiled)
-        assert "NaN" in graphrun("diff", timed, spoiled, "--threshold=5%", status=2).stderr
+        refusal = graphrun("diff", timed, spoiled, "--threshold=5%", status=2).stderr
+        assert f"expected a finite number, not {number}" in refusal
     graphrun("diff", timed, timed | {"outputs": [{"data": [number, 0.5, number]}]})
     plan = graphrun("explain", NEGATE, "--json").json
     graphrun("diff", plan | {"arena_bytes": 0}, plan | {"arena_bytes": number}, status=2)
