@@ -133,6 +133,16 @@ def test_winograd_keeps_the_bound_where_the_channels_terms_add_up(
     check_convolution(outputs(path, x=x)["y"], x, w, np.zeros(64), 1)
 
 
+@pytest.mark.parametrize("live_share", [0.02, 0.3])
+def test_winograd_keeps_the_bound_where_most_channels_are_zero(model, outputs, explain, live_share):
+    rng = np.random.default_rng(0)
+    x = every_kind_of_data(rng, (256, 12, 12)) * (rng.random((256, 1, 1)) < live_share)
+    w = mixed_weights(rng, (64, 256, 3, 3)).astype(np.float32)
+    path = model([op("Conv", "x w", "y", pads=[1] * 4)], x, ["y"], w=w)
+    assert having(explain(path)["decisions"], action="winograd")
+    check_convolution(outputs(path, x=x)["y"], x, w, np.zeros(64), 1)
+
+
 def test_winograd_reads_weights_that_are_stored_in_another_order(model, outputs, explain):
     rng = np.random.default_rng(3)
     x, w = every_kind_of_data(rng, (64, 12, 12)), mixed_weights(rng, (80, 64, 3, 3)).astype(np.float32)

@@ -246,6 +246,16 @@ class Winograd final : public Kernel {
 
   float* doubts_of(const Tile& tile) const { return tile.planes + side_ * side_ * plane_of(filters_); }
 
+  /// A channel that is zero under the whole tile adds no rounding error, and deep layers have many. With few
+  /// channels the errors of the transforms count for more than those of the sums, hence the floor.
+  int64_t channels_that_round(const TileGroup& group, int64_t index) const {
+    constexpr int64_t fewest = 64;
+    if (channels_ <= fewest) return channels_;
+    const float* squares =
+        group.data_planes + side_ * side_ * plane_of(channels_) + index * row_of(channels_);
+    return std::max<int64_t>(fewest, channels_ - std::count(squares, squares + channels_, 0.0F));
+  }
+
   /// `filter_room` has filter_bytes() for each of the threads.
   void run_group(const TileGroup& group, Parallel& parallel, int threads, std::byte* filter_room) const {
     const auto for_ranges = [&](int64_t count, int64_t grain, const auto& body) {
@@ -261,8 +271,9 @@ class Winograd final : public Kernel {
     for_ranges(group.count, 4, [&](int64_t begin, int64_t end, int /*lane*/) {
       for (int64_t index = begin; index < end; ++index) {
         const Tile tile = tile_at(group, index);
-        const bool doubts = loops_.doubts(tile.planes, plane_of(filters_), weights_.get() + scales_offset(),
-                                          filters_, channels_, tile.height, tile.width);
+        const bool doubts =
+            loops_.doubts(tile.planes, plane_of(filters_), weights_.get() + scales_offset(), filters_,
+                          channels_that_round(group, index), tile.height, tile.width);
         if (doubts) doubtful[count++] = {tile, pixels_under(group, tile.corner)};
         loops_.results(tile.planes, plane_of(filters_), filters_,
                        target_of(group, tile, doubts ? nullptr : &epilogue_), results_.across, tile.height,

@@ -1,5 +1,6 @@
 // This test decides, for one tile and one filter, whether Winograd's method keeps the bound of
-// core/ir/winograd.h. With x for the tile's pixels, w for the filter and C for the number of channels:
+// core/ir/winograd.h. With x for the tile's pixels, w for the filter and C for the number of channels that
+// are not all zero under the tile:
 //
 //   mixed = sum over the channels of (sum of w^2) * (sum of gain * x^2)
 //   own   = sum over the channels of (least |w|) * (sum of |x| over pixels that a block's windows all hold)
@@ -130,8 +131,11 @@ struct Guard {
                                  hn::Min(part.load(bounds + down), part.load(bounds + down + across)));
       const Floats allowed = allowance * own * own;
       const Floats summed = measure_sums(method_planes + at, plane, part, part.load(scales + at));
+      const Floats mixed = part.load(planes + at);
+      // Sums this far beyond `mixed` have nearly equal terms, whose rounding errors are all of one sign.
+      const Floats usual = hn::Min(allowed, mixed * all(12));
       // A difference is NaN or infinite if its first term is, so such a filter fails.
-      const auto passes = hn::And(part.load(planes + at) - allowed <= all(0), summed - allowed <= all(0));
+      const auto passes = hn::And(mixed - allowed <= all(0), summed - usual <= all(0));
       const Floats doubts = hn::IfThenZeroElse(passes, all(1));
       part.store(doubts, planes + at);
       any += doubts;
