@@ -217,6 +217,8 @@ int execute(const RunCommand& given) {
   };
   Session session(*workload, machine, options.plan, run_options(options, bar, on_failure), log);
   const InterruptScope interrupts([&](const Error& error) { session.abort(error); });
+  // Once rank 0 says that it has loaded, every rank must be ready to report an interrupt.
+  machine.ranks->barrier();
   RunResult result{options,
                    *workload,
                    session.plan(),

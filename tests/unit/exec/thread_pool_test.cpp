@@ -181,6 +181,8 @@ TEST_CASE("a second caller's jobs run beside the first's") {
         together.arrive_and_wait();
         ++met;
       });
+      // A caller's thread may run the other's job, so neither starts again until both have returned.
+      together.arrive_and_wait();
     }
   };
   std::jthread other(call);
