@@ -29,8 +29,9 @@ double gpu_peak_gflops_per_s(const RunResult& result) {
 std::string rate_line(const RunResult& result) {
   const double rate = gflops_per_s(result.traffic.flops, result.measurement.latencies.min());
   const double peak = gpu_peak_gflops_per_s(result);
-  return fmt::format("{} GFLOP/s{}, for {} a step",
+  return fmt::format("{} GFLOP/s{}{}, for {} a step",
                      rate > 0 && rate < 0.01 ? "under 0.01" : fmt::format("{:.2f}", rate),
+                     result.measurement.latencies.count() > 1 ? " in the fastest step" : "",
                      peak > 0 ? fmt::format(" ({:.1f}% of the GPUs' float32 peak)", 100 * rate / peak) : "",
                      count_of(static_cast<int64_t>(std::min(result.traffic.flops, 0x1p62)), "FLOP"));
 }
