@@ -177,7 +177,7 @@ Pattern row_mean(const Pattern& a) {
   const Pattern estimate = reduction(Combiner::sum, true, a);
   const Pattern differences = a - repeated(estimate);
   const Pattern close = call(Function::less, row_reduction(Combiner::max, call(Function::abs, differences)),
-                             call(Function::abs, estimate) * 0x1p-10);
+                             call(Function::abs, estimate) * 0.5);
   return either(estimate, estimate + select(close, reduction(Combiner::sum, true, differences), 0.0));
 }
 

@@ -224,7 +224,8 @@ def test_a_member_of_an_unsupported_type_matters_only_if_it_is_wanted(outputs, r
 def test_a_reference_may_hold_text_but_no_numbers_that_go_unchecked(graphrun, tmp_path):
     path, work = tmp_path / "gold.npz", graph(node("odd", "Neg", "x"), node("y", "Neg", "odd"), x=X)
     np.savez(path, x=X, y=X, author=np.array("a script"))
-    graphrun("run", work, "--expect", path, f"--input=x={path}")
+    np.savez(tmp_path / "x.npz", x=X, author=np.array("a script"))
+    graphrun("run", work, "--expect", path, f"--input=x={tmp_path / 'x.npz'}")
     save_with_fp8(path)
     assert "F8_E4M3" in graphrun("run", work, "--expect", path, status=2).stderr
 

@@ -169,7 +169,8 @@ def test_ranks_must_read_the_same_graph_weights_and_checkpoint(mpiexec, command_
 @pytest.mark.parametrize("flag", ["--load-inputs", "--expect", "--save-outputs", "--save-inputs"])
 def test_a_rank_that_names_a_file_of_its_own_is_refused(mpiexec, command_line, write_graph, flag):
     command = command_line("run", graph(node("y", "Neg", "x"), x=[1.0]))
-    first, second = ([*command, flag, str(write_graph({"x": [1.0]}))] for _ in range(2))
+    values = {"y": [-1.0]} if flag == "--expect" else {"x": [1.0]}
+    first, second = ([*command, flag, str(write_graph(values))] for _ in range(2))
     assert f"ranks 0 and 1 differ in {flag}" in mpiexec.each(first, second, status=2).stderr
     mpiexec.each(first, command)
 

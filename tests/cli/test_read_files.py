@@ -82,7 +82,7 @@ def test_outputs_may_replace_the_inputs_and_a_checkpoint_a_checkpoint(graphrun, 
 
 
 def test_inputs_that_are_also_the_reference_are_not_replaced(refusal, write_graph):
-    values = write_graph({"x": [1.0]})
+    values = write_graph({"x": [1.0], "y": [-1.0]})
     flags = ["--load-inputs", values, "--expect", values, "--save-outputs", values]
     assert "overwrite" in refusal(graph(node("y", "Neg", "x"), x=[2.0]), *flags)
 

@@ -256,7 +256,7 @@ TEST_CASE("operators become the same few primitives at every batch size") {
   CHECK(structure(y("Add", R"("x", [[1, 2, 3, 4]])")) == "Input Constant Broadcast add");
   CHECK(structure(y("Pow", R"("x", 2)")) == "Input mul");
   CHECK(structure(y("Gelu", R"("x")")) == "Input gelu");
-  CHECK(structure(y("ReduceMean", R"("x", [0])")) == "Input Reduce Constant Broadcast div");
+  CHECK(structure(y("ReduceMean", R"("x", [0])")) == "Input Reduce");
   CHECK(structure(y("ReduceMax", R"("image", [0, 2, 3])")) == "Input Reduce Reduce");
   CHECK(structure(y("Softmax", R"("x")", R"("axis": 0)")) == "Input Transpose Softmax Transpose");
   CHECK(structure(y("Slice", R"("x", 0, 2)")) == "Input Slice");
@@ -277,8 +277,12 @@ TEST_CASE("long lowerings have the same primitives whatever a symbolic size is")
     return std::ranges::count_if(text | std::views::split(' '),
                                  [&](auto word) { return std::ranges::equal(word, primitive); });
   };
-  CHECK(count(y("ConvTranspose", R"("image", [[[[1, 2]]], [[[4, 5]]]])", R"("strides": [2, 2])"), "Conv") ==
-        1);
+  const auto transposed = [](std::string_view strides) {
+    return y("ConvTranspose", R"("image", [[[[1, 2]]], [[[4, 5]]]])",
+             R"("strides": )" + std::string(strides));
+  };
+  CHECK(count(transposed("[1, 2]"), "Conv") == 1);
+  CHECK(count(transposed("[2, 2]"), "MatMul") == 1);  // The kernel is shorter than the first stride.
   CHECK(count(y("Resize", R"("image", null, [1, 1, 2, 0.5])", R"("mode": "linear")"), "Gather") == 4);
   CHECK(count(y("Einsum", R"("x", "image")", R"("equation": "bi,bcij->bjc")"), "MatMul") == 1);
   // The batch is the time here, and then the depth of the product.
