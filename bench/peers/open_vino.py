@@ -22,7 +22,10 @@ def load(options: argparse.Namespace, inputs: Arrays) -> Loaded:
         request.set_tensor(name, ov.Tensor(value))
     return Loaded(
         step=lambda: request.infer(share_outputs=True),
-        outputs=lambda: {port.any_name: request.get_tensor(port).data for port in compiled.outputs},
+        # An output also has the names of the values that were merged into it.
+        outputs=lambda: {
+            name: request.get_tensor(port).data for port in compiled.outputs for name in port.get_names()
+        },
     )
 
 
