@@ -122,6 +122,13 @@ void warn_of_little_work(const Workload& workload, const NamedTensors& outputs, 
   }
 }
 
+void warn_of_dropped_events(const Recording& recording, DecisionLog& log) {
+  if (recording.dropped == 0) return;
+  log.warn("trace-truncated",
+           fmt::format("the trace leaves out the last {}; raise --trace-limit or run fewer steps",
+                       count_of(recording.dropped, "event")));
+}
+
 /// The run's own error is the one to report, so a trace that cannot be written is only a warning.
 void trace_failed_run(const RunCommand& options, const Recorder& recorder, const Machine& machine) {
   if (options.trace.empty()) return;
@@ -183,7 +190,6 @@ bool check_sets(std::span<const DataSet> sets, DecisionLog& warnings, std::vecto
 }  // namespace
 
 int execute(const RunCommand& given) {
-  const bool bench = given.bench;
   Clock::time_point start = process_start();
   const auto elapsed = [&] { return microseconds_between(start, Clock::now()); };
   const bool writes = ranks_of(given).is_first();
@@ -202,7 +208,7 @@ int execute(const RunCommand& given) {
   const std::unique_ptr<Workload> workload = load_workload(options, log, expected);
   log_verbose(
       fmt::format("read {} by {}", count_of(workload->node_count(), "node"), format_duration(elapsed())));
-  if (bench) require_sizes(*workload, "bench");
+  if (given.bench) require_sizes(*workload, "bench");
   WarningFeed warnings(log);
   warn_of_idle_flags(options, log);
   const Machine machine = machine_for(options, *workload, log);
@@ -228,7 +234,7 @@ int execute(const RunCommand& given) {
                    elapsed() / 1e3};
   bar.clear();
   log_verbose(fmt::format("planned and loaded by {}", format_duration(elapsed())));
-  if (bench) warn_of_constant_outputs(session, log);
+  if (given.bench) warn_of_constant_outputs(session, log);
   warnings.flush();
   log_decisions(options, log, session.plan().program);
   check_saved_values(options, *workload, session);
@@ -253,17 +259,13 @@ int execute(const RunCommand& given) {
                : Recording();
   if (result.measurement.replanned)
     log_verbose("the tasks were formed again from the times measured in the warm-up");
-  if (recording.dropped > 0 && !options.trace.empty()) {
-    log.warn("trace-truncated",
-             fmt::format("the trace leaves out the last {}; raise --trace-limit or run fewer steps",
-                         count_of(recording.dropped, "event")));
-  }
+  if (!options.trace.empty()) warn_of_dropped_events(recording, log);
   warnings.flush();
 
   const Outputs& last_step = result.measurement.last_step;
   result.traffic = last_step->traffic();
   result.outputs = last_step->values(workload->selection.fetches);
-  if (bench && writes) warn_of_little_work(*workload, result.outputs, log);
+  if (given.bench && writes) warn_of_little_work(*workload, result.outputs, log);
   warnings.flush();
   if (!numerics.check_steps(result.measurement.latencies.count()) || !numerics.check_outputs(result.outputs))
     return status::run_failed;

@@ -219,7 +219,7 @@ def statistics(x, axes):
 
 
 def check_normalized(got, x, axes, scale, shift, what, rounds_its_mean=False):
-    """A spelled-out formula stores its mean, so it may be off by that rounding, unless the row is constant."""
+    """A spelled-out formula may be off by the rounding of its stored mean, unless the row is constant."""
     rounding = np.finfo(x.dtype).eps / 2
     centered, spread, variance = statistics(x, axes)
     factor = scale / (np.sqrt(variance) + 1e-9 if what == "mvn" else np.sqrt(variance + EPSILON))

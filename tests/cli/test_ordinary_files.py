@@ -99,11 +99,11 @@ def test_what_cannot_be_read_is_refused_with_its_line_and_cause(refusal, files, 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
 def test_wide_text_without_a_mark_is_refused_with_that_cause(refusal, files, encoding):
     values = '{"\u0436": 1}'
-    for graph, inputs in [
+    for work, inputs in [
         (GRAPH.encode(encoding), VALUES.encode()),
         (GRAPH.encode(), values.encode(encoding)),
     ]:
-        assert "UTF-16 or UTF-32 without a byte-order mark" in refusal(*files(graph, inputs))
+        assert "UTF-16 or UTF-32 without a byte-order mark" in refusal(*files(work, inputs))
 
 
 def test_conversion_spells_operators_as_onnx_does(graphrun, files, tmp_path):

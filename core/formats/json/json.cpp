@@ -1,6 +1,6 @@
 #include "core/formats/json/json.h"
 
-#include <fmt/ranges.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cfloat>
@@ -96,7 +96,10 @@ void check_key(const Json::Member& member, std::span<const JsonKey> known) {
   std::vector<std::string_view> names;
   for (const JsonKey& entry : known) names.push_back(entry.name);
   std::string hint = suggestion(key, names);
-  if (hint.empty()) hint = fmt::format("; the keys here are {}", fmt::join(names, ", "));
+  if (hint.empty()) {
+    for (const std::string_view name : names)
+      hint += fmt::format("{} {}", hint.empty() ? "; the keys here are" : ",", name);
+  }
   throw LineError({Fault::bad_input, "unknown key " + quote(key) + hint}, member.value.line);
 }
 
