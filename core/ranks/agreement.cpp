@@ -159,7 +159,7 @@ void announce_inputs(Ranks& ranks, const Model& model, WorkloadOptions& options)
   }
 }
 
-Strings broadcast(Ranks& ranks, Strings names) {
+Strings broadcast(Ranks& ranks, const Strings& names) {
   const std::string said = all_gather(ranks, "a list of names", Packer()(names))[0];
   return Unpacker(said).take<Strings>();
 }

@@ -47,6 +47,6 @@ Tensor gather_to_first(Ranks& ranks, Tensor tensor);
 /// Rank 0 has read the given inputs. The others get their names and shapes, and a way to get the elements.
 void announce_inputs(Ranks& ranks, const Model& model, WorkloadOptions& options);
 
-Strings broadcast(Ranks& ranks, Strings names);
+Strings broadcast(Ranks& ranks, const Strings& names);
 
 }  // namespace graphrun
