@@ -87,7 +87,9 @@ Data StagedLoop::run(const Region& region, const Data& arguments) const {
   HostValues values(outer_, region, arguments);
   runner_.run(region, values);
   Data results;
-  for (const Use use : region.results) results.push_back(values.datum(use));
+  // The caller may refill its own tensor, and a later stage would not know to copy it to a GPU again.
+  for (const Use use : region.results)
+    results.push_back(values.is_given(use) ? Datum(values.tensor(use).clone()) : values.datum(use));
   return results;
 }
 
