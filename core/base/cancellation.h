@@ -1,4 +1,4 @@
-// A request to stop, which running code can test cheaply or sleep on.
+// A Cancellation is a request to stop. Running code can test it cheaply, or sleep until it comes.
 #pragma once
 
 #include <atomic>

@@ -17,7 +17,7 @@ bool lists(const std::string& comma_separated, std::string_view word) {
   return ("," + comma_separated + ",").find("," + std::string(word) + ",") != std::string::npos;
 }
 
-/// The process's group in the hierarchy that has `controller`; in version 2's, if that is empty.
+/// Returns the process's group in the hierarchy of `controller`. An empty controller means version 2.
 std::optional<fs::path> group_of(const fs::path& root, std::string_view controller) {
   std::ifstream file(root / "proc/self/cgroup");
   for (std::string id, controllers, path;
@@ -27,7 +27,7 @@ std::optional<fs::path> group_of(const fs::path& root, std::string_view controll
   return std::nullopt;
 }
 
-/// The folders of that group and of all those above it that are mounted here.
+/// Returns the folders of the process's group, and of each group above it that is mounted here.
 std::vector<fs::path> folders_of(const fs::path& root, std::string_view controller) {
   const std::optional<fs::path> group = group_of(root, controller);
   std::ifstream mounts(root / "proc/self/mountinfo");
@@ -48,7 +48,7 @@ std::vector<fs::path> folders_of(const fs::path& root, std::string_view controll
   return {};
 }
 
-/// The numbers that a file starts with. "max" is none.
+/// Returns the numbers that a file starts with. A file that says "max" gives none.
 std::vector<double> numbers_in(const fs::path& path) {
   std::ifstream file(path);
   std::vector<double> numbers;

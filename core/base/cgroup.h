@@ -1,4 +1,4 @@
-// The limits that Linux's control groups put on this process.
+// Reads the limits that Linux's control groups put on this process.
 #pragma once
 
 #include <cstdint>
@@ -7,19 +7,19 @@
 
 namespace graphrun {
 
-/// The tightest, on the process's group or any above it, in version 1 or 2.
+/// Each limit is the tightest one on the process's group or on a group above it, in cgroup version 1 or 2.
 struct CgroupLimits {
   std::optional<double> cpus;
   std::optional<int64_t> memory_bytes;
 };
 
-/// `root` is where proc/ and sys/ are. What cannot be read sets no limit.
+/// `root` is the folder that holds proc/ and sys/. A file that cannot be read sets no limit.
 CgroupLimits read_cgroup_limits(const std::filesystem::path& root);
 
-/// The machine's memory, whatever the limits are.
+/// Returns the machine's memory, whatever the limits are.
 int64_t physical_memory();
 
-/// Half of the machine's memory, or of the cgroup's limit if that is lower. One file may ask for this much.
+/// Returns the most that one file may ask for: half of the machine's memory, or of a lower cgroup limit.
 int64_t half_of_memory();
 
 }  // namespace graphrun

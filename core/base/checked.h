@@ -1,4 +1,4 @@
-// Arithmetic on sizes that come from users' files.
+// This arithmetic refuses to overflow, so it suits sizes that come from users' files.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +19,7 @@ inline int64_t checked_mul(int64_t a, int64_t b) {
   return product;
 }
 
-/// For a >= 0 and b > 0.
+/// The caller must give a >= 0 and b > 0.
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return a / b + (a % b != 0 ? 1 : 0); }
 constexpr int64_t round_up(int64_t a, int64_t multiple) { return ceil_div(a, multiple) * multiple; }
 

@@ -1,4 +1,4 @@
-// What the planner chose, and why. A pass notes each choice at the place where it makes it.
+// The decision log records what the planner chose, and why. A pass notes each choice where it makes it.
 #pragma once
 
 #include <fmt/format.h>
@@ -15,11 +15,11 @@ struct Decision {
   std::string_view pass;
   OriginId node;
   std::string_view action;
-  std::string_view reason;  ///< A short fixed code.
-  std::string detail;       ///< A sentence.
+  std::string_view reason;  ///< The reason is a short, fixed code.
+  std::string detail;       ///< The detail is a sentence for people to read.
 };
 
-/// Something that the user should hear about without asking.
+/// A warning is shown to the user without being asked for.
 struct Warning {
   std::string_view code;
   std::string detail;
@@ -27,7 +27,7 @@ struct Warning {
   bool operator==(const Warning&) const = default;
 };
 
-/// Formats as quote(text), but only if it is formatted, which most notes never are.
+/// A Quoted puts off quote(text) until the note is formatted, which most notes never are.
 struct Quoted {
   std::string_view text;
 };
@@ -51,7 +51,7 @@ class DecisionLog {
     if (enabled_) add(node, action, reason, detail.get(), fmt::make_format_args(args...));
   }
 
-  /// The same warning is kept once.
+  /// A warning that is given twice is kept once.
   void warn(std::string_view code, std::string detail);
 
   const std::vector<Decision>& decisions() const { return decisions_; }

@@ -1,4 +1,4 @@
-// The processor's treatment of denormal floats, which is set for each thread.
+// Sets how the processor treats denormal floats. Each thread has its own setting.
 #pragma once
 
 #if defined(__x86_64__)
@@ -7,7 +7,7 @@
 
 namespace graphrun {
 
-/// While it lives, and if `flush`, this thread reads and writes denormal floats as zero.
+/// If `flush` is set, this thread reads and writes denormal floats as zero until the scope ends.
 class DenormalScope {
  public:
   explicit DenormalScope(bool flush) : saved_(flush ? control() : 0), flush_(flush) {
@@ -21,11 +21,11 @@ class DenormalScope {
 
  private:
 #if defined(__x86_64__)
-  static constexpr unsigned flush_bits = 0x8040;  // MXCSR: FTZ and DAZ
+  static constexpr unsigned flush_bits = 0x8040;  // These are the FTZ and DAZ bits of MXCSR.
   static unsigned control() { return _mm_getcsr(); }
   static void set_control(unsigned bits) { _mm_setcsr(bits); }
 #else
-  static constexpr unsigned flush_bits = 1U << 24U;  // AArch64 FPCR: FZ
+  static constexpr unsigned flush_bits = 1U << 24U;  // This is the FZ bit of AArch64's FPCR.
   static unsigned control() { return __builtin_aarch64_get_fpcr(); }
   static void set_control(unsigned bits) { __builtin_aarch64_set_fpcr(bits); }
 #endif

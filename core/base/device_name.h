@@ -1,4 +1,4 @@
-// A device as users name it.
+// Reads and writes the names by which users refer to devices.
 #pragma once
 
 #include <compare>
@@ -10,11 +10,11 @@ namespace graphrun {
 
 enum class DeviceKind : uint8_t { cpu, gpu };
 
-/// The default is cpu:0, the host.
+/// The default name is cpu:0, the host.
 struct DeviceName {
   DeviceKind kind = DeviceKind::cpu;
   int index = 0;
-  int task = 0;  ///< The process that owns it.
+  int task = 0;  ///< This numbers the process that owns the device.
 
   auto operator<=>(const DeviceName&) const = default;
 };

@@ -1,4 +1,4 @@
-// How things go wrong: bad input and failed runs throw Error; our own bugs trip GRAPHRUN_ASSERT.
+// Bad input and failed runs throw Error. Our own bugs trip GRAPHRUN_ASSERT.
 #pragma once
 
 #include <fmt/base.h>
@@ -10,7 +10,7 @@
 
 namespace graphrun {
 
-/// Whose problem an error is. The command line maps each to an exit status.
+/// A Fault says what kind of error occurred. The command line maps each kind to an exit status.
 enum class Fault : uint8_t { bad_input, run_failed, interrupted };
 
 class Error : public std::runtime_error {
@@ -19,7 +19,7 @@ class Error : public std::runtime_error {
 
   Fault fault() const { return fault_; }
 
-  /// The same error, as "PLACE: message".
+  /// Returns the same error with the message "PLACE: message".
   Error at(std::string_view place) const;
 
  private:

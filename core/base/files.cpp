@@ -1,4 +1,4 @@
-// The part of files.h that writes.
+// Implements the part of files.h that writes.
 #include "core/base/files.h"
 
 #include <fcntl.h>
@@ -30,8 +30,8 @@ bool is_stream(const fs::path& path) {
   return fs::is_other(path, ignored);
 }
 
-/// The descriptor of stdout or stderr, if that is redirected to `path`; else negative. Replacing such a file
-/// would lose what it holds, and all that is printed later.
+/// Returns the descriptor of stdout or stderr if that stream is redirected to `path`, and otherwise -1.
+/// Replacing such a file would lose what it holds, and all that is printed later.
 int own_output_at(const fs::path& path) {
   struct stat file{};
   if (::stat(path.c_str(), &file) != 0) return -1;
@@ -43,7 +43,7 @@ int own_output_at(const fs::path& path) {
   return -1;
 }
 
-/// Where a write to `path` lands, even if it is a link to a file that is not there yet.
+/// Returns where a write to `path` lands, even if `path` is a link to a file that is not there yet.
 fs::path follow_links(fs::path path) {
   constexpr int most_links = 40;
   std::error_code error;
@@ -56,8 +56,8 @@ fs::path folder_of(const fs::path& file) { return file.has_parent_path() ? file.
 
 std::string path_of(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
 
-/// A file with no name vanishes with the process, however that ends. Negative if the system has no such
-/// files, or no way to name one later.
+/// Opens a file with no name, which vanishes however the process ends. Returns a negative number if the
+/// system has no such files, or no way to name one later.
 int open_nameless(const fs::path& folder) {
   const int descriptor = ::open(folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0666);
   if (descriptor < 0 || ::access(path_of(descriptor).c_str(), F_OK) == 0) return descriptor;
@@ -65,7 +65,7 @@ int open_nameless(const fs::path& folder) {
   return -1;
 }
 
-/// Calls `create` with names beside `target` until it finds one free. Empty if it fails for another reason.
+/// Calls `create` with names beside `target`, and returns the first free one. Any other failure gives "".
 template <typename Create>
 fs::path create_beside(const fs::path& target, const Create& create) {
   for (int attempt = 0;; ++attempt) {

@@ -1,4 +1,4 @@
-// Reading files without copying them, and writing them whole or not at all.
+// Reads files without copying them, and writes them whole or not at all.
 #pragma once
 
 #include <cstddef>
@@ -11,23 +11,23 @@
 
 namespace graphrun {
 
-/// What a file is read for.
+/// A FileUse says what a file is read for.
 enum class FileUse : uint8_t {
-  model,       ///< A graph, or weights.
-  checkpoint,  ///< The variables' first values.
-  inputs,      ///< The one file that holds all the inputs.
+  model,       ///< The file holds a graph or weights.
+  checkpoint,  ///< The file holds the variables' first values.
+  inputs,      ///< This one file holds all the inputs.
   other,
 };
 
-/// A file's bytes. A large model or checkpoint is mapped, as is any file over half of the memory, and is then
-/// watched for changes (read_files.h). Any other file is copied, so a later change to it does not matter.
+/// Holds a file's bytes. A large model or checkpoint is mapped, as is any file over half of the memory, and
+/// is then watched for changes (read_files.h). Any other file is copied, so a later change does not matter.
 class MappedFile {
  public:
   /// Refuses, naming the path, a file that cannot be read.
   static std::shared_ptr<const MappedFile> open(const std::filesystem::path& path,
                                                 FileUse use = FileUse::other);
 
-  /// Bytes that are already in memory.
+  /// Wraps bytes that are already in memory.
   explicit MappedFile(std::string contents) : contents_(std::move(contents)), text_(contents_) {}
   MappedFile(const MappedFile&) = delete;
   MappedFile& operator=(const MappedFile&) = delete;
@@ -41,14 +41,14 @@ class MappedFile {
 
  private:
   std::string contents_;
-  std::shared_ptr<std::byte> copy_;  ///< In place of `contents_`, and aligned for tensors.
+  std::shared_ptr<std::byte> copy_;  ///< If it is set, it holds the bytes, aligned for tensors.
   std::string_view text_;
   bool mapped_ = false;
 };
 
-/// Writes beside `path`, and replaces it only on commit(). A pipe or a terminal is written directly.
-/// Opening refuses a path that cannot be written; a later failure, such as a full disk, is a failed run. So
-/// is a mapped file that has changed, since what is written may have come from it.
+/// An AtomicFile writes beside `path`, and replaces it only on commit(). A pipe or a terminal is written
+/// directly. A path that cannot be opened is bad input; a later failure, such as a full disk, fails the run.
+/// The run also fails if a mapped file has changed, since what is written may have come from that file.
 class AtomicFile {
  public:
   explicit AtomicFile(const std::filesystem::path& path);
@@ -64,14 +64,14 @@ class AtomicFile {
   [[noreturn]] void fail_with_errno() const;
 
   std::filesystem::path path_;
-  std::filesystem::path target_;  ///< `path_` with links followed.
+  std::filesystem::path target_;  ///< This is `path_` with its links followed.
   std::filesystem::path temporary_;
   int descriptor_ = -1;
 };
 
 void write_file(const std::filesystem::path& path, std::string_view text);
 
-/// One spelling for all the paths that lead a write to the same place, whether a file is there yet or not.
+/// Returns the same spelling for all paths that lead a write to one place, even if no file is there yet.
 std::filesystem::path write_target(const std::filesystem::path& path);
 
 /// Refuses a path that write_file() could not open, and leaves it as it is.

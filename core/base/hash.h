@@ -1,4 +1,4 @@
-// Hashes that are the same in every process and release, so they may key random streams.
+// These hashes are the same in every process and release, so they may key random streams.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@ constexpr uint64_t hash_mix(uint64_t seed, uint64_t value) {
   return x ^ (x >> 31U);
 }
 
-/// FNV-1a.
+/// Returns the FNV-1a hash of the text.
 constexpr uint64_t hash_text(std::string_view text) {
   uint64_t hash = 0xcbf29ce484222325ULL;
   for (const char c : text) hash = (hash ^ static_cast<uint8_t>(c)) * 0x100000001b3ULL;

@@ -1,4 +1,4 @@
-// Typed indices, and vectors that only the matching index can subscript.
+// Each kind of index has its own type, and an IdVector takes only the matching type as a subscript.
 #pragma once
 
 #include <compare>
@@ -11,7 +11,7 @@
 
 namespace graphrun {
 
-/// An index into a table of `Tag`s. The default value refers to nothing and tests false.
+/// An Id is an index into a table of `Tag`s. The default Id refers to nothing, and tests false.
 template <typename Tag>
 class Id {
  public:
@@ -42,7 +42,7 @@ class IdVector : public std::vector<T> {
     return Key(this->size() - 1);
   }
 
-  /// The ids present now, in order. Adding items during the loop does not extend it.
+  /// Returns the ids that are present now, in order. Items that are added during a loop do not extend it.
   auto ids() const {
     return std::views::iota(size_t{0}, this->size()) | std::views::transform([](size_t i) { return Key(i); });
   }

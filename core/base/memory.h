@@ -1,4 +1,4 @@
-// Host memory for tensors and arenas.
+// Allocates host memory for tensors and arenas.
 #pragma once
 
 #include <cstddef>
@@ -12,7 +12,7 @@ inline constexpr int64_t buffer_alignment = 64;
 
 using Memory = std::shared_ptr<std::byte>;
 
-/// Aligned and uninitialised; never null. Fails with an Error if the system has no room.
+/// Returns aligned, uninitialised memory, and never null. Throws an Error if the system has no room.
 Memory allocate_host(int64_t bytes);
 
 }  // namespace graphrun

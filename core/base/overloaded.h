@@ -1,4 +1,4 @@
-// std::visit with one lambda per case.
+// match() is std::visit with one lambda for each case.
 #pragma once
 
 #include <utility>

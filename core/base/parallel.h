@@ -1,4 +1,4 @@
-// How a kernel spreads its work over threads, without knowing whose threads they are.
+// Lets a kernel spread its work over threads, without knowing who owns them.
 #pragma once
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 
 namespace graphrun {
 
-/// A borrowed callable: two pointers, and no allocation. It must not outlive what it refers to.
+/// A FunctionRef borrows a callable without allocating. It must not outlive that callable.
 template <typename Signature>
 class FunctionRef;
 
@@ -58,7 +58,7 @@ template <typename Body>
 void parallel_ranges(Parallel& parallel, int threads, int64_t count, int64_t grain, const Body& body) {
   if (count <= 0) return;
   if (threads <= 1 || count <= grain) return body(int64_t{0}, count, 0);
-  // A few parts per thread, so that a late or slow thread does not hold up the rest.
+  // Each thread gets a few parts, so that a late or slow thread does not hold up the rest.
   constexpr int64_t parts_per_thread = 4;
   const int64_t size = round_up(ceil_div(count, threads * parts_per_thread), grain);
   parallel.run(ceil_div(count, size), threads,

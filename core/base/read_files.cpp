@@ -1,4 +1,4 @@
-// MappedFile, and the record that it keeps.
+// Implements MappedFile, and the record of the files that it has opened.
 #include "core/base/read_files.h"
 
 #include <fcntl.h>
@@ -62,7 +62,7 @@ FileStamp stamp_of(const Status& status) {
 
 bool is_same_file(const Status& a, const Status& b) { return a.st_dev == b.st_dev && a.st_ino == b.st_ino; }
 
-/// A file whose contents are in use.
+/// A Watch notices changes to a file whose contents are in use.
 struct Watch {
   fs::path path;
   Status seen;
@@ -91,13 +91,13 @@ struct Watch {
 struct Record {
   std::mutex mutex;
   std::vector<ReadFile> files;
-  std::map<std::pair<fs::path, FileUse>, size_t> positions;  ///< In `files`.
-  std::map<const char*, Watch> mappings;                     ///< By their addresses.
+  std::map<std::pair<fs::path, FileUse>, size_t> positions;  ///< Each is an index into `files`.
+  std::map<const char*, Watch> mappings;                     ///< The key is a mapping's address.
   std::optional<fs::path> changed;
   struct sigaction earlier_handler{};
 };
 
-/// It is never destroyed, since threads that outlive main() may use it.
+/// The record is never destroyed, since threads that outlive main() may use it.
 Record& record() {
   static auto* const only = new Record;
   return *only;
@@ -111,7 +111,7 @@ void add_to_record(const ReadFile& file) {
 }
 
 /// Puts zeros in place of the mapping that holds `address`, if there is one. No thread reads a mapping while
-/// it holds the lock, so one that has faulted in a mapping can take it.
+/// it holds the lock, so a thread that has faulted in a mapping can safely take the lock.
 bool replace_mapping(const char* address) {
   const std::scoped_lock lock(record().mutex);
   auto after = record().mappings.upper_bound(address);
@@ -131,7 +131,7 @@ void on_bus_error(int signal, siginfo_t* info, void* /*context*/) {
   static_cast<void>(std::raise(signal));
 }
 
-/// Null if the file system cannot map files. The mapping may take over the descriptor.
+/// Returns null if the file system cannot map files. The mapping may take over the descriptor.
 const char* map_and_watch(const fs::path& path, const Status& status, Descriptor& file) {
   static std::once_flag handled;
   std::call_once(handled, [] {
@@ -217,7 +217,7 @@ MappedFile::~MappedFile() {
   const std::scoped_lock lock(record().mutex);
   const auto entry = record().mappings.find(text_.data());
   const Descriptor file{entry->second.descriptor};
-  // What was made from the file outlives the mapping.
+  // Values that were made from the file outlive the mapping, so a change must be remembered.
   if (!record().changed && entry->second.changed()) record().changed = std::move(entry->second.path);
   record().mappings.erase(entry);
   ::munmap(const_cast<char*>(text_.data()), text_.size());
@@ -225,8 +225,8 @@ MappedFile::~MappedFile() {
 
 void MappedFile::release(std::span<const std::byte> range) const {
   if (!mapped_ || range.empty()) return;
-  // A fault maps its neighbours too, up to a huge page of them, so reading the range has brought back some of
-  // what was released before.
+  // A page fault also maps neighbouring pages, up to a huge page of them. Reading the range has therefore
+  // brought back some pages that were released before.
   constexpr size_t huge_page = size_t{2} << 20U;
   const auto offset = static_cast<size_t>(range.data() - bytes().data());
   const size_t begin = offset / huge_page * huge_page;

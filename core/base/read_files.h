@@ -1,5 +1,5 @@
-// The record of the files that this process has read. MappedFile::open() adds to it, so no reader can be left
-// out. It belongs to the whole process, as the signal does that reports a truncated file.
+// Records the files that this process has read. MappedFile::open() adds to the record, so no reader can be
+// left out. The record belongs to the whole process, as does the signal that reports a truncated file.
 #pragma once
 
 #include <cstdint>
@@ -12,7 +12,7 @@
 
 namespace graphrun {
 
-/// What the system says of a file. Two equal stamps are taken to mean one file with the same contents.
+/// A stamp is what the system says of a file. Equal stamps are taken to mean one file, unchanged.
 struct FileStamp {
   uint64_t inode = 0;
   int64_t size = 0;
@@ -25,8 +25,8 @@ struct FileStamp {
 struct ReadFile {
   std::filesystem::path path;
   FileUse use = FileUse::other;
-  FileStamp stamp;               ///< As it was when the file was opened.
-  std::optional<uint64_t> hash;  ///< Of the contents, for a model or a checkpoint that was not mapped.
+  FileStamp stamp;               ///< The stamp dates from when the file was opened.
+  std::optional<uint64_t> hash;  ///< Only a model or a checkpoint that was not mapped has a hash.
 };
 
 /// Lists the files in the order in which they were first read. A path appears once for each use.
@@ -36,9 +36,8 @@ std::vector<ReadFile> files_read();
 /// of one build may compare the hashes.
 uint64_t hash_contents(const ReadFile& file);
 
-/// The error that names a file which was rewritten or truncated while it was mapped, if there is one. What
-/// has been computed since then is not to be trusted. A file that was renamed, removed or replaced is not
-/// changed.
+/// Returns an error if a file was rewritten or truncated while it was mapped, since later results cannot be
+/// trusted. Renaming, removing or replacing a file does not count as changing it.
 std::optional<Error> find_changed_file();
 
 /// Throws the error of find_changed_file(). Call it after a result is computed, and before it is given out.

@@ -1,4 +1,4 @@
-// Vectors as small sets.
+// Uses vectors as small sets.
 #pragma once
 
 #include <algorithm>

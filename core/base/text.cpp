@@ -12,7 +12,7 @@
 namespace graphrun {
 namespace {
 
-/// The length of the character that `text` starts with, or 0 if it is invalid or a control character.
+/// Returns the length of the character that `text` starts with, or 0 if it is invalid or unsafe to print.
 size_t printable_length(std::string_view text) {
   const auto lead = static_cast<uint8_t>(text[0]);
   if (lead < 0x80) return lead >= 0x20 && lead != 0x7f ? 1 : 0;
@@ -21,14 +21,14 @@ size_t printable_length(std::string_view text) {
   if (simdutf::convert_utf8_to_utf32(bytes.data(), bytes.size(), decoded.data()) != 1) return 0;
   const char32_t code = decoded[0];
   const bool control = code < 0xa0;
-  // These break a line, or reverse the direction of the text after them.
+  // These characters break a line, or reverse the direction of the text after them.
   const bool rearranges = (code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069);
-  // These would make two names look the same.
+  // These characters would make two names look the same.
   const bool invisible = code == 0x200b || code == 0x2060 || code == 0xfeff;
   return control || rearranges || invisible ? 0 : bytes.size();
 }
 
-/// Insertions, deletions, replacements and swaps of neighbours that turn `a` into `b`.
+/// Counts the insertions, deletions, replacements and swaps of neighbours that turn `a` into `b`.
 size_t edit_distance(std::string_view a, std::string_view b) {
   std::vector<size_t> older(b.size() + 1);
   std::vector<size_t> old(b.size() + 1);

@@ -1,4 +1,4 @@
-// Users' text in messages, and quantities as people read them.
+// Formats users' text for messages, and quantities as people read them.
 #pragma once
 
 #include <cstdint>
@@ -8,19 +8,19 @@
 
 namespace graphrun {
 
-/// `text` with control characters and invalid UTF-8 escaped, so that it cannot drive a terminal.
+/// Escapes control characters and invalid UTF-8, so that the text cannot drive a terminal.
 std::string printable(std::string_view text);
 
-/// printable(text) in double quotes.
+/// Returns printable(text) in double quotes.
 std::string quote(std::string_view text);
 
-/// ASCII letters in lower case.
+/// Changes only ASCII letters.
 std::string lower_case(std::string_view text);
 
-/// `; did you mean "NEAREST"?`, or nothing if no candidate is close to `name`.
+/// Returns `; did you mean "NEAREST"?`, or an empty string if no candidate is close to `name`.
 std::string suggestion(std::string_view name, std::span<const std::string_view> candidates);
 
-/// Whether all of `text` matches `pattern`, where `*` is any run of characters and `?` any one.
+/// Says whether all of `text` matches `pattern`, in which `*` is any run of characters and `?` is any one.
 bool glob_matches(std::string_view pattern, std::string_view text);
 
 std::string format_count(int64_t count);                     ///< "1,024"

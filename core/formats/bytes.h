@@ -1,4 +1,4 @@
-// What the binary formats share: bounds-checked parts of a file, and the tensors that lie in them.
+// The binary formats share these: bounds-checked parts of a file, and the tensors that lie in those parts.
 #pragma once
 
 #include <bit>
@@ -14,7 +14,7 @@ namespace graphrun {
 
 static_assert(std::endian::native == std::endian::little, "tensors are used as they lie in their files");
 
-/// A part of a file, which it keeps open. What reaches beyond its end is refused as a damaged file.
+/// FileBytes is a part of a file, and keeps the file open. A read past its end is refused as a damaged file.
 struct FileBytes {
   std::shared_ptr<const MappedFile> file;
   std::string_view text;
@@ -26,11 +26,11 @@ struct FileBytes {
   FileBytes part(uint64_t offset, uint64_t length) const;
   FileBytes from(uint64_t offset) const;
 
-  /// To be called after passing over a large part: takes the whole file out of resident memory. Reading
-  /// one byte can map megabytes around it, so a walk would otherwise leave most of the weights resident.
+  /// Takes the whole file out of resident memory if this part is large; call it after passing over the part.
+  /// Reading one byte can map megabytes around it, so a walk would otherwise leave most weights resident.
   void release_if_large() const;
 
-  /// The little-endian number of `width` bytes at `offset`.
+  /// Returns the little-endian number of `width` bytes at `offset`.
   uint64_t number(uint64_t offset, size_t width) const;
 };
 
@@ -38,7 +38,7 @@ void append_number(std::string& bytes, uint64_t number, size_t width);
 
 int64_t byte_size(DType dtype, const Shape& shape);
 
-/// The tensor whose row-major elements are all of `bytes`. Only bools are read, to make each 0 or 1.
+/// Returns a tensor that uses `bytes` as its row-major elements. Only bools are copied, to make each 0 or 1.
 Tensor stored_tensor(DType dtype, Shape shape, const FileBytes& bytes);
 
 void check_unique_names(const NamedTensors& values);

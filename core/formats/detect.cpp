@@ -13,7 +13,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-/// The signature, and what such a file is.
+/// Each entry gives a signature, and says what a file that starts with it is.
 constexpr std::array<std::pair<std::string_view, std::string_view>, 7> foreign_files = {{
     {"\x1f\x8b", "compressed with gzip; unpack it first"},
     {"\x89HDF", "an HDF5 file; export models to ONNX, and arrays to .npz"},
@@ -24,7 +24,7 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 7> foreign_f
     {"<", "HTML or XML; if it was downloaded, the address may have led to a web page"},
 }};
 
-/// A 64-bit length that is under 4 GiB, then a JSON object.
+/// A safetensors file starts with a 64-bit length that is under 4 GiB, and then a JSON object.
 bool is_safetensors(std::string_view contents) {
   return contents.size() >= 10 && contents.substr(4, 5) == "\0\0\0\0{"sv &&
          "\"} \t\r\n"sv.find(contents[9]) != std::string_view::npos;

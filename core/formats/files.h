@@ -1,5 +1,5 @@
-// Files in, files out. A file's format is told by its content; an output's, by its extension.
-// Every error starts with the file's name.
+// Reads and writes graphs and values. The content of a file tells its format when it is read, and the
+// extension when it is written. Every error starts with the file's name.
 #pragma once
 
 #include <filesystem>
@@ -15,22 +15,22 @@ namespace graphrun {
 struct OperatorCatalog;
 
 struct ReadOptions {
-  /// Where a model may name weight files, besides its own folder.
+  /// A model may name weight files in these folders, besides its own.
   std::vector<std::filesystem::path> allowed_folders;
-  /// With it, the refusal of an ONNX model also counts the operators that are not supported.
+  /// If this is set, the refusal of an ONNX model also counts the operators that are not supported.
   const OperatorCatalog* catalog = nullptr;
-  /// Reads a model of a later opset than graphrun knows as the newest, in place of refusing it.
+  /// If this is set, an opset that is too new for graphrun is read as the newest known one, and not refused.
   bool allow_newer_opset = false;
-  /// If not null, it gets the path of each weight file that is opened.
+  /// If this is set, the reader adds the path of each weight file that it opens.
   std::vector<std::filesystem::path>* opened = nullptr;
 };
 
-/// Reads a JSON graph or an ONNX model. With `problems`, whatever the reader can step over is listed
-/// there instead of thrown; a faulty node is then kept with an empty `op`, so that its name resolves.
+/// Reads a JSON graph or an ONNX model. If `problems` is given, each error that the reader can step over is
+/// listed there and not thrown; a faulty node is then kept with an empty `op`, so that its name resolves.
 Model read_model(const std::filesystem::path& path, const ReadOptions& options = {},
                  std::vector<std::string>* problems = nullptr);
 
-/// The same for a JSON graph held in memory. `path` names it in messages and locates its weights.
+/// Reads a JSON graph that is held in memory. `path` names it in messages and locates its weights.
 Model parse_json_model(std::string_view text, const std::filesystem::path& path,
                        const ReadOptions& options = {}, std::vector<std::string>* problems = nullptr);
 
@@ -42,25 +42,25 @@ struct NamedValue {
   LoadedValue value;
 };
 
-/// Which files of an ONNX test-data folder to read (input_K.pb or output_K.pb), and the names of the
-/// graph's inputs or outputs in order, for files whose tensors carry none.
+/// A role says which files of an ONNX test-data folder to read, input_K.pb or output_K.pb. It also names the
+/// graph's inputs or outputs in order, for files whose tensors have no names.
 struct TestDataRole {
   std::string prefix = "input";
   Strings names;
-  /// `names` with the optional inputs, for a folder that has more files than `names`.
+  /// This list adds the optional inputs to `names`, for a folder that has more files than `names`.
   Strings with_optional;
 };
 
-/// Where a file or a folder of values may lead, by a name or by a link, besides its own folder.
+/// A file or a folder of values may lead, by a name or a link, into its own folder and into these.
 struct ValueFolders {
   std::vector<std::filesystem::path> allowed;
   std::filesystem::path model;  ///< Links in a test-data folder may lead into this model's folder.
 };
 
-/// Reads .npz, .safetensors, a .json file of values, or an ONNX test-data folder. A file of one
-/// tensor (.npy, .pb) is taken if it names its tensor or `role` has exactly one name.
-/// The values are copies. A member of a type that graphrun lacks is refused if `role` names it, and is
-/// otherwise left out. Among outputs only text is left out, since any value of the graph can be expected.
+/// Reads .npz, .safetensors, a .json file of values, or an ONNX test-data folder, and returns copies. A file
+/// of one tensor (.npy, .pb) is taken if it names its tensor or `role` has exactly one name. A member of a
+/// type that graphrun lacks is refused if `role` names it, and is otherwise left out. When outputs are read,
+/// only text members are left out, since any value of the graph can be expected.
 std::vector<NamedValue> read_values(const std::filesystem::path& path, const TestDataRole& role = {},
                                     const ValueFolders& folders = {});
 
@@ -68,8 +68,8 @@ std::vector<NamedValue> read_values(const std::filesystem::path& path, const Tes
 std::vector<NamedValue> read_checkpoint(const std::filesystem::path& path, const Strings& variables,
                                         const ValueFolders& folders = {});
 
-/// The names of a folder's test_data_set_K folders, in the order of K. There are none for any other path, or
-/// if the folder has files of that `prefix` itself.
+/// Returns the names of a folder's test_data_set_K folders, in the order of K. It returns none if `path` is
+/// not a folder, or if the folder itself has files of that `prefix`.
 Strings test_data_sets(const std::filesystem::path& path, const std::string& prefix);
 
 /// Reads one tensor, from .npy, an ONNX TensorProto, or any file of values that holds exactly one.
@@ -81,7 +81,7 @@ LoadedValue parse_value(std::string_view text, const ValueFolders& folders = {})
 /// Refuses a path that write_values() would not take, and writes nothing.
 void check_values_path(const std::filesystem::path& path);
 
-/// Whether the format that `path` chooses can hold this type.
+/// Says whether the format that `path` chooses can hold this type.
 bool format_has(const std::filesystem::path& path, DType dtype);
 
 /// Refuses, as write_values() would, names that the path's format cannot hold.

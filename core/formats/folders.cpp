@@ -11,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Absolute, with links followed. Empty if that cannot be done.
+/// Returns the absolute path with its links followed, or an empty path if that fails.
 fs::path real_path(const fs::path& path, std::error_code& error) {
   return fs::canonical(path.empty() ? "." : path, error);
 }

@@ -1,4 +1,4 @@
-// Which files a downloaded model, or a folder of its test data, may lead graphrun to read.
+// Limits the files that a downloaded model, or a folder of its test data, may lead graphrun to read.
 #pragma once
 
 #include <filesystem>
@@ -8,8 +8,8 @@ namespace graphrun {
 
 using Folders = std::vector<std::filesystem::path>;
 
-/// The folder of `file` as it is named; and if it is a link, the folder that it leads to, which is where a
-/// download cache keeps a model's other files too.
+/// Returns the folder of `file` as it is named. If `file` is a link, the folder that it leads to is added,
+/// since a download cache keeps a model's other files there too.
 Folders folders_of(const std::filesystem::path& file);
 
 /// Refuses `file` unless, with all links followed, it lies under one of `folders`.

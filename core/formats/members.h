@@ -1,5 +1,5 @@
-// The named arrays of a .npz or .safetensors file. One of a type that graphrun lacks is an error only if it
-// is wanted.
+// A member is a named array of a .npz or .safetensors file. A member of a type that graphrun lacks is an
+// error only if it is wanted.
 #pragma once
 
 #include <optional>
@@ -21,7 +21,7 @@ struct UnsupportedType : Error {
 
 struct Member {
   std::string name;
-  Tensor tensor;  ///< Absent if its type is not supported.
+  Tensor tensor;  ///< The tensor is absent if its type is not supported.
   std::optional<UnsupportedType> problem;
 
   /// Refuses a member whose type is not supported.

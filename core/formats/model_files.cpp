@@ -1,4 +1,4 @@
-// The part of files.h that reads graphs.
+// Implements the part of files.h that reads graphs.
 #include <algorithm>
 
 #include "core/base/text.h"
@@ -39,7 +39,7 @@ Model read_model_with(const fs::path& path, const ReadOptions& options, Strings*
   return model;
 }
 
-/// No two operators differ only in letter case, so a graph that is written by hand may use any.
+/// No two operators differ only in letter case, so a graph that is written by hand may use any case.
 void respell_operators(ModelGraph& graph, const OperatorCatalog& catalog) {
   for (ModelNode& node : graph.nodes) {
     for_each_subgraph(node, [&](ModelGraph& inner) { respell_operators(inner, catalog); });
@@ -53,7 +53,7 @@ void respell_operators(ModelGraph& graph, const OperatorCatalog& catalog) {
   }
 }
 
-/// This comes before any complaint about operators, for which a newer opset is the likely reason.
+/// Opsets are checked before operators, since a newer opset is the likely reason for an unknown operator.
 Model with_known_opsets(Model model, const ReadOptions& options) {
   limit_opsets(model);
   if (model.newer_opset.empty() || options.allow_newer_opset) return model;
@@ -61,7 +61,7 @@ Model with_known_opsets(Model model, const ReadOptions& options) {
          model.newer_opset);
 }
 
-/// Whoever brings a model that cannot run should learn at once all that stands in the way.
+/// Refuses a model with all of its problems at once, so that the user need not find them one by one.
 void refuse_several(const Model& model, const Problems& problems, const OperatorCatalog* catalog) {
   UnsupportedFeatures census;
   for (const LineError& problem : problems) {

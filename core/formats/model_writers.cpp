@@ -11,7 +11,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The weight files that the graph at `path` names, as far as it can be read.
+/// Returns the weight files that the graph at `path` names, as far as the graph can be read.
 std::vector<fs::path> weight_files_of(const fs::path& path) {
   std::vector<fs::path> files;
   Strings problems;

@@ -1,4 +1,4 @@
-// The newest opset that graphrun knows in each of ONNX's domains, and what becomes of a later one.
+// Knows the newest opset that graphrun reads in each of ONNX's domains, and deals with a later one.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-// The readers of files.h, for a file whose bytes are at hand. `path` names it, and locates its weights.
+// These readers are those of files.h, for bytes that are at hand. `path` names them and locates weights.
 #pragma once
 
 #include "core/formats/bytes.h"

@@ -1,4 +1,4 @@
-// Where in a file an error is, and the list of those that a reader stepped over.
+// Says where in a file an error is, and lists the errors that a reader has stepped over.
 #pragma once
 
 #include <filesystem>
@@ -10,24 +10,24 @@
 
 namespace graphrun {
 
-/// Reads as `KIND "NAME"` in a message. Any part may be left out.
+/// A place appears as `KIND "NAME"` in a message. Any part may be left out.
 struct Place {
   std::string_view kind;
   std::string_view name;
   int line = 0;
 };
 
-/// An error that knows its line, or has 0, but not yet its file.
+/// A LineError knows its line, or has line 0, but does not yet know its file.
 struct LineError : Error {
   LineError(const Error& error, int at_line) : Error(error), line(at_line) {}
   int line;
-  size_t cause_start = 0;  ///< Where in the message the places end.
+  size_t cause_start = 0;  ///< At this offset in the message, the places end and the cause begins.
 };
 
-/// "PLACE: message". An error that has a line keeps it, since it is the more exact one.
+/// Returns the error as "PLACE: message". An error that has a line keeps it, since that line is more exact.
 LineError placed(const Error& error, const Place& place);
 
-/// "FILE:LINE: message", or "FILE: message".
+/// Returns the error as "FILE:LINE: message", or as "FILE: message" if it has no line.
 Error located(const Error& error, const std::filesystem::path& file);
 
 template <typename Body>
@@ -50,7 +50,7 @@ decltype(auto) in_file(const std::filesystem::path& file, Body&& body) {
 
 using Problems = std::vector<LineError>;
 
-/// Ends the reading, when `problems` is full. It is no Error, so no attempt() around it stops it.
+/// This exception ends the reading when `problems` is full. It is not an Error, so attempt() lets it pass.
 struct TooManyProblems {};
 
 void add_problem(Problems& problems, LineError problem);

@@ -1,4 +1,4 @@
-// The part of files.h that reads and writes values.
+// Implements the part of files.h that reads and writes values.
 #include <algorithm>
 #include <charconv>
 #include <map>
@@ -21,7 +21,7 @@ namespace fs = std::filesystem;
 
 using NamedValues = std::vector<NamedValue>;
 
-/// How one file of values is read.
+/// A Reading says how one file of values is read.
 struct Reading {
   FileUse use = FileUse::other;
   ValueFolders folders;
@@ -75,7 +75,7 @@ NamedValue read_only_value(const fs::path& path, const Reading& reading) {
          count_of(std::ssize(values), "value"));
 }
 
-/// The entries PREFIX_K of a folder whose names end in `suffix`, by K.
+/// Returns a folder's entries that are named PREFIX_K and then `suffix`, keyed by K.
 std::map<size_t, fs::path> numbered_files(const fs::path& folder, const std::string& prefix,
                                           std::string_view suffix = ".pb") {
   std::map<size_t, fs::path> files;

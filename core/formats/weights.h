@@ -1,4 +1,4 @@
-// The files that a model names. It may name only those under its own folder, unless the user allows more.
+// Opens the files that a model names. They must lie under its own folder, unless the user allows more.
 #pragma once
 
 #include <filesystem>
@@ -21,7 +21,7 @@ class WeightFiles {
 
   FileBytes bytes(std::string_view location, uint64_t offset, uint64_t length);
 
-  /// A tensor of a .safetensors, .npz or .npy file. `key` may be left out if it holds only one.
+  /// Returns a tensor of a .safetensors, .npz or .npy file. `key` may be left out if the file holds only one.
   Tensor tensor(std::string_view location, const std::optional<std::string>& key);
 
  private:
@@ -39,8 +39,8 @@ class WeightFiles {
   std::filesystem::path model_;
   ReadOptions options_;
   FileUse use_;
-  std::map<std::string, File, std::less<>> files_;                   ///< By their paths.
-  std::map<std::string, std::filesystem::path, std::less<>> paths_;  ///< By the names that the model gives.
+  std::map<std::string, File, std::less<>> files_;                   ///< The key is the file's path.
+  std::map<std::string, std::filesystem::path, std::less<>> paths_;  ///< The key is the model's name for it.
 };
 
 }  // namespace graphrun

@@ -1,4 +1,4 @@
-// A JSON document that remembers its lines, and checked ways to take it apart.
+// Every JSON file is read into this tree, which remembers its lines. The functions below take it apart.
 #pragma once
 
 #include <optional>
@@ -37,7 +37,7 @@ struct Json {
 
   bool is_null() const { return value.index() == 0; }
 
-  /// An object's member; null if it is absent or `null`, or if this is no object.
+  /// Returns an object's member. It returns null if the member is absent or `null`, or if this is no object.
   const Json* find(std::string_view key) const;
 
   /// Refuses this value, at its line: "expected WANTED, not ...".
@@ -49,20 +49,20 @@ struct Json::Member {
   Json value;
 };
 
-/// Takes whatever make_strict() does. Refuses duplicate keys, and nesting beyond limits::json_depth.
+/// Accepts the relaxed syntax of docs/reference/format.md. Refuses duplicate keys, and too deep a nesting.
 Json parse_json(std::string_view contents);
 
-/// The same for a whole file. It says what else the file is, such as empty, or a Git LFS pointer.
+/// Parses a whole file. If the file is not JSON, the error says what it is: empty, or a Git LFS pointer.
 Json parse_json_file(std::string_view contents);
 
-/// `text` as a JSON string. Refuses invalid UTF-8.
+/// Returns `text` as a JSON string. Refuses invalid UTF-8.
 std::string json_string(std::string_view text);
 
 // Each of these refuses a value of another kind.
 const Json::Object& as_object(const Json& json);
 std::string as_string(const Json& json);
-std::string as_name(const Json& json);  ///< A string that is not empty.
-int64_t as_integer(const Json& json);   ///< 4.0 is 4.
+std::string as_name(const Json& json);  ///< A name is a string that is not empty.
+int64_t as_integer(const Json& json);   ///< 4.0 counts as 4.
 int64_t as_integer_in(const Json& json, int64_t least, int64_t most);
 double as_finite(const Json& json);
 double as_number_in(const Json& json, double least, double most, std::string_view wanted);
@@ -90,7 +90,7 @@ void for_each_in(const Json& object, std::string_view key, const Read& read) {
     for_each_item(*list, [&](const Json& item) { inside({"", key, item.line}, [&] { read(item); }); });
 }
 
-/// From a function that reads one item, makes one that reads a list of them.
+/// Turns a function that reads one item into a function that reads a list of items.
 template <typename Read>
 auto list_of(Read read) {
   return [read](const Json& json) {
@@ -100,7 +100,7 @@ auto list_of(Read read) {
   };
 }
 
-/// `read(object[key])`, with the key named in any error.
+/// Returns `read(object[key])` if the key is present. An error names the key.
 template <typename Read>
 auto optional_field(const Json& object, std::string_view key, Read&& read) {
   std::optional<std::invoke_result_t<Read, Json>> result;

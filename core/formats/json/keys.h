@@ -1,4 +1,4 @@
-// The keys of a JSON graph's objects. The reader's checks and the JSON Schema both come from these tables.
+// These tables list the keys of a JSON graph's objects, for both the reader's checks and the JSON Schema.
 #pragma once
 
 #include <array>
@@ -8,7 +8,7 @@ namespace graphrun {
 
 struct JsonKey {
   std::string_view name;
-  /// What it holds: a JSON type, or a definition in the schema. After "[]", a list of that.
+  /// The kind is a JSON type or a definition in the schema. A leading "[]" means a list of that kind.
   std::string_view kind;
   std::string_view meaning;
   bool required = false;

@@ -1,4 +1,4 @@
-// The JSON graph format; docs/reference/format.md is its reference.
+// Reads the JSON graph format, which docs/reference/format.md describes.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -10,15 +10,15 @@
 namespace graphrun {
 namespace {
 
-/// The prefixes of the names in a subgraph.
+/// A scope holds the prefixes of the names in a subgraph.
 struct Scope {
-  std::string shown;  ///< "loop/", in messages.
-  std::string seed;   ///< "loop/body/0/", so that a name in two branches gives two random tensors.
+  std::string shown;  ///< Messages show this one, such as "loop/".
+  std::string seed;   ///< This one, such as "loop/body/0/", gives each branch its own random tensors.
 };
 
 const auto as_names = list_of(as_name);
 
-/// The name of a node, input or variable that may be malformed; its position if it has none.
+/// Returns the name of a node, input or variable that may be malformed, or its position if it has no name.
 std::string label_of(const Json& json, std::string_view list, size_t index) {
   const Json* field = json.find("name");
   const auto* name = field != nullptr ? field->get_if<std::string>() : nullptr;
@@ -49,7 +49,7 @@ std::vector<ModelDim> as_dims(const Json& json, std::string_view input, bool str
   return dims;
 }
 
-/// The first thing in `json` that is not a list; null if that is a number, or if there is nothing.
+/// Returns the first item in `json` that is not a list. It returns null for a number, or if there is none.
 const Json* first_leaf(const Json& json) {
   const auto* list = json.get_if<Json::List>();
   if (list == nullptr) return json.get_if<Number>() != nullptr ? nullptr : &json;

@@ -1,4 +1,4 @@
-// The parts of json.h that need nlohmann/json.
+// Parses JSON text, as people and their editors save it, into the tree of json.h.
 #include <fmt/format.h>
 #include <simdutf.h>
 
@@ -18,7 +18,7 @@ namespace {
 constexpr size_t none = std::string::npos;
 
 struct StrictJson {
-  /// A bare NaN or Infinity, as Python writes them. The text has a floating-point zero there.
+  /// A NonFinite marks a bare NaN or Infinity, as Python writes them. The text has a zero in its place.
   struct NonFinite {
     size_t offset;
     double value;
@@ -58,7 +58,7 @@ void convert_lone_returns(std::string& text) {
   }
 }
 
-// Each of the next three takes the offset where something may start, and returns that of its last byte.
+// The functions below that return an offset start at `at`, and return the offset of the last byte they took.
 
 size_t skip_string(const std::string& text, size_t at) {
   do {
@@ -108,9 +108,9 @@ StrictJson make_strict(std::string_view contents) {
   StrictJson json{to_utf8(contents)};
   std::string& text = json.text;
   convert_lone_returns(text);
-  size_t comma = none;  // Set while the last token is a comma that follows a value.
+  size_t comma = none;  // It is set while the last token is a comma that follows a value.
   char previous = ',';
-  int64_t listed_objects = 0;  // Counted here, because a parsed one takes far more than its text.
+  int64_t listed_objects = 0;  // They are counted here, since a parsed object is far larger than its text.
   for (size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
     if (c == ' ' || c == '\n' || c == '\r' || c == '\t') continue;
@@ -131,7 +131,7 @@ StrictJson make_strict(std::string_view contents) {
   return json;
 }
 
-/// An iterator that publishes how far the parser has read, which the SAX events do not tell.
+/// This iterator shows how far the parser has read, which the SAX events do not tell.
 struct Cursor {
   using iterator_category = std::input_iterator_tag;
   using value_type = char;
@@ -149,8 +149,8 @@ struct Cursor {
   }
 };
 
-/// The library's message, without its error number, its position and the bulk of a long token.
-/// `rest` starts at the byte that it stumbled on.
+/// Returns the cause from the library's message, without its error number, its position or the bulk of a long
+/// token. `rest` starts at the byte that the parser stumbled on.
 std::string cause_of(std::string_view message, std::string_view rest) {
   if (message.find("UTF-8") != std::string_view::npos) return "the text is not UTF-8; save it as UTF-8";
   const size_t dash = message.find(" - ");
@@ -195,7 +195,7 @@ class TreeBuilder {
     return std::move(root_);
   }
 
-  // The SAX interface.
+  // The parser calls these functions, which are its SAX interface.
   bool null() { return add({std::monostate(), line()}); }
   bool boolean(bool value) { return add_number(value); }
   bool number_integer(int64_t value) { return add_number(value); }
@@ -233,7 +233,7 @@ class TreeBuilder {
     throw LineError({Fault::bad_input, message}, line);
   }
 
-  /// The last byte read is left out: after a number, it is the first of what follows.
+  /// The line is counted without the last byte read, since after a number that byte belongs to what follows.
   int line() {
     for (; counted_ + 1 < position_; ++counted_) line_ += *counted_ == '\n' ? 1 : 0;
     return line_;
@@ -289,7 +289,7 @@ class TreeBuilder {
   const char* counted_ = begin_;
   int line_ = 1;
   size_t next_non_finite_ = 0;
-  std::vector<Json> open_;  ///< The lists and objects that have not ended, outermost first.
+  std::vector<Json> open_;  ///< It holds the lists and objects that have not ended, outermost first.
   std::vector<Key> keys_;
   Json root_;
 };

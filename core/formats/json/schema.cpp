@@ -12,7 +12,7 @@
 namespace graphrun {
 namespace {
 
-/// The kinds that are not objects with a table of keys.
+/// These are the kinds that have no table of keys.
 constexpr auto plain_definitions = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"device", R"({"type": "string", "examples": ["cpu:0", "gpu:0"]})"},
     {"dimension", R"({"type": ["integer", "string", "null"]})"},
@@ -57,7 +57,7 @@ std::string object(std::span<const JsonKey> keys, std::string_view more = "") {
       fmt::join(required, ", "), fmt::join(properties, ",\n      "), more);
 }
 
-/// Which attributes a node may have, given its operator.
+/// Returns the rules that say which attributes a node of each operator may have.
 std::string attribute_rules(std::span<const OperatorKeys> operators) {
   Strings rules;
   for (const OperatorKeys& op : operators) {

@@ -1,4 +1,4 @@
-// The JSON Schema of the graph format, for editors' completion.
+// Writes the JSON Schema of the graph format, which editors use for completion.
 #pragma once
 
 #include <span>
@@ -10,7 +10,7 @@ namespace graphrun {
 
 struct OperatorKeys {
   std::string_view name;
-  std::vector<std::string_view> attributes;  ///< At any opset.
+  std::vector<std::string_view> attributes;  ///< It lists those of every opset.
 };
 
 std::string graph_schema(std::span<const OperatorKeys> operators);

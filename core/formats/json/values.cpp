@@ -28,7 +28,7 @@ Number as_number(const Json& json) {
   json.refuse_as("a number");
 }
 
-/// The shape that the first item at each depth implies.
+/// Returns the shape that the first item at each depth implies.
 Shape leading_shape(const Json& json) {
   Shape shape;
   for (const auto* list = json.get_if<Json::List>(); list != nullptr;) {
@@ -54,7 +54,7 @@ void collect_numbers(const Json& json, std::span<const int64_t> shape, std::vect
   }
 }
 
-/// What a tensor's object says beside its elements.
+/// A tensor's object may declare these beside its elements.
 struct Declared {
   std::optional<DType> dtype;
   std::optional<Shape> shape;
@@ -77,7 +77,7 @@ Tensor listed_tensor(const Json& json, const Declared& declared) {
   return to_tensor(data, declared.dtype ? *declared.dtype : natural_dtype(data));
 }
 
-/// The type and shape of a tensor whose elements are not listed.
+/// Returns the type and shape of a tensor whose elements are not listed.
 std::pair<DType, Shape> generated_type(const Declared& declared) {
   if (!declared.shape) refuse("\"shape\" is missing");
   const DType dtype = declared.dtype.value_or(DType::float32);
@@ -130,7 +130,7 @@ Tensor file_tensor(const Json& json, const Declared& declared, WeightFiles& weig
   return tensor;
 }
 
-/// The one key that says where the elements come from.
+/// Returns the one key that says where the elements come from.
 std::string_view form_of(const Json& json) {
   check_keys(json, tensor_keys);
   std::vector<std::string_view> forms = {"data", "fill", "random", "file"};
@@ -195,7 +195,7 @@ std::vector<NamedValue> as_values(const Json& json, WeightFiles& weights) {
   const auto add = [&](const std::string& name, const Json& value) {
     inside({"", name, value.line}, [&] { values.push_back({name, as_value(value, {weights, name})}); });
   };
-  // Values may well be named "shape" and "data", but none is a word such as "float32".
+  // Values may be named "shape" or "data", so only a word such as "float32" shows that this is one tensor.
   if (json.get_if<Json::Object>() == nullptr || has_string(json, "dtype") || has_string(json, "random") ||
       has_string(json, "file")) {
     add("", json);

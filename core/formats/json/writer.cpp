@@ -1,4 +1,4 @@
-// A model as a JSON graph that people can read and edit.
+// Writes a model as a JSON graph that people can read and edit.
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
@@ -16,7 +16,7 @@
 namespace graphrun {
 namespace {
 
-/// Enough for any shape, list of axes or list of pads.
+/// This is enough for any shape, list of axes or list of pads.
 constexpr int64_t most_listed_elements = 16;
 
 template <typename Items, typename Write>
@@ -30,7 +30,7 @@ std::string list(const Strings& items) { return fmt::format("[{}]", fmt::join(it
 std::string strings(const Strings& texts) { return list(each(texts, json_string)); }
 std::string name_or_null(const std::string& name) { return name.empty() ? "null" : json_string(name); }
 
-/// Between brackets, an item on each line.
+/// Puts the items between the brackets, one on each line.
 std::string lines(std::string_view brackets, const Strings& items, int depth) {
   if (items.empty()) return std::string(brackets);
   const std::string margin = '\n' + std::string(2 * static_cast<size_t>(depth), ' ');
@@ -49,7 +49,7 @@ struct Object {
   std::string line() const { return fmt::format("{{{}}}", fmt::join(members, ", ")); }
 };
 
-/// Where a string would be a name, the non-finite numbers have only their bare form.
+/// Writes NaN and the infinities bare, since a string in this place would be read as a name.
 std::string number_text(const Number& number) {
   std::string text = std::visit([](auto x) { return fmt::to_string(x); }, number);
   const auto* real = std::get_if<double>(&number);
@@ -123,7 +123,7 @@ class JsonWriter {
     return object.add("value", tensor(variable.value, variable.name)).line();
   }
 
-  /// The constants come last: it is the nodes that people look for.
+  /// The constants come last, because people look for the nodes first.
   void add_body(Object& object, const ModelGraph& graph, int depth) {
     const auto node_line = [&](const ModelNode& entry) {
       return within("node " + quote(entry.name), [&] { return node(entry, depth + 1); });
@@ -200,7 +200,7 @@ class JsonWriter {
 }  // namespace
 
 WrittenModel write_json_model(const Model& model, const std::filesystem::path& path) {
-  // Not STEM.safetensors: beside a downloaded model.onnx, that is the model's PyTorch checkpoint.
+  // The name avoids STEM.safetensors, which beside a downloaded model.onnx is its PyTorch checkpoint.
   const auto weights_path = json_weights_path(path);
   JsonWriter writer(weights_path.filename().string());
   AtomicFile file(path);

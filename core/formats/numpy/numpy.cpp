@@ -18,7 +18,7 @@ namespace {
 constexpr std::string_view magic = "\x93NUMPY";
 constexpr std::string_view extension = ".npy";
 
-/// "f4", without the byte order. Not for bfloat16.
+/// Returns numpy's code without the byte order, such as "f4". bfloat16 has no code.
 std::string type_code(DType dtype) {
   char kind = 'b';
   if (is_float(dtype)) kind = 'f';
@@ -43,14 +43,14 @@ std::string_view skip(std::string_view text, std::string_view characters) {
   return text.substr(std::min(text.find_first_not_of(characters), text.size()));
 }
 
-/// The header, a Python dict, from the value of `key` on.
+/// Returns the rest of the header, which is a Python dict, from the value of `key` on.
 std::string_view header_value(std::string_view header, std::string_view key) {
   const size_t at = header.find(key);
   if (at == std::string_view::npos) refuse("its header is damaged: it has no \"{}\"", key);
   return skip(skip(skip(header.substr(at + key.size()), "'\""), ":"), " ");
 }
 
-/// The text between `open`, with which `value` must start, and the next `close`.
+/// Returns the text between `open`, with which `value` must start, and the next `close`.
 std::string_view enclosed(std::string_view value, char open, char close) {
   const size_t end = value.find(close, 1);
   if (!value.starts_with(open) || end == std::string_view::npos) refuse("its header is damaged");
@@ -127,7 +127,7 @@ std::string npy_head(const Tensor& tensor) {
   for (const int64_t size : tensor.shape()) dict += fmt::format("{}, ", size);
   dict += ")}";
   std::string head(magic);
-  append_number(head, 1, 2);  // Version 1.0
+  append_number(head, 1, 2);  // The format's version is 1.0.
   const int64_t start = std::ssize(head) + 2;
   dict.resize(round_up(start + std::ssize(dict) + 1, buffer_alignment) - start - 1, ' ');
   append_number(head, dict.size() + 1, 2);

@@ -1,4 +1,4 @@
-// numpy's .npy and .npz files.
+// Reads and writes numpy's .npy and .npz files.
 #pragma once
 
 #include "core/formats/bytes.h"

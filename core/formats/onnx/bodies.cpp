@@ -16,7 +16,7 @@ namespace {
 using onnx::AttributeProto;
 using onnx::OpSchema;
 
-/// Of the nodes that stand for a node's subgraphs.
+/// The nodes that stand in for a node's subgraphs have this domain.
 constexpr std::string_view subgraph_domain = "graphrun.subgraph";
 
 bool has_body(const OpSchema* schema) {
@@ -24,7 +24,7 @@ bool has_body(const OpSchema* schema) {
          (schema->HasFunction() || schema->HasContextDependentFunction());
 }
 
-/// libonnx copies a subgraph into the body that it builds. It is given one node in its place.
+/// libonnx would copy a subgraph into the body that it builds, so it gets one stand-in node instead.
 void write_stand_in(const ModelGraph& graph, const std::string& name, onnx::GraphProto& proto) {
   proto.set_name(name);
   onnx::NodeProto& call = *proto.add_node();
@@ -77,7 +77,7 @@ onnx::TypeProto type_proto(const BodyInput& input) {
   return type;
 }
 
-/// The newest form of the body, with the schema's defaults.
+/// Returns the newest form of the body, with the schema's defaults filled in.
 onnx::FunctionProto function_for(const OpSchema& schema, const onnx::NodeProto& call,
                                  const std::vector<onnx::TypeProto>& types) {
   onnx::FunctionProto function;

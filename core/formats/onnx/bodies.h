@@ -1,4 +1,4 @@
-// The function bodies by which ONNX defines some of its operators in terms of others. They stand in for an
+// ONNX defines some of its operators as function bodies made of other operators. Such a body stands in for an
 // operator that has no lowering of its own.
 //
 // The first call here builds libonnx's registry of schemas, which takes as long as starting the program
@@ -17,23 +17,22 @@ namespace graphrun {
 
 struct OnnxBodySummary {
   std::string op;
-  int first_opset = 1;  ///< 1 for an operator of another domain, which any opset may use.
-  DTypes types;         ///< Of its first input.
+  int first_opset = 1;  ///< It is 1 for an operator of another domain, which any opset may use.
+  DTypes types;         ///< These are the types that its first input may have.
 };
 
 bool has_onnx_body(std::string_view op, int opset);
 
-/// All the operators that have one at the newest opset.
+/// Lists the operators that have a function body at the newest opset.
 std::vector<OnnxBodySummary> list_onnx_bodies();
 
-/// The type and shape of a node's input.
 struct BodyInput {
   DType dtype;
   Shape shape;
 };
 
-/// A model that computes the node's first `results` results. Its inputs are those that the node is given,
-/// in order. Refuses a node that does not fit the operator's schema.
+/// Returns a model that computes the node's first `results` results. Its inputs are those that the node is
+/// given, in order. Refuses a node that does not fit the operator's schema.
 Model onnx_body(const ModelNode& node, int opset, std::span<const std::optional<BodyInput>> inputs,
                 int results);
 

@@ -15,10 +15,10 @@ namespace {
 /// Shape inference reads shapes and axes from the model itself, so small tensors stay in it.
 constexpr int64_t least_external_bytes = 1024;
 
-/// ONNX asks for it, so that each tensor can be mapped.
+/// ONNX asks for this alignment, so that each tensor can be mapped.
 constexpr int64_t external_alignment = 4096;
 
-/// Keeps a failure to itself, since protobuf cannot pass an exception on.
+/// The sink keeps a failure for later, since protobuf cannot pass an exception on.
 struct Sink final : google::protobuf::io::CopyingOutputStream {
   explicit Sink(AtomicFile& target) : file(target) {}
 

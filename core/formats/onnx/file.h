@@ -1,4 +1,4 @@
-// An ONNX file while it is written, and its external data.
+// Writes an ONNX file and its external data.
 #pragma once
 
 #include <onnx/onnx_pb.h>
@@ -25,7 +25,7 @@ class OnnxFile {
 
  private:
   struct Stored {
-    Tensor tensor;  ///< Held, so that no other takes its identity.
+    Tensor tensor;  ///< Holding the tensor keeps another from taking its identity.
     int64_t offset;
   };
 

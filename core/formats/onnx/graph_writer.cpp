@@ -21,7 +21,7 @@ std::string fresh(std::string_view wanted, std::unordered_set<std::string>& take
   return name;
 }
 
-/// Without the path of the loop or branch that it is in.
+/// Returns the item's name without the path of the loop or branch that it is in.
 std::string_view local_name(const Item& item, std::string_view prefix) {
   return std::string_view(item.name).substr(item.name.starts_with(prefix) ? prefix.size() : 0);
 }
@@ -98,7 +98,7 @@ void OnnxGraphWriter::write(onnx::GraphProto& graph) {
   }
 }
 
-/// All is named first, so that a name in a subgraph gives way to the same name around it.
+/// Every value is named first, so that a name in a subgraph gives way to the same name outside it.
 OnnxGraphWriter::Operands OnnxGraphWriter::write_region(const Region& region, const Operands& arguments,
                                                         Target& target) {
   if (region.parameters.size() != arguments.size())
@@ -191,7 +191,7 @@ void OnnxGraphWriter::write_branch(OriginId id, Target& target) {
   finish_node(id, std::move(node), inputs, sides[0], target);
 }
 
-/// ONNX's own: Loop, Scan and SequenceMap.
+/// Writes one of ONNX's own loops: Loop, Scan or SequenceMap.
 void OnnxGraphWriter::write_loop(OriginId id, Target& target) {
   const Item& item = items_[id];
   const bool counted = item.op == "Loop";
@@ -264,7 +264,7 @@ OnnxGraphWriter::Operands OnnxGraphWriter::operands_of(OriginId id) const {
   return operands;
 }
 
-/// A loop's inputs from `first` on. A whole-number literal takes the type that the body returns for it.
+/// Returns a loop's inputs from `first` on. A whole-number literal takes the type that the body gives it.
 Strings OnnxGraphWriter::loop_values(OriginId id, size_t first, Target& target) {
   Operands values = operands_of(id);
   values.erase(values.begin(), values.begin() + static_cast<ptrdiff_t>(std::min(first, values.size())));
@@ -289,7 +289,7 @@ Strings OnnxGraphWriter::loop_values(OriginId id, size_t first, Target& target) 
   return names;
 }
 
-/// The types of the next values, from a body that is written with these in its parameters' place and dropped.
+/// Returns the types of the next trip's values, by writing the body for these `values` and then dropping it.
 OnnxGraphWriter::Types OnnxGraphWriter::body_types(OriginId id, const Operands& values) {
   const auto names_before = value_names_;
   onnx::NodeProto dropped;
@@ -306,7 +306,7 @@ OnnxGraphWriter::Types OnnxGraphWriter::body_types(OriginId id, const Operands& 
   return types;
 }
 
-/// An operator's inputs. Each literal becomes an initializer.
+/// Returns the names of an operator's inputs. Each literal becomes an initializer.
 Strings OnnxGraphWriter::names_of(const OnnxOperator& op, const Operands& operands, std::string_view user,
                                   Target& target) {
   std::vector<OnnxArgument> arguments;
@@ -392,7 +392,7 @@ OnnxGraphWriter::Target OnnxGraphWriter::subgraph(OriginId id, onnx::NodeProto& 
   return {*proto.mutable_g(), items_[id].name + '/', items_[id].pin};
 }
 
-/// With its name, its metadata, and the attributes that are not subgraphs.
+/// Returns a node with its name, its metadata, and the attributes that are not subgraphs.
 onnx::NodeProto OnnxGraphWriter::start_node(OriginId id, std::string_view op, const Target& target) {
   const Item& item = items_[id];
   onnx::NodeProto node;
@@ -426,7 +426,7 @@ onnx::NodeProto OnnxGraphWriter::start_node(OriginId id, std::string_view op, co
   return node;
 }
 
-/// For a node with subgraphs, whose results' types are theirs.
+/// Finishes a node with subgraphs. Its results take their types from those subgraphs.
 void OnnxGraphWriter::finish_node(OriginId id, onnx::NodeProto node, const Strings& inputs,
                                   const Types& results, Target& target) {
   node.mutable_input()->Assign(inputs.begin(), inputs.end());

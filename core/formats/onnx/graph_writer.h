@@ -1,4 +1,4 @@
-// An outline as an ONNX graph: nodes in order, each value named once, and literals given their types.
+// Writes an outline as an ONNX graph: the nodes in order, each value named once, and each literal typed.
 #pragma once
 
 #include <map>
@@ -16,25 +16,25 @@ class OnnxGraphWriter {
  public:
   OnnxGraphWriter(const Outline& outline, OnnxFile& file);
 
-  /// Writes all but the main graph's inputs. Its outputs are left without shapes.
+  /// Writes everything except the main graph's inputs. The graph's outputs are left without shapes.
   void write(onnx::GraphProto& graph);
 
   bool wrote_metadata() const { return wrote_metadata_; }
 
-  /// The version of each domain that it used.
+  /// Returns the version of each domain that the graph uses.
   const std::map<std::string, int64_t>& imports() const { return imports_; }
 
  private:
-  /// An omitted input, a value's name, or a literal.
+  /// An operand is an omitted input, a value's name, or a literal.
   using Operand = std::variant<std::monostate, std::string, const Literal*>;
   using Operands = std::vector<Operand>;
   using Types = std::vector<onnx::TypeProto>;
 
-  /// A graph while it is written.
+  /// A target is a graph that is being written.
   struct Target {
     onnx::GraphProto& graph;
-    std::string prefix;             ///< Of its items' names.
-    std::optional<DeviceName> pin;  ///< What its nodes inherit.
+    std::string prefix;             ///< The names of its items start with this.
+    std::optional<DeviceName> pin;  ///< Its nodes inherit this pin.
     std::unordered_set<std::string> node_names;
   };
 
@@ -65,7 +65,7 @@ class OnnxGraphWriter {
   int opset_;
   OnnxFile& file_;
   std::unordered_set<Use> used_;
-  std::unordered_map<Use, std::string> output_names_;  ///< Of the main graph, which must be kept exactly.
+  std::unordered_map<Use, std::string> output_names_;  ///< The main graph's outputs keep these exact names.
   std::unordered_map<Use, Operand> operands_;
   std::unordered_map<OriginId, std::string> node_names_;
   std::unordered_set<std::string> value_names_;

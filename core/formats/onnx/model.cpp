@@ -1,4 +1,4 @@
-// ONNX models. Each message is parsed without its nodes, subgraphs and tensors, so weights stay in the file.
+// Reads ONNX models. A message is parsed without its nodes, subgraphs and tensors, so weights stay in place.
 #include <fmt/format.h>
 #include <onnx/defs/printer.h>
 #include <onnx/onnx_pb.h>
@@ -28,19 +28,19 @@ using onnx::GraphProto;
 using onnx::NodeProto;
 
 struct Scope {
-  std::string prefix;  ///< "loop/", in messages.
+  std::string prefix;  ///< Messages show it, such as "loop/".
   int depth = 0;
   bool in_function = false;
 };
 
 bool is_default_domain(std::string_view domain) { return domain.empty() || domain == "ai.onnx"; }
 
-/// "OP", "DOMAIN.OP", or for one of several functions of a name "DOMAIN.OP:OVERLOAD".
+/// Returns "OP" or "DOMAIN.OP", or "DOMAIN.OP:OVERLOAD" for one of several functions with the same name.
 std::string operator_name(const std::string& domain, const std::string& name, const std::string& overload) {
   return (is_default_domain(domain) ? name : domain + '.' + name) + (overload.empty() ? "" : ':' + overload);
 }
 
-/// The opset of ONNX's own domain that a model or a function imports: the highest, if it names several.
+/// Returns the highest opset of ONNX's own domain that a model or a function imports.
 template <typename Proto>
 std::optional<int> imported_opset(const Proto& proto) {
   std::optional<int> highest;
@@ -85,7 +85,7 @@ ModelInput read_input(const onnx::ValueInfoProto& proto) {
   return input;
 }
 
-/// Those of the outputs that are tensors of our types. No run needs them, so a faulty one is no error.
+/// Returns the outputs that are tensors of our types. No run needs them, so a faulty one is no error.
 std::vector<ModelInput> output_types(const GraphProto& graph) {
   std::vector<ModelInput> types;
   for (const onnx::ValueInfoProto& output : graph.output()) {
@@ -166,13 +166,13 @@ void normalise_constant(Attribute& attribute) {
   attribute.name = "value";
 }
 
-/// A node without its attributes, which are read once it has a name.
+/// This is a node without its attributes, which are read once the node has a name.
 struct NodeOutline {
   ModelNode node;
   std::vector<FileBytes> attributes;
 };
 
-/// `proto` is only scratch, whose strings keep their room from one node to the next.
+/// `proto` is scratch space. Reusing it saves allocating its strings for each node.
 NodeOutline read_outline(const FileBytes& bytes, NodeProto& proto) {
   proto.Clear();
   const HeldFields held(proto, bytes, {NodeProto::kAttributeFieldNumber});
@@ -202,7 +202,7 @@ void name_nodes(std::vector<NodeOutline>& outlines) {
   }
 }
 
-/// Whether a node is a Constant of a type that graphrun lacks.
+/// Says whether a node is a Constant of a type that graphrun lacks.
 bool is_unsupported_constant(const NodeOutline& outline) {
   if (outline.node.op != "Constant" || outline.attributes.size() != 1) return false;
   AttributeProto proto;
@@ -222,7 +222,7 @@ void add_used_names(const ModelGraph& graph, std::unordered_set<std::string>& na
   }
 }
 
-/// The constants of a graph whose types graphrun lacks. They are a fault only if something uses them.
+/// Holds a graph's constants whose types graphrun lacks. They are an error only if something uses them.
 struct UnsupportedConstants {
   std::vector<std::pair<std::string, FileBytes>> initializers;
   std::vector<NodeOutline> nodes;
@@ -314,7 +314,7 @@ class OnnxReader {
     return result;
   }
 
-  /// The graph has its outputs already.
+  /// The graph must have its outputs already.
   void read_nodes(const std::vector<FileBytes>& messages, const Scope& scope,
                   UnsupportedConstants unsupported, ModelGraph& graph) {
     std::vector<NodeOutline> nodes;
@@ -334,7 +334,7 @@ class OnnxReader {
       report_used(unsupported, scope, graph);
   }
 
-  /// Reading such a constant lists its problem, and leaves a faulty node in its place.
+  /// Reads each unsupported constant that is used, which lists its problem and leaves a faulty node.
   void report_used(UnsupportedConstants& unsupported, const Scope& scope, ModelGraph& graph) {
     std::unordered_set<std::string> used;
     add_used_names(graph, used);
@@ -355,8 +355,8 @@ class OnnxReader {
       graph.nodes.push_back(faulty_node(name, {name}));
   }
 
-  /// Returns their names, those of the faulty ones too. Of several with one name the last counts, as in ONNX
-  /// Runtime and in ONNX's reference.
+  /// Returns the initializers' names, including those of faulty ones. If several have one name the last
+  /// counts, as in ONNX Runtime and in ONNX's reference.
   std::unordered_set<std::string> read_initializers(const HeldFields& held, const Scope& scope,
                                                     UnsupportedConstants& unsupported, ModelGraph& graph) {
     std::vector<std::pair<std::string, FileBytes>> entries;

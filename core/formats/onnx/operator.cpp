@@ -16,11 +16,11 @@ namespace {
 using onnx::AttributeProto;
 using Parameter = onnx::OpSchema::FormalParameter;
 
-/// The inputs for which graphrun takes one number as a list of one.
+/// For these inputs, graphrun takes one number as a list of one.
 constexpr auto list_inputs =
     std::to_array<std::string_view>({"axes", "shape", "starts", "ends", "steps", "repeats", "K"});
 
-/// The last one may repeat.
+/// The last parameter may repeat.
 const Parameter& parameter_at(const std::vector<Parameter>& parameters, size_t position) {
   return parameters[std::min(position, parameters.size() - 1)];
 }
@@ -85,7 +85,7 @@ Tensor OnnxOperator::typed_literal(std::span<const OnnxArgument> arguments, size
       return to_tensor(literal, dtype_from_onnx(type->tensor_type().elem_type()));
     }
     if (const auto* beside = std::get_if<const Literal*>(&arguments[k]))
-      spelled = std::max(spelled, natural_dtype(**beside));  // bool, then integers, then floats.
+      spelled = std::max(spelled, natural_dtype(**beside));  // Floats win over integers, and those over bool.
   }
   for (const DType dtype :
        {spelled, DType::int64, DType::float32, DType::int32, DType::uint64, DType::boolean}) {

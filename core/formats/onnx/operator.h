@@ -1,4 +1,4 @@
-// What ONNX's own definition of an operator demands, where a JSON graph may leave it unsaid.
+// Supplies what ONNX's definition of an operator demands, and a JSON graph may leave unsaid.
 #pragma once
 
 #include <onnx/onnx_pb.h>
@@ -17,27 +17,27 @@ class OpSchema;
 
 namespace graphrun {
 
-/// An input of a node: omitted, a literal, or a value. The type of a value is empty if it is not known.
+/// An argument of a node is omitted, a literal, or a value. A value's type is empty if it is not known.
 using OnnxArgument = std::variant<std::monostate, const Literal*, onnx::TypeProto>;
 
 class OnnxOperator {
  public:
-  /// Refuses one that ONNX lacks at that opset. Of "DOMAIN.OP" it takes the newest version.
+  /// Refuses an operator that ONNX lacks at that opset. For "DOMAIN.OP" it takes the newest version.
   OnnxOperator(std::string_view name, int opset);
 
-  /// The literal at `position`, with the type that the operator and the other inputs give it.
+  /// Returns the literal at `position`, with the type that the operator and the other inputs give it.
   Tensor typed_literal(std::span<const OnnxArgument> arguments, size_t position) const;
 
-  /// For any attribute but a subgraph.
+  /// Writes any attribute except a subgraph.
   void write_attribute(const Attribute& attribute, OnnxFile& file, onnx::AttributeProto& proto) const;
 
   /// Sets the node's operator and domain.
   void name(onnx::NodeProto& node) const;
 
-  /// What a model must import for it.
+  /// Returns the opset that a model must import to use the operator.
   onnx::OperatorSetIdProto import() const;
 
-  /// Whether it has the same definition at that opset.
+  /// Says whether the operator has the same definition at that opset.
   bool is_unchanged_at(int opset) const;
 
   bool is_optional_result(size_t position) const;
@@ -45,7 +45,7 @@ class OnnxOperator {
   /// Refuses a node with inputs, results or attributes that ONNX does not allow.
   void verify(const onnx::NodeProto& node) const;
 
-  /// The types of a node's results, without shapes. Refuses inputs of types that ONNX does not allow.
+  /// Returns the types of a node's results, without shapes. Refuses inputs of types that ONNX does not allow.
   std::vector<onnx::TypeProto> result_types(const onnx::NodeProto& node,
                                             std::span<const onnx::TypeProto> inputs) const;
 
@@ -54,10 +54,10 @@ class OnnxOperator {
   int opset_;
 };
 
-onnx::TypeProto onnx_tensor_type(DType dtype);  ///< With no shape.
+onnx::TypeProto onnx_tensor_type(DType dtype);  ///< The type has no shape.
 onnx::TypeProto onnx_scalar_type(DType dtype);
 
-/// The main graph's outputs, with what ONNX's shape inference can tell of their types.
+/// Returns the main graph's outputs, with what ONNX's shape inference can tell of their types.
 std::vector<onnx::ValueInfoProto> inferred_outputs(onnx::ModelProto model);
 
 }  // namespace graphrun

@@ -21,16 +21,16 @@ std::string tensor_type_name(DType dtype) {
 
 struct Parameter {
   const char* name;
-  const char* type;  ///< The name of one of the operator's type constraints.
+  const char* type;  ///< It names one of the operator's type constraints.
   OpSchema::FormalParameterOption option = OpSchema::Single;
 };
 
-/// A new operator, or a new version of one, which keeps whatever is not given here from the version before.
+/// A revision is a new operator or a new version of one. What it leaves out comes from the version before.
 struct Revision {
   const char* op;
   int opset;
   std::vector<std::pair<const char*, AttributeProto::AttributeType>> new_attributes;
-  std::map<std::string, DTypes> types;  ///< By constraint.
+  std::map<std::string, DTypes> types;  ///< The key is the name of a constraint.
   std::vector<Parameter> inputs;
   std::vector<Parameter> new_outputs;
   onnx::InferenceFunction infer;

@@ -1,4 +1,4 @@
-// Look-ups of ONNX's definitions of its operators.
+// Looks up ONNX's definitions of its operators.
 #pragma once
 
 #include <onnx/defs/schema.h>
@@ -9,13 +9,13 @@
 
 namespace graphrun {
 
-/// libonnx's registry, with the operators and versions that are newer than that library.
+/// Returns libonnx's registry, extended by the operators and versions that are newer than that library.
 const onnx::ISchemaRegistry& onnx_schemas();
 
-/// Null if there is none. Of "DOMAIN.OP" it takes the newest version.
+/// Returns null if ONNX has no such operator. For "DOMAIN.OP" it takes the newest version.
 const onnx::OpSchema* find_schema(std::string_view op, int opset);
 
-/// Whether an input or an output may be a tensor of that type.
+/// Says whether an input or an output may be a tensor of that type.
 bool allows(const onnx::OpSchema::FormalParameter& parameter, DType dtype);
 
 }  // namespace graphrun

@@ -72,7 +72,7 @@ Tensor from_typed_field(DType dtype, const Shape& shape, const TensorProto& prot
   }
 }
 
-/// The packed field of a float32 or float64 tensor, if it holds all the elements.
+/// Returns the packed field of a float32 or float64 tensor, if that field holds all the elements.
 std::optional<FileBytes> packed_floats(DType dtype, const TensorProto& proto, const HeldFields& held) {
   if (dtype != DType::float32 && dtype != DType::float64) return std::nullopt;
   const std::vector<FileBytes> runs = held.all(dtype == DType::float32 ? TensorProto::kFloatDataFieldNumber
@@ -98,7 +98,7 @@ SparseParts split_sparse(const FileBytes& bytes) {
           held.single(SparseTensorProto::kIndicesFieldNumber)};
 }
 
-/// The row-major position of each of `count` values. `indices` has those, or the values' coordinates.
+/// Returns the row-major positions of `count` values. `indices` holds either positions or coordinates.
 std::vector<int64_t> sparse_positions(const Tensor& indices, int64_t count, const Shape& shape) {
   const bool flat = indices.shape() == Shape{count};
   if (!is_integer(indices.dtype()) || (!flat && indices.shape() != Shape{count, std::ssize(shape)})) {

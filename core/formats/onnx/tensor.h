@@ -1,4 +1,4 @@
-// ONNX's TensorProto and SparseTensorProto.
+// Reads ONNX's TensorProto and SparseTensorProto.
 #pragma once
 
 #include <string>
@@ -8,15 +8,15 @@
 
 namespace graphrun {
 
-/// Elements that are stored as they lie in memory, here or in an external file, are not copied.
+/// Elements are not copied if this file, or an external one, stores them in their layout in memory.
 Tensor read_onnx_tensor(const FileBytes& bytes, WeightFiles& weights);
 std::string onnx_tensor_name(const FileBytes& bytes);
 
-/// The dense tensor.
+/// Returns the tensor in dense form.
 Tensor read_onnx_sparse_tensor(const FileBytes& bytes, WeightFiles& weights);
 std::string onnx_sparse_tensor_name(const FileBytes& bytes);
 
-/// Whether a TensorProto holds strings, 8-bit floats or another type that graphrun lacks.
+/// Says whether a TensorProto holds strings, 8-bit floats or another type that graphrun lacks.
 bool has_unsupported_type(const FileBytes& bytes);
 
 }  // namespace graphrun

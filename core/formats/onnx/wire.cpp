@@ -28,7 +28,7 @@ int checked_size(const FileBytes& bytes) {
   return static_cast<int>(bytes.size());
 }
 
-/// Steps over a field's value, without touching a delimited one. Returns the length of that.
+/// Steps over a field's value. A delimited value is not touched, and its length is returned.
 int skip_value(CodedInputStream& stream, WireType type) {
   uint64_t number = 0;
   int length = 0;
@@ -72,7 +72,8 @@ void check_count(const FileBytes& bytes, std::initializer_list<int> held) {
 }  // namespace
 
 HeldFields::HeldFields(MessageLite& message, const FileBytes& bytes, std::initializer_list<int> held) {
-  // A field may be two bytes, and takes far more once it is held. Only so many are worth a second walk.
+  // A field may take two bytes in the file, and far more once it is held. So a message with this many fields
+  // is walked a second time, to count them.
   constexpr size_t many = size_t{1} << 17U;
   int unparsed = 0;
   for_each_held(bytes, held, [&](int number, int start, int end, int length) {

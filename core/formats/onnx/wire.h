@@ -1,4 +1,4 @@
-// Parses a protobuf message but for the fields that may be large, which protobuf would copy.
+// Parses a protobuf message, but leaves its large fields in the file, since protobuf would copy them.
 #pragma once
 
 #include <initializer_list>
@@ -13,7 +13,7 @@ class MessageLite;
 
 namespace graphrun {
 
-/// The fields that were left out of a message, as they lie in the file.
+/// Holds the fields that were left out of a message, as they lie in the file.
 class HeldFields {
  public:
   /// Fills `message` from `bytes`, except for the length-delimited fields whose numbers are `held`.
@@ -21,7 +21,7 @@ class HeldFields {
 
   std::vector<FileBytes> all(int number) const;
 
-  /// For a field that does not repeat.
+  /// Returns a field that must not repeat.
   std::optional<FileBytes> single(int number) const;
 
  private:

@@ -1,4 +1,4 @@
-// An ONNX model around its graph: what it cannot say, its versions, and its inputs and outputs.
+// Writes the parts of an ONNX model around its graph: its versions, its inputs and its outputs.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -13,10 +13,10 @@
 namespace graphrun {
 namespace {
 
-/// Protobuf's limit, less some room for the nodes.
+/// This is protobuf's limit, less some room for the nodes.
 constexpr int64_t most_inline_bytes = (int64_t{2048} - 64) << 20;
 
-/// Refuses what ONNX has no words for, and lists what it can only approximate.
+/// Refuses what ONNX cannot express, and lists what it can only approximate.
 Strings find_losses(const Outline& outline) {
   Strings losses;
   for (const OriginId id : outline.items.ids()) {
@@ -45,7 +45,7 @@ int64_t weight_bytes(const Outline& outline) {
   return bytes;
 }
 
-/// The oldest version of the format that will do, since a runtime refuses any that is newer than itself.
+/// Returns the oldest version of the format that will do, since a runtime refuses one newer than itself.
 int64_t ir_version(int opset, bool metadata) {
   if (opset >= 28) return 14;
   if (opset >= 23) return std::min(opset - 12, 13);
