@@ -15,6 +15,8 @@ from bench.figures import PAGE
 from bench.generation import measure_generation
 from bench.loading import measure_memory, measure_planning, measure_start
 from bench.measure import peak_gflops_per_s, time_workload
+from bench.operators import catalog, sweep
+from bench.operators.measure import Rig
 from bench.publish import publish, publish_gpu
 from bench.report import markdown
 from bench.results import Results, ResultsError
@@ -22,7 +24,9 @@ from bench.workloads import ALL, MEMORY, PLANNED, QUANTISED, STARTED, LanguageMo
 
 GROUPS = list(dict.fromkeys(workload.group for workload in ALL))
 MAIN_GROUPS = ("synthetic", "models")
-OPTIONAL_GROUPS = ("others", "quantised-batch8", "quantised-avx2")
+OPTIONAL_GROUPS = ("others", "quantised-batch8", "quantised-avx2", sweep.SECTION)
+OPERATOR_SHARE = 0.03
+"""An operator's turn lasts this share of a workload's."""
 
 
 def positive(text: str) -> int:
@@ -42,7 +46,8 @@ def list_groups() -> str:
         )
         for group in GROUPS
     )
-    return "\n".join(["groups, and their workloads:", *lines])
+    operators = f"  {sweep.SECTION:<18}single nodes; an operator's name, such as MaxPool, selects its own"
+    return "\n".join(["groups, and their workloads:", *lines, operators])
 
 
 def parse_options() -> argparse.Namespace:
@@ -75,6 +80,8 @@ def parse_options() -> argparse.Namespace:
     add("--seconds", type=float, default=1.0, metavar="S", help="timed length of a turn (%(default)s)")
     add("--default-only", action="store_true", help="leave out graphrun's other thread settings")
     add("--every-setting", action="store_true", help="also try the thread settings that should not win")
+    add("--one-size", action="store_true", help="do not also time operators at ten times the size")
+    add("--keep", type=Path, metavar="DIR", help="keep the files of the operators' cases in this folder")
     add("--graphrun", type=Path, metavar="PATH", help="time this binary, and do not build")
     add(
         "--save",
@@ -87,7 +94,7 @@ def parse_options() -> argparse.Namespace:
     add("--publish", action="store_true", help="likewise, and write them to docs/reference/benchmarks.md")
     add("--publish-gpu", type=Path, metavar="FILE", help="write a GPU machine's benchmark.json to that page")
     options = parser.parse_args()
-    known = {*GROUPS, *(workload.name for workload in ALL)}
+    known = {*GROUPS, *(workload.name for workload in ALL), sweep.SECTION, *catalog.operators()}
     if unknown := [name for name in options.names if name not in known]:
         parser.error(f"no workload or group is named {unknown[0]}\n{list_groups()}")
     if not options.seconds > 0:
@@ -165,10 +172,22 @@ def measure_all(options: argparse.Namespace, saved: Results | None) -> bool:
     return not failed and all(engine != "graphrun" for engine, _, _ in fresh.mismatches())
 
 
+def sweep_operators(options: argparse.Namespace, operators: set[str]) -> bool:
+    threads = max(options.threads or [len(machine.cpus_by_core())])
+    rig = Rig(built(options.graphrun), threads, options.rounds, options.seconds * OPERATOR_SHARE)
+    return sweep.run(rig, operators, not options.one_size, options.keep)
+
+
 def main() -> int:
     options = parse_options()
+    names = set(options.names)
+    operators = catalog.operators() if sweep.SECTION in names else catalog.operators() & names
     try:
-        well = not options.names or measure_all(options, results.read(options.save))
+        well = not operators or sweep_operators(options, operators)
+        if names - operators - {sweep.SECTION}:
+            well &= measure_all(options, results.read(options.save))
+        if options.publish:
+            sweep.publish(PAGE)
         if options.show or options.publish:
             if (saved := results.read(options.save)) is None:
                 raise ResultsError(f"{options.save} holds no results yet")
@@ -177,7 +196,7 @@ def main() -> int:
                 publish(saved, PAGE)
         if options.publish_gpu:
             publish_gpu(options.publish_gpu, PAGE)
-    except (ResultsError, subprocess.CalledProcessError, OSError) as error:
+    except (ResultsError, machine.EngineError, subprocess.CalledProcessError, OSError) as error:
         print(f"bench: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -21,14 +21,14 @@ def row_names(text: str) -> set[str]:
     return set(re.findall(r"^\| (?!-)(.*?) *\|", text, re.MULTILINE))
 
 
-def write_sections(sections: dict[str, str], page: Path) -> list[str]:
-    """Returns the names of the sections that it wrote. It skips one that would lose rows, and says so."""
+def write_sections(sections: dict[str, str], page: Path, keeps_rows: bool = True) -> list[str]:
+    """Returns the names of the sections that it wrote. If `keeps_rows`, it skips one that would lose some."""
     text, written = page.read_text("utf-8"), []
     for name, new in sections.items():
         old = re.search(f"(?<=<!-- {re.escape(name)} -->\n).*?(?=<!-- end -->)", text, re.DOTALL)
         if not old:
             print(f"{page.name} has no section {name}", file=sys.stderr)
-        elif lost := sorted(row_names(old[0]) - row_names(new)):
+        elif keeps_rows and (lost := sorted(row_names(old[0]) - row_names(new))):
             print(f"left the section {name} alone: the results lack {', '.join(lost)}", file=sys.stderr)
         else:
             text = f"{text[: old.start()]}{new}\n{text[old.end() :]}"

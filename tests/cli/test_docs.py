@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 
-from bench.operators import EXAMPLES, compile_library, install_headers, setting
+from bench.op_library import EXAMPLES, compile_library, install_headers, setting
 from tests.cli.decoders import Decoder
 from tests.cli.launchers import Launcher
 from tests.cli.manual import BLOCKS, Command, Page

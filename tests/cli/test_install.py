@@ -13,7 +13,7 @@ import onnx
 import pytest
 
 from bench.checkout import python_of
-from bench.operators import compile_library
+from bench.op_library import compile_library
 from tests.cli.launchers import MPIEXEC, Launcher
 from tests.cli.support import GRAPHS, ROOT, SAMPLES, routes
 

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pytest
 
-from bench.operators import EXAMPLES, compile_library, install_headers, setting
+from bench.op_library import EXAMPLES, compile_library, install_headers, setting
 from tests.cli.fake_gpu import ON_GPU
 from tests.cli.launchers import Launcher
 from tests.cli.onnx_text import normal, saved

@@ -67,12 +67,12 @@ def call_times_ns(binary: Path, folder: Path) -> dict[str, float]:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="./dev bench-operators", description=__doc__)
+    parser = argparse.ArgumentParser(prog="./dev bench-op-library", description=__doc__)
     parser.add_argument("--graphrun", type=Path, metavar="PATH", help="time this binary of a build folder")
     parser.add_argument("--publish", action="store_true", help=figures.PUBLISH_HELP)
     options = parser.parse_args()
     if options.publish:
-        return figures.publish_saved(["operators"])
+        return figures.publish_saved(["op-library"])
     try:
         with tempfile.TemporaryDirectory() as folder:
             times = call_times_ns(built(options.graphrun), Path(folder))
@@ -85,7 +85,7 @@ def main() -> int:
         {"operator": f"`{EXAMPLE}`, from a library", "one call, ns": figure(times[EXAMPLE])},
     ]
     text = f"Machine: {machine.describe()}.\n\n{table(rows)}"
-    figures.save_section("operators", text)
+    figures.save_section("op-library", text)
     print(text, f"The library's call costs {extra:+.1f} ns; the target is under {MOST_EXTRA_NS}.", sep="\n\n")
     return 0 if extra < MOST_EXTRA_NS else 1
 
