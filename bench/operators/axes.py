@@ -106,7 +106,7 @@ def reductions(n: int) -> Cases:
         yield from (case(op, typed, [2]).but(note="over [2]") for op in ("ReduceSum", "ReduceMax"))
     for op in ("GlobalAveragePool", "GlobalMaxPool"):
         yield from (case(op, data) for data in (image, x(n, 2048, 7, 7)))
-    yield case("GlobalLpPool", image).but(opset=21)
+    yield case("GlobalLpPool", image)
     choices = [(logits, 1), (x(n, 21, 128, 128), 1), (x(2500 * n, 80), 1), (x(50_000 * n, 4), 1)]
     yield from (case("ArgMax", data, axis=axis) for data, axis in choices)
     yield case("ArgMin", x(256 * n, 1024), axis=1)
@@ -132,7 +132,7 @@ def normalizations(n: int) -> Cases:
     yield case("LayerNormalization", x(n, 3136, 96), w(96), w(96))
     yield case("LayerNormalization", x(10_000 * n, 16), w(16), w(16))
     yield case("LayerNormalization", tokens.of("float16"), width.of("float16"), width.of("float16"))
-    yield from (case(op, tokens, width) for op in ("RMSNormalization", "SimplifiedLayerNormalization"))
+    yield from (case(op, tokens, width).but(opset=23) for op in ("RMSNormalization", "SimplifiedLayerNormalization"))
     yield case("com.microsoft.SkipLayerNormalization", tokens, tokens, width, width)
     yield case("com.microsoft.SkipSimplifiedLayerNormalization", tokens, tokens, width)
     embedded = index(4000, n, 256).of("int32"), None, w(4000, 768), w(256, 768), None, width, width

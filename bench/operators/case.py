@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 
 from bench.peers.program import Arrays
 
-OPSET = 23
+OPSET = 21
 IR_VERSION = 10
 
 
@@ -86,8 +86,8 @@ class Case:
     results: int = 1
     opset: int = OPSET
     note: str = ""
-    checks: tuple[str, ...] | None = ()
-    """The flags that go with --expect, or None if the results are random."""
+    slack: float | None = 0
+    """If it is not 0, a result may differ from the peer's by this much. None means that the results are random."""
     sparse: bool = False
     """Whether it reads only as much of its first input as it writes."""
 
@@ -97,7 +97,7 @@ class Case:
     @property
     def label(self) -> str:
         shown = [str(given) for given in self.inputs if isinstance(given, Data)][:2]
-        shown += [f"{name}={value}".replace(" ", "") for name, value in self.attributes.items()]
+        shown += [f"{name}={value}".replace(" ", "") for name, value in self.attributes.items()][:3]
         return " ".join([*shown, self.note]).strip()
 
     def build(self) -> tuple[onnx.ModelProto, Arrays]:

@@ -9,7 +9,7 @@ ANY_FLOAT = """Abs Neg Sign Floor Ceil Round Exp Sin Cos Tan Atan Sinh Cosh Asin
 IsInf Softplus Softsign Elu Selu Celu LeakyRelu ThresholdedRelu HardSigmoid HardSwish Mish Gelu Shrink
 com.microsoft.Gelu com.microsoft.FastGelu com.microsoft.QuickGelu ai.onnx.ml.Binarizer"""
 DOMAINS = {"Sqrt Log Reciprocal": (0.01, 100), "Asin Acos Atanh": (-0.99, 0.99), "Acosh": (1.01, 100)}
-ONE_STEP = ("--atol=1",)
+ONE_STEP = 1
 """A quantised result may round the other way."""
 
 
@@ -78,12 +78,12 @@ def conversions(n: int) -> Cases:
     codes, scale, zero = image.of("uint8").within(0, 256), 0.02, np.uint8(128)
     scales, zeros = w(64).within(0.01, 0.02), w(64).of("uint8")
     for domain in ("", "com.microsoft."):
-        yield case(f"{domain}QuantizeLinear", image, scale, zero).but(checks=ONE_STEP)
+        yield case(f"{domain}QuantizeLinear", image, scale, zero).but(slack=ONE_STEP)
         yield case(f"{domain}DequantizeLinear", codes, scale, zero)
-    yield case("QuantizeLinear", image, scales, zeros, axis=1).but(checks=ONE_STEP)
+    yield case("QuantizeLinear", image, scales, zeros, axis=1).but(slack=ONE_STEP)
     yield case("DequantizeLinear", codes, scales, zeros, axis=1)
     yield case("DequantizeLinear", weights.of("int8"), w(512 * n, 32), axis=1, block_size=32)
-    yield case("DynamicQuantizeLinear", image).but(results=3, checks=ONE_STEP)
+    yield case("DynamicQuantizeLinear", image).but(results=3, slack=ONE_STEP)
     one, out = (codes, scale, zero), (0.04, zero)
     quantised = [case(f"com.microsoft.QLinear{op}", *one, *one, *out) for op in ("Add", "Mul")]
     quantised += [case(f"com.microsoft.QLinear{op}", *one, *out) for op in ("Sigmoid", "LeakyRelu")]
@@ -94,11 +94,11 @@ def conversions(n: int) -> Cases:
         case("com.microsoft.QLinearWhere", image.of("bool"), *one, *one, *out),
         case("com.microsoft.QLinearConcat", *out, *one, *one, axis=1),
     ]
-    yield from (each.but(checks=ONE_STEP) for each in quantised)
+    yield from (each.but(slack=ONE_STEP) for each in quantised)
     yield case("Pack", weights.of("uint8").within(0, 16), bits=4).but(opset=29)
     yield case("Unpack", weights.of("uint8"), 2048, bits=4).but(opset=29)
     blocks = x(16_384 * n * 18).of("uint8").within(0, 60)
-    yield case("DequantizePacked", blocks, format="gguf_q4_0", shape=[512 * n, 1024]).but(opset=29)
+    yield case("DequantizePacked", blocks, format="gguf:q4_0", shape=[512 * n, 1024]).but(opset=29)
 
 
 def generators(n: int) -> Cases:
@@ -107,4 +107,4 @@ def generators(n: int) -> Cases:
     drawn += [case(op, x(*shape)) for op in ("RandomNormalLike", "RandomUniformLike")]
     drawn += [case("Bernoulli", x(*shape).within(0, 1)), case("Multinomial", x(n, 50_000))]
     drawn += [case("Dropout", x(*shape), 0.1, True).but(note="training")]
-    yield from (each.but(checks=None) for each in drawn)
+    yield from (each.but(slack=None) for each in drawn)

@@ -57,7 +57,7 @@ def convolutions(n: int) -> Cases:
     yield case("ConvInteger", codes, weights.of("uint8").within(0, 120), zero)
     for filters, group in ((weights, 1), (w(64, 1, 3, 3).of("int8").within(-60, 60), 64)):
         given = codes, 0.02, zero, filters, 0.01, np.int8(0), 0.2, zero
-        yield case("QLinearConv", *given, group=group).but(checks=ONE_STEP)
+        yield case("QLinearConv", *given, group=group).but(slack=ONE_STEP)
 
 
 def pools(n: int) -> Cases:
@@ -87,7 +87,7 @@ def resizes(n: int) -> Cases:
     smaller = None, None, [n, 3, 224, 224]
     yield case("Resize", photo, *smaller, mode="linear", antialias=1).but(note="to 224")
     pixels = x(n, 480, 640, 3).of("uint8"), None, None, [n, 224, 224, 3]
-    yield case("Resize", *pixels, mode="linear").but(note="to 224", sparse=True, checks=ONE_STEP)
+    yield case("Resize", *pixels, mode="linear").but(note="to 224", sparse=True, slack=ONE_STEP)
     yield case("Resize", x(n, 21, 28, 28), None, [1.0, 1, 8, 8], mode="linear").but(note="eightfold")
     yield case("Resize", x(n, 128, 500), None, [1.0, 1, 4], mode="nearest").but(note="fourfold")
     yield case("Upsample", features, [1.0, 1, 2, 2]).but(opset=9)
@@ -119,7 +119,7 @@ def regions(n: int) -> Cases:
     yield case("RoiAlign", x(1, 64, 200, 304), uneven, index(1, 3 * count), **bins).but(note="one large box")
     yield case("RoiAlign", x(1, 1, 200, 200), boxes(count, 200, 100), index(1, count), output_height=28, output_width=28)
     numbered = x(count, 5).made_by(lambda rng: np.pad(boxes(count, 50, 25).make(rng), ((0, 0), (1, 0))))
-    yield case("MaxRoiPool", features, numbered, pooled_shape=[7, 7]).but(opset=21)
+    yield case("MaxRoiPool", features, numbered, pooled_shape=[7, 7])
     for classes, candidates, most, least in ((1, 2000, 1000, 0.0), (80, 8400, 100, 0.99), (1, 8400, 300, 0.5)):
         corners = x(n, candidates, 4).made_by(boxes(n * candidates, 640, 200).make)
         scores = x(n, classes, candidates).within(0, 1)

@@ -1,6 +1,7 @@
 """Times one case in graphrun and in ONNX Runtime, and works out the machine's limit for it."""
 
 import argparse
+import contextlib
 import json
 import math
 import os
@@ -14,7 +15,7 @@ import onnxruntime as ort
 from onnxruntime.capi import onnxruntime_pybind11_state as ort_errors
 
 from bench import machine
-from bench.measure import peak_gflops_per_s
+from bench.measure import load, peak_gflops_per_s
 from bench.operators.case import Case, Data, case, x
 from bench.peers import onnx_runtime
 from bench.peers.program import Arrays, time_steps
@@ -66,7 +67,7 @@ class Rig:
         per_byte = [time / count for count, time in self.streams.items()]
         return size * float(np.interp(math.log(size), np.log(list(self.streams)), per_byte))
 
-    def our_turn(self, folder: Path, flags: list[str]) -> tuple[machine.Document, bool]:
+    def our_turn(self, folder: Path, *flags: str) -> tuple[machine.Document, bool]:
         """Returns graphrun's report, and whether it found its outputs wrong."""
         command = [str(self.binary), "bench", str(folder / "model.onnx"), "--json", "--warmup=1", "--steps=2"]
         command += [f"--duration={self.seconds}", "--load-inputs", str(folder / "in.npz"), *flags]
@@ -75,6 +76,14 @@ class Rig:
             if (status := process.child.wait()) not in (0, EXPECT_FAILED):
                 raise process.failure()
         return json.loads(text), status == EXPECT_FAILED
+
+    def checked_turn(self, folder: Path, want: Arrays, slack: float) -> tuple[machine.Document, bool]:
+        file = folder / "out.npz"
+        if not slack:
+            np.savez(file, allow_pickle=False, **want)
+            return self.our_turn(folder, "--expect", str(file))
+        document, got = self.our_turn(folder, "--save-outputs", str(file))[0], load(file)
+        return document, not all(np.allclose(got[name], want[name].astype(float), 0, slack) for name in want)
 
     def time(self, timed: Case, keep: Path | None = None) -> Times:
         """The files are written into the folder `keep`, if it is given."""
@@ -85,18 +94,15 @@ class Rig:
             np.savez(folder / "in.npz", allow_pickle=False, **feeds)
             ours, theirs, wrong = [], [], False
             for turn in range(self.rounds):
-                flags = []
-                try:
+                want: Arrays = {}
+                with contextlib.suppress(*UNSUPPORTED):
                     time, want = their_turn(folder / "model.onnx", feeds, self.threads, self.seconds)
                     theirs.append(max(time - self.call_us, 0.1))
-                    if turn == 0 and timed.checks is not None:
-                        np.savez(folder / "want.npz", allow_pickle=False, **want)
-                        flags = ["--expect", str(folder / "want.npz"), *timed.checks]
-                except UNSUPPORTED:
-                    pass
-                document, differs = self.our_turn(folder, flags)
+                if turn > 0 or timed.slack is None or not want:
+                    document = self.our_turn(folder)[0]
+                else:
+                    document, wrong = self.checked_turn(folder, want, timed.slack)
                 ours.append(document["latency_us"]["min"])
-                wrong |= differs
         return Times(min(ours), min(theirs, default=None), self.limit_us(timed, document), wrong)
 
     def limit_us(self, timed: Case, document: machine.Document) -> float:

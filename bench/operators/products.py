@@ -7,7 +7,7 @@ import numpy as np
 from bench.operators.case import Cases, case, index, w, x
 from bench.operators.elements import ONE_STEP
 
-ROUNDED_ACTIVATIONS = ("--atol=0.2",)
+ROUNDED_ACTIVATIONS = 0.2
 """An activation that is quantised on the way may round the other way."""
 
 
@@ -44,10 +44,10 @@ def quantised_matrices(n: int) -> Cases:
     zero, none = np.uint8(50), np.int8(0)
     yield case("MatMulInteger", codes, weights, zero)
     yield case("MatMulInteger", x(12 * n, 128, 64).of("uint8"), x(12 * n, 64, 128).of("uint8"), zero, zero)
-    yield case("QLinearMatMul", codes, 0.02, zero, weights, 0.01, none, 0.2, zero).but(checks=ONE_STEP)
+    yield case("QLinearMatMul", codes, 0.02, zero, weights, 0.01, none, 0.2, zero).but(slack=ONE_STEP)
     yield case("com.microsoft.QGemm", codes, 0.02, zero, weights, 0.01, none)
     yield case("com.microsoft.MatMulIntegerToFloat", codes, weights, 0.02, 0.01, zero)
-    yield case("com.microsoft.DynamicQuantizeMatMul", tokens, weights, 0.001).but(checks=ROUNDED_ACTIVATIONS)
+    yield case("com.microsoft.DynamicQuantizeMatMul", tokens, weights, 0.001).but(slack=ROUNDED_ACTIVATIONS)
     for rows, columns in ((128 * n, 768), (1, 2048 * n)):
         blocks = w(columns, 24, 16).of("uint8").within(0, 256), w(columns, 24).within(0.001, 0.01)
         yield case("com.microsoft.MatMulNBits", x(rows, 768), *blocks, K=768, N=columns, block_size=32)
@@ -55,10 +55,10 @@ def quantised_matrices(n: int) -> Cases:
 
 def attention(n: int) -> Cases:
     heads, tokens, cache = x(n, 12, 128, 64), x(n, 128, 384), x(n, 4, 1024, 64)
-    yield case("Attention", heads, heads, heads)
-    yield case("Attention", *[x(n, 4, 512, 32)] * 3, is_causal=1)
-    yield case("Attention", x(n, 12, 1, 64), cache, cache)
-    yield case("ai.onnx.preview.FlexAttention", heads, heads, heads)
+    yield case("Attention", heads, heads, heads).but(opset=23)
+    yield case("Attention", *[x(n, 4, 512, 32)] * 3, is_causal=1).but(opset=23)
+    yield case("Attention", x(n, 12, 1, 64), cache, cache).but(opset=23)
+    yield case("ai.onnx.preview.FlexAttention", heads, heads, heads).but(opset=23)
     yield case("com.microsoft.MultiHeadAttention", tokens, tokens, tokens, num_heads=12)
     yield case("com.microsoft.Attention", tokens, w(384, 1152), w(1152), num_heads=12)
     codes = tokens.of("uint8"), w(384, 1152).of("int8").within(-60, 60), w(1152), 0.02, 0.001
@@ -69,7 +69,8 @@ def attention(n: int) -> Cases:
     linear = case("LinearAttention", tokens, tokens, tokens, q_num_heads=6, kv_num_heads=6, update_rule="linear")
     yield linear.but(opset=27, results=2)
     turns, places = w(512, 32), index(512, n, 128)
-    yield from (case("RotaryEmbedding", heads, turns, turns, places, interleaved=flag) for flag in (0, 1))
+    for flag in (0, 1):
+        yield case("RotaryEmbedding", heads, turns, turns, places, interleaved=flag).but(opset=23)
     yield case("com.microsoft.RotaryEmbedding", heads, places, turns, turns)
 
 
@@ -81,4 +82,4 @@ def recurrent(n: int) -> Cases:
             yield case(op, x(40 * n, batch, width), weights, weights, hidden_size=width, **more)
     codes, scale = w(1, 256, 1024).of("int8").within(-60, 60), ([0.001], np.zeros(1, np.int8))
     given = x(40 * n, 1, 256), codes, codes, *[None] * 5, *scale, *scale
-    yield case("com.microsoft.DynamicQuantizeLSTM", *given, hidden_size=256).but(checks=ROUNDED_ACTIVATIONS)
+    yield case("com.microsoft.DynamicQuantizeLSTM", *given, hidden_size=256).but(slack=ROUNDED_ACTIVATIONS)

@@ -33,7 +33,7 @@ bool multiplies_bytes(const Node& node) {
 
 void add_function(Work& work, Function function, DType dtype, double count) {
   work.simple_ops += count * info(function).cost;
-  if (is_float(dtype) && function != Function::cast) work.other_flops += count;
+  if (is_float(dtype) && info(function).rule != ResultRule::chosen) work.other_flops += count;
 }
 
 /// If the cluster has a head, the node's input `right` is that head's second operand.
@@ -105,12 +105,17 @@ Work work_of(const Graph& graph, const Node& node) {
       [&](const Pool& pool) {
         per_element(largest_result * static_cast<double>(element_count(pool.size)), 1, 1);
       },
+      [&](const RegionPool& pool) {
+        // Unless it is given, the number of samples depends on the regions, and is often 2 along each axis.
+        const auto samples = static_cast<double>(pool.samples > 0 ? pool.samples : 2);
+        per_element(largest_result * 4 * samples * samples, 2, 1);
+      },
       [&](const Attention& attention) {
-        add_softmax(static_cast<double>(product(attention.scores.cluster.space).size()));
+        add_softmax(static_cast<double>(product(attention.scores.cluster->space).size()));
       },
       [&](const Softmax&) { add_softmax(first); }, [&](const Normalize&) { per_element(first, 7, 8); },
       [&](const NormalizeBlock&) { per_element(largest_result, 7, 8); },
-      [&](const ArgReduce&) { per_element(first, 1, 16); }, [&](const Prefix&) { per_element(first, 1, 24); },
+      [&](const ArgReduce&) { per_element(first, 1, 4); }, [&](const Prefix&) { per_element(first, 1, 12); },
       [&](const Sort&) { per_element(first, 0, 64 * std::log2(first + 2)); },
       [&](const CustomCall& call) { per_element(static_cast<double>(call.flops.example()), 1, 1); },
       [&](const Random&) { per_element(largest_result, 0, 160); }, [](const auto&) {});

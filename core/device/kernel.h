@@ -32,7 +32,8 @@ struct Operand {
 /// - unless its weights are in blocks, a MatMul's operands need only a stride of 1 on one of the last two
 /// axes, and none negative;
 /// - a Conv's weights may have any strides if they are constant;
-/// - the data and the results of Conv and Pool have axis 1 innermost, on a device that is `channels_last`.
+/// - the data and the results of Conv, Pool and RegionPool have axis 1 innermost, on a device that is
+/// `channels_last`. With `row_major_pools`, a Pool's may both be row-major instead.
 ///
 /// Inputs may be empty, but some output is not. An output
 /// shares no bytes with an input, unless may_overwrite() holds and it lies exactly on that input.

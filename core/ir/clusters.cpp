@@ -42,7 +42,7 @@ std::vector<PlacedPart> parts_of(const Primitive& primitive) {
   std::vector<PlacedPart> parts;
   const auto add = [&](const KernelPart& part) {
     const size_t taken = parts.empty() ? 0 : parts.back().end;
-    parts.push_back({&part.cluster, parts.empty() ? 0 : taken - 1, taken + part.inputs});
+    parts.push_back({&*part.cluster, parts.empty() ? 0 : taken - 1, taken + part.inputs});
   };
   if (const auto* attention = std::get_if<Attention>(&primitive)) {
     add(attention->scores);

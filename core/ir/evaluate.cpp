@@ -92,7 +92,7 @@ Tensors evaluate_parts(const Primitive& kernel, Inputs in) {
 }
 
 Tensors evaluate_normalize_block(const NormalizeBlock& block, Inputs in) {
-  Tensors results = evaluate(block.before.cluster, in.first(block.before.inputs));
+  Tensors results = evaluate(*block.before.cluster, in.first(block.before.inputs));
   const auto pass_through = [&](const Primitive& primitive, Inputs others) {
     Tensors taken = {results.back()};
     taken.insert(taken.end(), others.begin(), others.end());
@@ -100,7 +100,7 @@ Tensors evaluate_normalize_block(const NormalizeBlock& block, Inputs in) {
   };
   const Inputs later = in.subspan(block.before.inputs);
   pass_through(block.normalize, later.subspan(block.after ? block.after->inputs : 0));
-  if (block.after) pass_through(block.after->cluster, later.first(block.after->inputs));
+  if (block.after) pass_through(*block.after->cluster, later.first(block.after->inputs));
   return results;
 }
 

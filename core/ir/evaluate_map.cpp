@@ -35,6 +35,12 @@ Tensor select(Inputs in) {
   return result;
 }
 
+Tensor with_same_bits(const Tensor& x, DType dtype) {
+  Tensor result(dtype, x.shape());
+  std::memcpy(result.mutable_data(), x.data(), x.byte_size());
+  return result;
+}
+
 Tensor through_float(const Map& map, Inputs in, const Shape& shape) {
   std::vector<Tensor> widened;
   for (const Tensor& input : in) widened.push_back(input.cast(DType::float32));
@@ -46,6 +52,7 @@ Tensor through_float(const Map& map, Inputs in, const Shape& shape) {
 
 Tensor compute(const Map& map, Inputs in, const Shape& shape) {
   if (map.function == Function::cast) return in[0].cast(map.result);
+  if (map.function == Function::bit_cast) return with_same_bits(in[0], map.result);
   if (map.function == Function::select) return select(in);
   if (is_half(in[0].dtype())) return through_float(map, in, shape);
   Tensor result(map.result, shape);
@@ -55,7 +62,7 @@ Tensor compute(const Map& map, Inputs in, const Shape& shape) {
   const int64_t count = result.count();
   with_type(in[0].dtype(), [&]<typename T>() {
     with_function(map.function, [&]<Function F>() {
-      if constexpr (F != Function::cast && F != Function::select && !Half<T> &&
+      if constexpr (info(F).rule != ResultRule::chosen && F != Function::select && !Half<T> &&
                     info(F).types.contains(dtype_of<T>())) {
         apply_all<F>(reinterpret_cast<const T*>(a), reinterpret_cast<const T*>(b), out, count);
       }

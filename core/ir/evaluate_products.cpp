@@ -1,5 +1,6 @@
 // The evaluator's rules for matrix multiplication, and for the primitives that slide a window.
 #include "core/ir/evaluate_rules.h"
+#include "core/ir/region_taps.h"
 #include "core/ir/scalar_math.h"
 
 namespace graphrun::evaluator {
@@ -123,6 +124,35 @@ Tensor compute(const Pool& pool, Inputs in, const Shape& shape) {
                                                                          : cover.taps_with_pads);
         });
   });
+}
+
+Tensor compute(const RegionPool& pool, Inputs in, const Shape& shape) {
+  const Shape& data = in[0].shape();
+  const Combiner combiner = pool.kind == RegionPool::Kind::average ? Combiner::sum : Combiner::max;
+  const std::vector<double> x = elements<double>(in[0]);
+  std::vector<double> results;
+  // The coordinates are rounded as the data's type rounds them, since they choose the pixels.
+  const auto pool_all = [&]<typename T>(std::span<const T> regions) {
+    std::vector<RegionTap<T>> rows(most_taps(pool, data[2]));
+    std::vector<RegionTap<T>> columns(most_taps(pool, data[3]));
+    Shape at(4);
+    do {
+      const T* region = &regions[4 * at[0]];
+      const int64_t image = scalar::checked_index(in[2].values<int64_t>()[at[0]], data[0]);
+      const double* plane = x.data() + (((image * data[1]) + at[1]) * data[2] * data[3]);
+      const BinTaps<T> down = taps_of_bin(pool, region[0], region[2], at[2], data[2], rows.data());
+      const BinTaps<T> across = taps_of_bin(pool, region[1], region[3], at[3], data[3], columns.data());
+      double& total = results.emplace_back(start_of_bin(pool, down, across));
+      for (const RegionTap<T>& row : down.taps) {
+        for (const RegionTap<T>& column : across.taps) {
+          const double weight = row.weight * column.weight;
+          total = scalar::combine(combiner, total, weight * plane[(row.pixel * data[3]) + column.pixel]);
+        }
+      }
+    } while (next_position(at, shape));
+  };
+  in[1].dtype() == DType::float32 ? pool_all(in[1].values<float>()) : pool_all(in[1].values<double>());
+  return Tensor::of(shape, results).cast(in[0].dtype());
 }
 
 }  // namespace graphrun::evaluator

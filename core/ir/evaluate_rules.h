@@ -35,6 +35,7 @@ Tensor compute(const Normalize& normalize, Inputs in, const Shape& shape);
 Tensor compute(const MatMul& product, Inputs in, const Shape& shape);
 Tensor compute(const Conv& conv, Inputs in, const Shape& shape);
 Tensor compute(const Pool& pool, Inputs in, const Shape& shape);
+Tensor compute(const RegionPool& pool, Inputs in, const Shape& shape);
 
 /// Like with_type(), but T is double, int64_t or uint64_t: the widest of the type's kind. Integer
 /// arithmetic that wraps gives the same low bits there.

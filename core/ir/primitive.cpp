@@ -16,13 +16,13 @@ bool Primitive::operator==(const Primitive& other) const {
 }
 
 std::vector<Fused*> clusters_in(Primitive& primitive) {
-  const auto optional = [](std::optional<KernelPart>& part) { return part ? &part->cluster : nullptr; };
+  const auto optional = [](std::optional<KernelPart>& part) { return part ? &*part->cluster : nullptr; };
   using List = std::vector<Fused*>;
   List clusters = match(
       primitive, [](Fused& fused) { return List{&fused}; },
-      [&](Attention& x) { return List{&x.scores.cluster, optional(x.weights), &x.mix.cluster}; },
-      [&](DepthwiseBlock& x) { return List{optional(x.expand), &x.depthwise.cluster, optional(x.project)}; },
-      [&](NormalizeBlock& x) { return List{&x.before.cluster, optional(x.after)}; },
+      [&](Attention& x) { return List{&*x.scores.cluster, optional(x.weights), &*x.mix.cluster}; },
+      [&](DepthwiseBlock& x) { return List{optional(x.expand), &*x.depthwise.cluster, optional(x.project)}; },
+      [&](NormalizeBlock& x) { return List{&*x.before.cluster, optional(x.after)}; },
       [](auto&) { return List(); });
   std::erase(clusters, nullptr);
   return clusters;
@@ -68,7 +68,7 @@ bool Constant::operator==(const Constant& other) const {
 std::string_view name_of(const Primitive& primitive) {
   static constexpr std::array names = {
       "Input",   "Constant",  "View",   "Map",   "Iota",      "Reduce",    "ArgReduce",      "Prefix",
-      "Sort",    "MatMul",    "Conv",   "Pool",  "Gather",    "Scatter",   "Concat",         "Pad",
+      "Sort",    "MatMul",    "Conv",   "Pool", "RegionPool", "Gather",    "Scatter",   "Concat",         "Pad",
       "Softmax", "Normalize", "Random", "Delay", "Fused",     "Attention", "DepthwiseBlock", "NormalizeBlock",
       "Read",    "Write",     "If",     "Loop",  "AllReduce", "Send",      "Recv",           "CustomCall"};
   static_assert(names.size() == std::variant_size_v<PrimitiveKinds>);

@@ -16,6 +16,7 @@
 #include <variant>
 #include <vector>
 
+#include "core/base/boxed.h"
 #include "core/base/id.h"
 #include "core/ir/block_format.h"
 #include "core/ir/dim.h"
@@ -184,6 +185,22 @@ struct Pool {
   bool operator==(const Pool&) const = default;
 };
 
+/// Pools a grid of bins for each region of an image. It takes data [N, C, H, W], the regions [R, 4] and their
+/// images' int64 numbers [R], and gives [R, C, rows, columns]. A region is its top and its left, and then the
+/// height and the width of one bin, in pixels. A bin that holds nothing gives 0.
+///
+/// A sample is interpolated from the four pixels around it. Within a pixel of the image it moves to the edge,
+/// and beyond that it is 0.
+struct RegionPool {
+  /// `largest_term` is the largest of the weighted pixels of any sample, and `largest_pixel` takes no samples.
+  enum class Kind : uint8_t { average, largest_term, largest_pixel };
+  Kind kind = Kind::average;
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t samples = 0;  ///< A bin has this many along each axis; 0 means its length, rounded up.
+  bool operator==(const RegionPool&) const = default;
+};
+
 /// Takes data and int32 or int64 indices, as ONNX's Gather does. A negative index counts from the end; an
 /// index out of range fails.
 struct Gather {
@@ -303,7 +320,7 @@ struct Fused {
 /// A cluster inside a named kernel. It has one result, which is the first input of the next part. The
 /// kernel's inputs are the parts' other inputs, in order.
 struct KernelPart {
-  Fused cluster;
+  Boxed<Fused> cluster;
   int inputs = 0;  ///< The part takes this many of the kernel's inputs.
   bool operator==(const KernelPart&) const = default;
 };
@@ -387,7 +404,7 @@ struct Recv {
 };
 
 using PrimitiveKinds =
-    std::variant<Input, Constant, View, Map, Iota, Reduce, ArgReduce, Prefix, Sort, MatMul, Conv, Pool,
+    std::variant<Input, Constant, View, Map, Iota, Reduce, ArgReduce, Prefix, Sort, MatMul, Conv, Pool, RegionPool,
                  Gather, Scatter, Concat, Pad, Softmax, Normalize, Random, Delay, Fused, Attention,
                  DepthwiseBlock, NormalizeBlock, Read, Write, If, Loop, AllReduce, Send, Recv, CustomCall>;
 

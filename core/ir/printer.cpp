@@ -89,7 +89,7 @@ std::string parameters(const Primitive& primitive) {
       primitive, [](const Input& p) { return format("{}", p.index); },
       [](const Constant& p) { return text(p); }, [](const View& p) { return text(p); },
       [](const Map& p) {
-        return format("{}{}", info(p.function).name, flag(p.function == Function::cast, name_of(p.result)));
+        return format("{}{}", info(p.function).name, flag(info(p.function).rule == ResultRule::chosen, name_of(p.result)));
       },
       [](const Iota& p) { return text(p.dims); },
       [](const Reduce& p) {
@@ -116,6 +116,10 @@ std::string parameters(const Primitive& primitive) {
         return format("{} {} {}{}", kinds[static_cast<size_t>(p.kind)], to_string(p.size), text(p.window),
                       flag(p.round_up, "round-up"));
       },
+      [](const RegionPool& p) {
+        constexpr std::array kinds = {"average", "largest-term", "largest-pixel"};
+        return format("{} {}x{} samples={}", kinds[static_cast<size_t>(p.kind)], p.rows, p.columns, p.samples);
+      },
       [](const Gather& p) { return format("axis={}", p.axis); },
       [](const Scatter& p) { return std::string(p.combiner ? name_of(*p.combiner) : "replace"); },
       [](const Concat& p) { return format("axis={}", p.axis); },
@@ -130,8 +134,8 @@ std::string parameters(const Primitive& primitive) {
       [&](const Attention&) { return text(parts_of(primitive)); },
       [&](const DepthwiseBlock&) { return text(parts_of(primitive)); },
       [&](const NormalizeBlock& p) {
-        return format("{} | {}{}", text(p.before.cluster), parameters(p.normalize),
-                      p.after ? " | " + text(p.after->cluster) : "");
+        return format("{} | {}{}", text(*p.before.cluster), parameters(p.normalize),
+                      p.after ? " | " + text(*p.after->cluster) : "");
       },
       [](const Read& p) { return format("${}", p.variable.index()); },
       [](const Write& p) {

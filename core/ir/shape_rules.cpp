@@ -187,6 +187,8 @@ Type rule(const Map& map, Inputs in) {
   if (function.rule != ResultRule::chosen && map.result != result) {
     refuse("{} of {} gives {}, not {}", function.name, name_of(dtype), name_of(result), name_of(map.result));
   }
+  if (map.function == Function::bit_cast)
+    GRAPHRUN_ASSERT(function.types.contains(map.result) && size_of(map.result) == size_of(dtype));
   Dims dims = in[0]->dims;
   for (const Type* input : in.subspan(1)) {
     if (!coincide(dims, input->dims)) {
@@ -325,6 +327,15 @@ Type rule(const Pool& pool, Inputs in) {
   const Type& x = only_input(in, pool.kind == Pool::Kind::max ? arithmetic_types | half_types : float_types);
   require_rank(x, 3);
   return {x.dtype, slid(pool.window, x, pool.size, pool.round_up)};
+}
+
+Type rule(const RegionPool& pool, Inputs in) {
+  require_count(in, 3);
+  const Type& x = only_input(in.first(1), real_types);
+  require_same_type(x.dtype, in[1]->dtype);
+  GRAPHRUN_ASSERT(x.rank() == 4 && in[2]->rank() == 1 && in[2]->dtype == DType::int64);
+  GRAPHRUN_ASSERT(coincide(in[1]->dims, Dims{in[2]->dims[0], 4}));
+  return {x.dtype, {in[1]->dims[0], x.dims[1], pool.rows, pool.columns}};
 }
 
 Type rule(const Gather& gather, Inputs in) {
@@ -487,7 +498,7 @@ Types rule(const DepthwiseBlock& block, Inputs in) { return rule_of_parts(block,
 Types rule(const NormalizeBlock& block, Inputs in) {
   const int own = block.after ? block.after->inputs : 0;
   GRAPHRUN_ASSERT(block.before.inputs + own <= std::ssize(in));
-  Types types = rule(block.before.cluster, in.first(block.before.inputs));
+  Types types = rule(*block.before.cluster, in.first(block.before.inputs));
   const auto after_last = [&](Inputs others) {
     std::vector<const Type*> taken = {&types.back()};
     taken.insert(taken.end(), others.begin(), others.end());
@@ -495,7 +506,7 @@ Types rule(const NormalizeBlock& block, Inputs in) {
   };
   const Inputs later = in.subspan(block.before.inputs);
   types.back() = rule(block.normalize, after_last(later.subspan(own)));
-  if (block.after) types.back() = rule(block.after->cluster, after_last(later.first(own))).at(0);
+  if (block.after) types.back() = rule(*block.after->cluster, after_last(later.first(own))).at(0);
   return types;
 }
 

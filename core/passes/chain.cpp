@@ -187,9 +187,9 @@ class NamedKernelFinder {
     }
     add({"attention", members, [weights](std::vector<KernelPart> parts) {
            for (KernelPart& part : std::span(parts).first(parts.size() - 1))
-             part.cluster.results[0].dims = weights;
+             part.cluster->results[0].dims = weights;
            if (parts.size() == 2) return Attention{parts[0], std::nullopt, parts[1]};
-           parts[1].cluster.space = weights;
+           parts[1].cluster->space = weights;
            return Attention{parts[0], parts[1], parts[2]};
          }});
   }
@@ -305,14 +305,14 @@ class NamedKernelFinder {
       if (fused != nullptr) parts.push_back({*fused, static_cast<int>(inputs.size()) - (passed ? 1 : 0)});
       if (passed) {
         const auto index = static_cast<int>(std::ranges::find(inputs, passed) - inputs.begin());
-        if (index != 0) move_to_front(parts.back().cluster, inputs, index);
+        if (index != 0) move_to_front(*parts.back().cluster, inputs, index);
         inputs.erase(inputs.begin());
         if (const OriginId owner = graph_.values[passed].label.origin)
           context_.log.note(owner, "buffer", "none", "its result never leaves the kernel");
       }
       for (ValueId& input : inputs) input = rewriter[input];
       if (!passed && head_of<MatMul>(id) != nullptr) {
-        take_comparisons(parts[0].cluster, inputs, rewriter, result);
+        take_comparisons(*parts[0].cluster, inputs, rewriter, result);
         parts[0].inputs = static_cast<int>(inputs.size());
       }
       result.inputs.insert(result.inputs.end(), inputs.begin(), inputs.end());

@@ -211,7 +211,7 @@ class NormalizeChainer {
     }
     const Fused& fused = *first.as<Fused>();
     block.before = {fused, static_cast<int>(first.inputs.size())};
-    std::vector<Fused::Result>& results = block.before.cluster.results;
+    std::vector<Fused::Result>& results = block.before.cluster->results;
     results.clear();
     std::vector<ValueId> stored;
     int row_step = 0;
@@ -232,7 +232,7 @@ class NormalizeChainer {
     const auto index = static_cast<int>(std::ranges::find(inputs, passed) - inputs.begin());
     inputs.erase(inputs.begin() + index);
     block.after = {*last.as<Fused>(), static_cast<int>(inputs.size())};
-    for (Step& step : block.after->cluster.steps) {
+    for (Step& step : block.after->cluster->steps) {
       if (step.kind == Step::Kind::load && step.args[0] <= index)
         step.args[0] = step.args[0] == index ? 0 : step.args[0] + 1;
     }

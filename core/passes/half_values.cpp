@@ -31,7 +31,7 @@ bool is_half_layer(const Graph& graph, const Node& node) {
 /// A function that jumps would turn a difference in the last bit into a large one.
 bool is_continuous(Function function) {
   using enum Function;
-  return std::ranges::count(std::array{floor, ceil, round, sign, rem}, function) == 0;
+  return std::ranges::count(std::array{floor, ceil, round, sign, rem, bit_cast}, function) == 0;
 }
 
 class Widener {

@@ -95,10 +95,18 @@ class LayoutChooser {
     return context_.devices[node.device].channels_last ? Need::channels_last : Need::row_major;
   }
 
+  Need pool_need(const Node& pool) const {
+    const ValueId data = pool.inputs[0];
+    const bool stays = context_.devices[pool.device].row_major_pools &&
+                       layout(data).strides == dense_strides(graph_.type(data).dims);
+    return stays ? Need::row_major : image_need(pool);
+  }
+
   Need need_of(const Node& node, int input) const {
     if (const ClusterInput taken = cluster_input(node.primitive, input); taken.cluster != nullptr)
       return need_of_fused(graph_, *taken.cluster, taken.input, node.inputs[input], image_need(node));
-    if (node.is<Pool>()) return image_need(node);
+    if (node.is<Pool>()) return pool_need(node);
+    if (node.is<RegionPool>() && input == 0) return image_need(node);
     if (const auto* send = node.as<Send>())
       return program_.transfers[send->transfer].collective ? Need::row_major : Need::dense;
     return node.is<View, Concat, Write, If, Loop>() ? Need::anything : Need::row_major;
@@ -204,7 +212,8 @@ class LayoutChooser {
       return program_.transfers[recv->transfer].collective ? dense_strides(shape) : sent_.at(recv->transfer);
     if (node.is<NormalizeBlock>()) return dense_strides(shape);
     const Fused* fused = last_cluster(node);
-    if (node.is<Pool>() || (fused != nullptr && std::holds_alternative<Conv>(fused->head))) {
+    if (node.is<Pool>()) return plain_strides(shape, pool_need(node));
+    if (node.is<RegionPool>() || (fused != nullptr && std::holds_alternative<Conv>(fused->head))) {
       return plain_strides(shape, image_need(node));
     }
     if (node.is<Attention>()) {

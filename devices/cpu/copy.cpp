@@ -40,6 +40,28 @@ class Pieces {
   std::vector<Piece> pieces_;
 };
 
+int64_t checked_row(int64_t index, int64_t height) {
+  if (index < 0 || index >= height) [[unlikely]]
+    fail("{}", scalar::index_failure(index, height));
+  return index;
+}
+
+/// Applies updates of one element each, for which a call of a loop would cost more than the work.
+template <typename T>
+void scatter_elements(const Scatter& scatter, std::byte* const* buffers, int64_t updates, int64_t height) {
+  const auto* rows = as<int64_t>(buffers[1]);
+  const T* given = as<T>(buffers[2]);
+  T* out = as<T>(buffers[3]);
+  const auto apply_all = [=](auto update) {
+    for (int64_t k = 0; k < updates; ++k) {
+      T& element = out[checked_row(rows[k], height)];
+      element = update(given[k], element);
+    }
+  };
+  if (!scatter.combiner) return apply_all([](T update, T /*old*/) { return update; });
+  apply_all([how = *scatter.combiner](T update, T old) { return scalar::combine(how, update, old); });
+}
+
 }  // namespace
 
 KernelPointer compile_copy(size_t input, const KernelRequest& request) {
@@ -96,12 +118,12 @@ KernelPointer compile_primitive(const Scatter& scatter, const KernelRequest& req
   // A cast to the same type copies its first argument, the update.
   const MapLoop update =
       map_loop(scatter.combiner ? function_of(*scatter.combiner) : Function::cast, dtype, dtype);
+  const auto by_elements = with_type(dtype, []<typename T>() { return &scatter_elements<Stored<T>>; });
   return make_kernel("scatter", 0, [=](std::byte* const* buffers, const Workspace& workspace) {
     if (buffers[0] != buffers[3]) copy.run(buffers[0], buffers[3], workspace);
+    if (width == 1) return by_elements(scatter, buffers, updates, height);
     for (int64_t k = 0; k < updates; ++k) {
-      const int64_t index = as<int64_t>(buffers[1])[k];
-      if (index < 0 || index >= height) fail("{}", scalar::index_failure(index, height));
-      std::byte* row = buffers[3] + index * row_bytes;
+      std::byte* row = buffers[3] + checked_row(as<int64_t>(buffers[1])[k], height) * row_bytes;
       update(buffers[2] + k * row_bytes, row, nullptr, row, width, 0);
     }
   });

@@ -12,6 +12,7 @@ namespace graphrun::cpu {
 inline DeviceSpec spec(int index, std::string model) {
   return {.name = {DeviceKind::cpu, index},
           .model = std::move(model),
+          .row_major_pools = true,
           .block_weights = true,
           .quantized_matmuls = true,
           // This is what AVX2 gives. Measured costs correct it for a processor with VNNI.

@@ -40,10 +40,15 @@ KernelPointer compile_primitive(const Random& random, const KernelRequest& reque
 // scans.cpp
 KernelPointer compile_primitive(const ArgReduce& reduce, const KernelRequest& request);
 KernelPointer compile_primitive(const Prefix& prefix, const KernelRequest& request);
+
+// sort.cpp
 KernelPointer compile_primitive(const Sort& sort, const KernelRequest& request);
 
-// windows.cpp
+// pool.cpp
 KernelPointer compile_primitive(const Pool& pool, const KernelRequest& request);
+
+// region_pool.cpp
+KernelPointer compile_primitive(const RegionPool& pool, const KernelRequest& request);
 
 /// Divides independent items of work among threads, each of which has some scratch memory of its own.
 class Work {

@@ -1,5 +1,6 @@
 // Softmax and Normalize give each thread whole rows, and Random gives it ranges of the flat result.
 #include <algorithm>
+#include <bit>
 
 #include "devices/cpu/kernels.h"
 #include "devices/cpu/simd/loops.h"
@@ -15,7 +16,7 @@ KernelPointer make_row_kernel(std::string_view name, const KernelRequest& reques
   const Operand& x = request.inputs[0];
   const int64_t length = x.shape.back();
   const int64_t rows = x.count() / length;
-  const int64_t group = std::clamp<int64_t>(4096 / length, 1, 8);
+  const auto group = static_cast<int64_t>(std::bit_floor(std::max<uint64_t>(4096 / length, 1)));
   const int64_t row_bytes = length * size_of(x.dtype);
   return make_kernel(name, Work(request, ceil_div(rows, group), group * length * cost),
                      [=](std::byte* const* buffers, int64_t item, std::byte* /*scratch*/) {

@@ -24,8 +24,15 @@ class StridedCopy {
     int64_t block = 1;  ///< How much of the axis one item of work covers.
   };
 
+  /// No axis has a size of 1, so there are fewer axes than a count has bits.
+  using Extents = std::array<int64_t, 64>;
+
   static std::vector<Axis> blocked_axes(const Shape& shape, const Strides& from, const Strides& to);
   static int64_t count_blocks(const std::vector<Axis>& axes);
+  static int64_t block_elements(const std::vector<Axis>& axes);
+
+  /// Copies the part of a block that the axes up to `axis` span.
+  void copy_block(const std::byte* from, std::byte* to, const Extents& extents, size_t axis) const;
 
   std::vector<Axis> axes_;  ///< A block's columns, then its rows, then the rest from the innermost out.
   int64_t element_size_;

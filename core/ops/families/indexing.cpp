@@ -191,26 +191,24 @@ Term reverse_sequences(const Call& call) {
   return take(merge_axes(x, 0, 2), 0, flat_index(x, coordinates));
 }
 
-/// Returns column minus row, for each element of the matrices in `x`.
-Term diagonal_numbers(Term x) {
-  const Dims matrix = x.dims(x.rank() - 2, x.rank());
-  const Term row = positions_along(x.builder(), matrix, 0);
-  return positions_along(x.builder(), matrix, 1) - row;
-}
-
 Term triangle(const Call& call) {
   const Term x = call.input(0);
   require_least_rank(x, 2, "the input");
   const std::optional<Term> given = call.optional_input(1);
-  const Operand k = given ? Operand(cast(as_scalar(*given, "k"), DType::int64)) : 0;
-  const Term diagonal = diagonal_numbers(x);
-  return where(call.flag("upper", true) ? less_equal(k, diagonal) : less_equal(diagonal, k), x, 0);
+  const Dims matrix = x.dims(x.rank() - 2, x.rank());
+  // Each row's diagonal is found first, which leaves one comparison for each element.
+  Term diagonal = positions_along(call.builder(), matrix, 0);
+  if (given) diagonal = diagonal + clamp(cast(as_scalar(*given, "k"), DType::int64), 0 - matrix[0], matrix[1]);
+  const Term column = positions_along(call.builder(), matrix, 1);
+  return where(call.flag("upper", true) ? less_equal(diagonal, column) : less_equal(column, diagonal), x, 0);
 }
 
 Term eye_like(const Call& call) {
   const Term x = call.input(0);
   require_rank(x, 2, "the input");
-  return cast(equal(diagonal_numbers(x), call.integer("k")), call.dtype("dtype", x.dtype()));
+  const Term row = positions_along(call.builder(), x.dims(), 0);
+  const Term diagonal = positions_along(call.builder(), x.dims(), 1) - row;
+  return cast(equal(diagonal, call.integer("k")), call.dtype("dtype", x.dtype()));
 }
 
 Term one_hot(const Call& call) {

@@ -4,11 +4,11 @@
 namespace graphrun::ops {
 namespace {
 
-/// `logs` are log-probabilities, with the classes last.
-Term negative_log_likelihood(const Call& call, Term logs) {
+/// `logs` are log-probabilities, with the classes along `axis`.
+Term negative_log_likelihood(const Call& call, Term logs, int axis) {
   const int last = logs.rank() - 1;
-  const Dims samples = logs.dims(0, last);
-  const Dim classes = logs.dim(last);
+  const Dims samples = join(logs.dims(0, axis), logs.dims(axis + 1, logs.rank()));
+  const Dim classes = logs.dim(axis);
   require_shape(call.input(1), samples, "the targets");
   Term target = cast(call.input(1), DType::int64);
   std::optional<Term> ignored;
@@ -16,8 +16,11 @@ Term negative_log_likelihood(const Call& call, Term logs) {
   const auto unless_ignored = [&](Term x) { return ignored ? where(*ignored, 0, x) : x; };
   target = checked_index(unless_ignored(target), classes);
 
-  const Term rows = reshape(iota(call.builder(), product(samples)), samples);
-  Term losses = -take(merge_axes(logs, 0, logs.rank()), 0, rows * classes + target);
+  const Dims inner = logs.dims(axis + 1, logs.rank());
+  const Term rows = align(reshape(iota(call.builder(), product(logs.dims(0, axis))), logs.dims(0, axis)), 0, last);
+  Term position = rows * classes + target;
+  if (!inner.empty()) position = position * product(inner) + reshape(iota(call.builder(), product(inner)), inner);
+  Term losses = -take(merge_axes(logs, 0, logs.rank()), 0, position);
   Term weights = filled(call.builder(), logs.dtype(), samples, 1);
   if (const std::optional<Term> per_class = call.optional_input(2)) {
     require_shape(*per_class, {classes}, "the weights");
@@ -33,16 +36,17 @@ Term negative_log_likelihood(const Call& call, Term logs) {
   return reduction == "sum" ? sum : sum / total(weights);
 }
 
-Term classes_last(Term scores) {
-  require_least_rank(scores, 2, "the scores");
-  return move_axis(scores, 1, scores.rank() - 1);
+Term scores_of(const Call& call) {
+  require_least_rank(call.input(0), 2, "the scores");
+  return call.input(0);
 }
 
-Term likelihood_loss(const Call& call) { return negative_log_likelihood(call, classes_last(call.input(0))); }
+Term likelihood_loss(const Call& call) { return negative_log_likelihood(call, scores_of(call), 1); }
 
 Terms cross_entropy_loss(const Call& call) {
-  const Term logs = emit(Softmax{.logarithm = true}, {classes_last(call.input(0))});
-  return {negative_log_likelihood(call, logs), move_axis(logs, logs.rank() - 1, 1)};
+  const int last = scores_of(call).rank() - 1;
+  const Term logs = emit(Softmax{.logarithm = true}, {move_axis(scores_of(call), 1, last)});
+  return {negative_log_likelihood(call, logs, last), move_axis(logs, last, 1)};
 }
 
 }  // namespace

@@ -1,11 +1,7 @@
 // Operators that read images at coordinates which the run computes. Each pixel is gathered with all its
 // channels.
-#include <array>
-#include <limits>
-
 #include "core/base/limits.h"
 #include "core/ops/interpolation.h"
-#include "core/ops/repeat.h"
 #include "core/ops/windows.h"
 
 namespace graphrun::ops {
@@ -50,8 +46,8 @@ struct Images {
     return take(rows, 0, where(inside, row, rows.dim(0) - 1));
   }
 
-  /// Combines the weighted pixels of every choice of one tap along each axis.
-  Term blend(Term image, const std::vector<Taps>& axes, Function combine = Function::add) const {
+  /// Adds the weighted pixels of every choice of one tap along each axis.
+  Term blend(Term image, const std::vector<Taps>& axes) const {
     constexpr int64_t most_pixels = 4096;
     int64_t choices = 1;
     for (const Taps& taps : axes) {
@@ -71,7 +67,7 @@ struct Images {
       return values * unsqueeze(cast(weight, values.dtype()), weight.rank());
     };
     Term total = weighted(0);
-    for (int64_t choice = 1; choice < choices; ++choice) total = map(combine, {total, weighted(choice)});
+    for (int64_t choice = 1; choice < choices; ++choice) total = total + weighted(choice);
     return total;
   }
 };
@@ -179,55 +175,13 @@ Term deformable_convolution(const Call& call) {
   return add_bias(move_axis(channels_last, x.rank() - 1, 1), call.optional_input(3));
 }
 
-// ---- Regions of interest. Their bins are [regions, rows, columns].
+// ---- Regions of interest.
 
-/// Each term holds how many samples each bin takes along one axis, as int64.
-using SampleCounts = std::array<Term, 2>;
-
-/// Folds `next(body, row, column)` over the samples of the largest bin, in a loop, because only the run knows
-/// how many they are. The result is [regions, channels, rows, columns].
-Term over_samples(const SampleCounts& counts, Term first,
-                  const std::function<Term(LoopBody&, const SampleCounts&)>& next) {
-  const auto most = [](Term count) { return max(reshape(reduce(Combiner::max, count, {0, 1, 2}), {}), 0); };
-  const Term columns = most(counts[1]);
-  const Term last = repeat(most(counts[0]) * columns, {first}, [&](LoopBody& body) -> Terms {
-    return {next(body, {body.trip() / body.bring(columns), mod(body.trip(), body.bring(columns))})};
-  })[0];
-  return move_axis(last, 3, 1);
-}
-
-/// The bins along one axis, for RoiAlign.
-struct Sampling {
-  Term start;
-  Term length;
-  Term count;  ///< A bin has this many samples: a whole number, but in a float type.
-  Term first;  ///< Sampling starts here. Earlier samples are outside the image; so is this, unless it is 0.
-  Term trips;  ///< This many samples are visited. Any later ones are outside the image.
-};
-
-Sampling sampling_along(const Call& call, const Dims& bins, int axis) {
-  const std::string_view mapping =
-      call.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"});
-  const bool half_pixel = call.opset() >= 16 && mapping == "half_pixel";
-  const auto corner = [&](int k) {
-    return align(affine(pick(call.input(1), 1, k), call.real("spatial_scale", 1), half_pixel ? -0.5 : 0), 0,
-                 3);
-  };
-  const Term low = corner(1 - axis);
-  const Term extent = corner(3 - axis) - low;
-  const Term length = (half_pixel ? extent : max(extent, 1)) / bins[axis + 1];
-  const Term start = low + cast(positions_along(call.builder(), bins, axis + 1), low.dtype()) * length;
-  if (const int64_t ratio = call.integer("sampling_ratio"); ratio != 0) {
-    if (ratio < 0 || ratio > limits::list_length)
-      refuse("sampling_ratio must be from 0 to {}, not {}", limits::list_length, ratio);
-    const Term count = filled(call.builder(), low.dtype(), {1, 1, 1}, static_cast<double>(ratio));
-    return {start, length, count, filled(call.builder(), low.dtype(), {}, 0), cast(count, DType::int64)};
-  }
-  // With no sampling_ratio, samples are over half a pixel apart, which bounds the work for a huge region.
-  const Term count = max(ceil(length), 0);
-  const Term first = where(less(0, count), max(ceil((-1 - start) * count / length - 1.5), 0), 0);
-  return {start, length, count, min(first, max(count - 1, 0)),
-          min(cast(count, DType::int64), call.input(0).dim(axis + 2) * 2 + 8)};
+/// Pools the regions that start at the corners `low` and have these extents. Both are [regions, 2], as x and
+/// y.
+Term pool_regions(const RegionPool& pool, Term x, Term images, Term low, Term extents) {
+  const Term bins = constant(x.builder(), {pool.rows, pool.columns}, {2}, x.dtype());
+  return emit(pool, {x, concat({flip(low, 1), flip(extents, 1) / bins}, 1), cast(images, DType::int64)});
 }
 
 Term roi_align(const Call& call) {
@@ -235,37 +189,20 @@ Term roi_align(const Call& call) {
   require_rank(x, 4, "the input");
   require_rank(call.input(2), 1, "batch_indices");
   require_shape(call.input(1), {call.input(2).dim(0), 4}, "the regions");
-  const Dims bins = {call.input(1).dim(0), call.integer("output_height", 1), call.integer("output_width", 1)};
-  if (bins[1] < 1 || bins[2] < 1) refuse("output_height and output_width must be at least 1");
-  const bool average = call.choice("mode", {"avg", "max"}) == "avg";
-  const std::array axes = {sampling_along(call, bins, 0), sampling_along(call, bins, 1)};
-  const Images images = Images::of(x);
-  const Term image = align(checked_index(call.input(2), x.dim(0)), 0, 3);
-
-  const Function combine = average ? Function::add : Function::max;
-  const Term nothing = filled(call.builder(), x.dtype(), join(bins, {x.dim(1)}),
-                              average ? 0 : -std::numeric_limits<double>::infinity());
-  const Term total =
-      over_samples({axes[0].trips, axes[1].trips}, nothing, [&](LoopBody& body, const SampleCounts& at) {
-        std::vector<Taps> taps;
-        Terms wanted;
-        for (size_t k = 0; k < axes.size(); ++k) {
-          const Term count = body.bring(axes[k].count);
-          const Term sample = body.bring(axes[k].first) + cast(at[k], x.dtype());
-          const Term coordinate =
-              body.bring(axes[k].start) + (sample + 0.5) * body.bring(axes[k].length) / count;
-          // Within a pixel of the image, a sample moves to its edge. Beyond that it is 0.
-          const Term near = less_equal(-1, coordinate) & less_equal(coordinate, images.size[k]);
-          taps.push_back(taps_around(where(near, clamp(coordinate, 0, images.size[k] - 1), -2)));
-          wanted.push_back(less(sample, count));
-        }
-        const Term value =
-            Images{body.bring(images.rows), images.size}.blend(body.bring(image), taps, combine);
-        const Term so_far = body.carried()[0];
-        return where(unsqueeze(wanted[0] & wanted[1], 3), map(combine, {so_far, value}), so_far);
-      });
-  const Term samples = unsqueeze(axes[0].count * axes[1].count, 3);
-  return where(less(0, samples), average ? total / samples : total, 0);
+  const bool averages = call.choice("mode", {"avg", "max"}) == "avg";
+  const RegionPool pool{averages ? RegionPool::Kind::average : RegionPool::Kind::largest_term,
+                        call.integer("output_height", 1), call.integer("output_width", 1),
+                        call.integer("sampling_ratio")};
+  if (pool.rows < 1 || pool.columns < 1) refuse("output_height and output_width must be at least 1");
+  if (pool.samples < 0 || pool.samples > limits::list_length)
+    refuse("sampling_ratio must be from 0 to {}, not {}", limits::list_length, pool.samples);
+  const std::string_view mapping =
+      call.choice("coordinate_transformation_mode", {"half_pixel", "output_half_pixel"});
+  const bool half_pixel = call.opset() >= 16 && mapping == "half_pixel";
+  const Term corners = affine(call.input(1), call.real("spatial_scale", 1), half_pixel ? -0.5 : 0);
+  const Term low = slice_axis(corners, 1, 0, 2);
+  const Term extents = slice_axis(corners, 1, 2, 2) - low;
+  return pool_regions(pool, x, call.input(2), low, half_pixel ? extents : max(extents, 1));
 }
 
 Term max_roi_pool(const Call& call) {
@@ -274,37 +211,12 @@ Term max_roi_pool(const Call& call) {
   require_rank(x, 4, "the input");
   require_rank(regions, 2, "the regions");
   require_shape(regions, {regions.dim(0), 5}, "the regions");
-  const Dims bins = join({regions.dim(0)}, static_dims(per_axis(call, "pooled_shape", 2, 1)));
-  const auto corner = [&](int k) {
-    const Term scaled = align(affine(pick(regions, 1, k), call.real("spatial_scale", 1)), 0, 3);
-    return floor(abs(scaled) + 0.5) * map(Function::sign, {scaled});
-  };
-  Terms starts;
-  Terms counts;
-  for (int axis = 0; axis < 2; ++axis) {
-    const Term low = corner(2 - axis);
-    const Term length = max(corner(4 - axis) - low + 1, 1) / bins[axis + 1];
-    const Term bin = cast(positions_along(call.builder(), bins, axis + 1), x.dtype());
-    const auto pixel = [&](Term offset) {
-      return clamp(cast(offset + low, DType::int64), 0, x.dim(axis + 2));
-    };
-    starts.push_back(pixel(floor(bin * length)));
-    counts.push_back(pixel(ceil((bin + 1) * length)) - starts.back());
-  }
-  const Images images = Images::of(x);
-  const Term image = align(checked_index(pick(regions, 1, 0), x.dim(0)), 0, 3);
-  const Term nothing =
-      filled(call.builder(), x.dtype(), join(bins, {x.dim(1)}), -std::numeric_limits<double>::infinity());
-  const Term largest =
-      over_samples({counts[0], counts[1]}, nothing, [&](LoopBody& body, const SampleCounts& at) {
-        // A smaller bin reads its last pixel again.
-        const auto pixel = [&](int k) {
-          return body.bring(starts[k]) + min(at[k], body.bring(counts[k]) - 1);
-        };
-        return max(body.carried()[0],
-                   Images{body.bring(images.rows), images.size}.at(body.bring(image), {pixel(0), pixel(1)}));
-      });
-  return where(unsqueeze(less(0, counts[0]) & less(0, counts[1]), 1), largest, 0);
+  const Shape bins = per_axis(call, "pooled_shape", 2, 1);
+  const Term scaled = affine(slice_axis(regions, 1, 1, 4), call.real("spatial_scale", 1));
+  const Term corners = floor(abs(scaled) + 0.5) * map(Function::sign, {scaled});
+  const Term low = slice_axis(corners, 1, 0, 2);
+  return pool_regions({RegionPool::Kind::largest_pixel, bins[0], bins[1]}, x, pick(regions, 1, 0), low,
+                      max(slice_axis(corners, 1, 2, 2) - low + 1, 1));
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // The derivatives of the scalar functions.
+#include <algorithm>
 #include <numbers>
 
 #include "core/ir/scalar_math.h"
@@ -16,6 +17,9 @@ Term gelu_slope(Term x) {
 }
 
 Term tanh_gelu_slope(Term x) {
+  // Beyond this bound the slope is 0 or 1, and the square could overflow.
+  constexpr double bound = 30;
+  x = clamp(x, -bound, bound);
   const Term square = x * x;
   const Term gate = sigmoid_of(x * affine(square, scalar::gelu_cubic, scalar::gelu_linear));
   return gate + gate * (1 - gate) * x * affine(square, 3 * scalar::gelu_cubic, scalar::gelu_linear);
@@ -97,8 +101,7 @@ bool keeps_zeros(Function function) {
 bool is_flat(const Primitive& primitive) {
   using enum Function;
   const auto* how = std::get_if<Map>(&primitive);
-  return how != nullptr &&
-         (how->function == sign || how->function == floor || how->function == ceil || how->function == round);
+  return how != nullptr && std::ranges::count(std::array{sign, floor, ceil, round, bit_cast}, how->function) > 0;
 }
 
 Term without_unused_nans(Term x, Term adjoint) {

@@ -34,7 +34,13 @@ using MapLoop = void (*)(const std::byte* a, const std::byte* b, const std::byte
 /// floats are only selected, copied, and cast to and from float32.
 MapLoop map_loop(Function function, DType argument, DType result);
 
-// ---- move_loops.cpp
+// ---- pair_loops.cpp
+
+/// Returns a loop for the float32 second(first(a, b), c), or null if there is none. Each function rounds as it
+/// would alone. `argument` is the type of `a`, which may be bytes that are converted first.
+MapLoop pair_loop(Function first, Function second, DType argument);
+
+// ---- copy_loops.cpp
 
 /// A plane is a strided matrix. Both strides count elements.
 template <typename Element>
@@ -59,6 +65,8 @@ struct Plane {
 using CopyLoop = void (*)(Plane<const std::byte> from, Plane<std::byte> to, int64_t rows, int64_t columns);
 CopyLoop copy_loop(DType dtype);
 
+// ---- lookup_loops.cpp
+
 /// Copies the entries of `table` that `indices` name, as Gather does. `out` may be `indices`.
 using LookupLoop = void (*)(const std::byte* table, int64_t table_size, const std::byte* indices,
                             std::byte* out, int64_t count);
@@ -80,10 +88,27 @@ using ReduceLoop = void (*)(const std::byte* x, std::byte* totals, int64_t block
                             int64_t width);
 ReduceLoop reduce_loop(Combiner combiner, DType dtype);
 
-/// Combines the runs of `width` elements that start at `offsets` in x. A sum is divided by `divisor`.
-using PoolLoop = void (*)(const std::byte* x, std::span<const int64_t> offsets, std::byte* out, int64_t width,
-                          int64_t divisor);
-PoolLoop pool_loop(Combiner combiner, DType dtype);
+// ---- scan_loops.cpp
+
+/// Finds the extremes of x[blocks, length, stride] along its middle axis, for the first `lines` of the last.
+/// There may be several blocks only if the stride is 1.
+using ArgReduceLoop = void (*)(const ArgReduce& how, const std::byte* x, int64_t* positions, int64_t blocks,
+                               int64_t length, int64_t stride, int64_t lines);
+ArgReduceLoop arg_reduce_loop(Combiner combiner, DType dtype);
+
+/// Computes the running totals of the same lines.
+using PrefixLoop = void (*)(const Prefix& how, const std::byte* x, std::byte* out, int64_t blocks,
+                            int64_t length, int64_t stride, int64_t lines);
+PrefixLoop prefix_loop(Combiner combiner, DType dtype);
+
+/// The two loops above take at most this many lines.
+inline constexpr int64_t most_scanned_lines = 256;
+
+/// Lists the positions of the elements that are not strictly below `*bound`, or strictly above it, and returns
+/// how many they are.
+using SieveLoop = int64_t (*)(const std::byte* x, int64_t count, const std::byte* bound, bool drops_below,
+                              int32_t* positions);
+SieveLoop sieve_loop(DType dtype);
 
 // ---- wide_product_loops.cpp
 

@@ -12,43 +12,12 @@
 // These must follow foreach_target.h.
 #include <hwy/highway.h>
 
+#include "devices/cpu/simd/elements-inl.h"
 #include "devices/cpu/simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graphrun::cpu::HWY_NAMESPACE {
 namespace {
-
-template <typename T>
-struct Argument {
-  const T* data;
-  int64_t step;  ///< The distance between blocks, which is 0 if the argument repeats.
-
-  Argument(const std::byte* bytes, unsigned repeated)
-      : data(reinterpret_cast<const T*>(bytes)), step((repeated & 1U) != 0 ? 0 : repeat_length) {}
-};
-
-template <typename Op, typename Out, typename... Ins>
-HWY_INLINE void for_each_element(Out* out, int64_t count, Argument<Ins>... args) {
-  // The loops' set-up would double the time of one element.
-  if (count == 1) return static_cast<void>(*out = Op::apply(*args.data...));
-  // `out` lies apart from each argument or exactly on it, so no iteration depends on another.
-  for (; count >= repeat_length; count -= repeat_length, out += repeat_length) {
-#pragma GCC ivdep
-    for (int64_t i = 0; i < repeat_length; ++i) out[i] = Op::apply(args.data[i]...);
-    ((args.data += args.step), ...);
-  }
-#pragma GCC ivdep
-  for (int64_t i = 0; i < count; ++i) out[i] = Op::apply(args.data[i]...);
-}
-
-template <typename Op, typename Out, typename... Ins>
-void plain_loop(const std::byte* a, const std::byte* b, const std::byte* c, std::byte* out, int64_t count,
-                unsigned repeated) {
-  const std::array args = {a, b, c};
-  [&]<size_t... K>(std::index_sequence<K...>) {
-    for_each_element<Op>(reinterpret_cast<Out*>(out), count, Argument<Ins>(args[K], repeated >> K)...);
-  }(std::index_sequence_for<Ins...>());
-}
 
 template <Function F>
 struct Apply {
@@ -80,56 +49,119 @@ struct Convert {
   }
 };
 
+/// Divides integers as float64, which processors do for a whole vector at once. The truncated quotient of
+/// numbers below 2^31 in magnitude is exact.
+template <Function F>
+struct DivideAsFloats {
+  template <typename T>
+  static HWY_INLINE T apply(T a, T b) {
+    const auto x = static_cast<int32_t>(a);
+    const auto y = static_cast<int32_t>(b);
+    const auto quotient = static_cast<int32_t>(static_cast<double>(x) / static_cast<double>(y));
+    const int32_t rest = x - (quotient * y);
+    if constexpr (F == Function::div) return static_cast<T>(quotient);
+    if constexpr (F == Function::rem) return static_cast<T>(rest);
+    return static_cast<T>(rest + (rest != 0 && (rest ^ y) < 0 ? y : 0));
+  }
+};
+
 /// Looks for a failure before it writes, since the result may replace the arguments.
 template <Function F, typename T>
 void checked_loop(const std::byte* a, const std::byte* b, const std::byte* c, std::byte* out, int64_t count,
                   unsigned repeated) {
+  using Bits = scalar::Wrapping<T>;
+  // A number from -2^30 up to 2^30 is below 2^31 once this is added.
+  constexpr Bits shift = std::is_signed_v<T> ? Bits{1} << 30U : 0;
   Argument<T> x(a, repeated);
   Argument<T> y(b, repeated >> 1U);
+  Bits all_bits = 0;
   for (int64_t left = count; left > 0; left -= repeat_length, x.data += x.step, y.data += y.step) {
     const int64_t length = std::min(left, repeat_length);
     T failures = 0;
-    for (int64_t i = 0; i < length; ++i) failures |= T{scalar::fails<F>(x.data[i], y.data[i])};
+    for (int64_t i = 0; i < length; ++i) {
+      failures |= T{scalar::fails<F>(x.data[i], y.data[i])};
+      all_bits |= (static_cast<Bits>(x.data[i]) + shift) | (static_cast<Bits>(y.data[i]) + shift);
+    }
     for (int64_t i = 0; failures != 0; ++i) {
       if (scalar::fails<F>(x.data[i], y.data[i])) fail("{}", scalar::failure(F, x.data[i], y.data[i]));
     }
   }
+  if constexpr (F != Function::wrap_index) {
+    if (all_bits <= INT32_MAX) return plain_loop<DivideAsFloats<F>, T, T, T>(a, b, c, out, count, repeated);
+  }
   plain_loop<Apply<F>, T, T, T>(a, b, c, out, count, repeated);
 }
 
-/// The last elements go through the same code as the rest, so that they get the same bits.
-template <math::Floats (*Compute)(math::Floats)>
-HWY_FLATTEN void vector_loop(const std::byte* a, const std::byte* /*b*/, const std::byte* /*c*/,
-                             std::byte* result, int64_t count, unsigned repeated) {
-  const math::Tag tag;
-  const auto lanes = static_cast<int64_t>(hn::Lanes(tag));
-  const auto* x = reinterpret_cast<const float*>(a);
-  auto* out = reinterpret_cast<float*>(result);
-  const int64_t mask = repeated != 0 ? repeat_length - 1 : -1;
-  int64_t i = 0;
-  for (; i + lanes <= count; i += lanes) hn::StoreU(Compute(hn::LoadU(tag, x + (i & mask))), tag, out + i);
-  if (i < count) hn::StoreN(Compute(hn::LoadN(tag, x + (i & mask), count - i)), tag, out + i, count - i);
+/// Applies `Compute` to whole vectors. The last elements go through the same code as the rest, so that they get
+/// the same bits.
+template <auto Compute, typename Tag, typename Out, typename... Ins>
+HWY_FLATTEN void vector_loop(const std::byte* a, const std::byte* b, const std::byte* /*c*/, std::byte* result,
+                             int64_t count, unsigned repeated) {
+  constexpr int64_t lanes = hn::MaxLanes(Tag());
+  const hn::Rebind<Out, Tag> out_tag;
+  auto* out = reinterpret_cast<Out*>(result);
+  const std::array args = {a, b};
+  [&]<size_t... K>(std::index_sequence<K...>) HWY_ATTR {
+    const auto place = [&](size_t k, int64_t i) { return i & (((repeated >> k) & 1U) != 0 ? repeat_length - 1 : -1); };
+    int64_t i = 0;
+    for (; i + lanes <= count; i += lanes) {
+      hn::StoreU(Compute(hn::LoadU(hn::Rebind<Ins, Tag>(), reinterpret_cast<const Ins*>(args[K]) + place(K, i))...),
+                 out_tag, out + i);
+    }
+    if (i == count) return;
+    hn::StoreN(Compute(hn::LoadN(hn::Rebind<Ins, Tag>(), reinterpret_cast<const Ins*>(args[K]) + place(K, i),
+                                 count - i)...),
+               out_tag, out + i, count - i);
+  }(std::index_sequence_for<Ins...>());
 }
 
-/// Returns the hand-written float32 loop for F, or nullptr if there is none.
-template <Function F>
-constexpr auto float32_loop() {
+template <auto Compute>
+constexpr MapLoop of_floats = vector_loop<Compute, math::Tag, float, float>;
+
+template <auto Compute>
+constexpr MapLoop of_doubles = vector_loop<Compute, math::WideTag, double, double>;
+
+/// Returns the loop of math-inl.h for a function, or null if there is none.
+MapLoop approximating_loop(Function function, DType dtype) {
   using enum Function;
-  // clang-format off
-  if constexpr (F == exp) return vector_loop<math::exp>;
-  else if constexpr (F == expm1) return vector_loop<math::expm1>;
-  else if constexpr (F == log) return vector_loop<math::log>;
-  else if constexpr (F == tanh) return vector_loop<math::tanh>;
-  else if constexpr (F == sigmoid) return vector_loop<math::sigmoid>;
-  else if constexpr (F == erf) return vector_loop<math::erf>;
-  else if constexpr (F == gelu) return vector_loop<math::gelu>;
-  else if constexpr (F == gelu_tanh) return vector_loop<math::gelu_tanh>;
-  else if constexpr (F == silu) return vector_loop<math::silu>;
-  else if constexpr (F == softplus) return vector_loop<math::softplus>;
-  else if constexpr (F == sin || F == cos) return vector_loop<math::sinusoid<F>>;
-  else return nullptr;
-  // clang-format on
+  if (dtype == DType::float64) {
+    if (function == exp) return of_doubles<math::wide_exp>;
+    if (function == tanh) return of_doubles<math::wide_tanh>;
+  }
+  if (dtype != DType::float32) return nullptr;
+  switch (function) {
+    case exp: return of_floats<math::exp>;
+    case expm1: return of_floats<math::expm1>;
+    case log: return of_floats<math::log>;
+    case tanh: return of_floats<math::tanh>;
+    case sigmoid: return of_floats<math::sigmoid>;
+    case erf: return of_floats<math::erf>;
+    case gelu: return of_floats<math::gelu>;
+    case gelu_tanh: return of_floats<math::gelu_tanh>;
+    case silu: return of_floats<math::silu>;
+    case softplus: return of_floats<math::softplus>;
+    case sin: return of_floats<math::sinusoid<sin>>;
+    case cos: return of_floats<math::sinusoid<cos>>;
+    case tan: return of_floats<math::tan>;
+    case asin: return of_floats<math::asin>;
+    case acos: return of_floats<math::acos>;
+    case atan: return of_floats<math::atan>;
+    case sinh: return of_floats<math::sinh>;
+    case cosh: return of_floats<math::cosh>;
+    case asinh: return of_floats<math::asinh>;
+    case acosh: return of_floats<math::acosh>;
+    case atanh: return of_floats<math::atanh>;
+    case pow: return vector_loop<math::pow, math::Tag, float, float, float>;
+    default: return nullptr;
+  }
 }
+
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+using HalfTag = hn::Rebind<hwy::float16_t, math::Tag>;
+
+HWY_INLINE math::Floats widen_halves(hn::Vec<HalfTag> x) { return hn::PromoteTo(math::Tag(), x); }
+HWY_INLINE hn::Vec<HalfTag> round_to_halves(math::Floats x) { return hn::DemoteTo(HalfTag(), x); }
+#endif
 
 constexpr bool ignores_sign(Function function) {
   using enum Function;
@@ -140,11 +172,9 @@ template <Function F, typename Element>
 MapLoop function_loop() {
   using T = std::conditional_t<ignores_sign(F), Signless<Element>, Stored<Element>>;
   using Out = std::conditional_t<info(F).rule == ResultRule::boolean, uint8_t, T>;
-  if constexpr (F == Function::cast || F == Function::select || Half<Element> ||
+  if constexpr (info(F).rule == ResultRule::chosen || F == Function::select || Half<Element> ||
                 !info(F).types.contains(dtype_of<Element>())) {
     return nullptr;
-  } else if constexpr (std::is_same_v<T, float> && !std::is_null_pointer_v<decltype(float32_loop<F>())>) {
-    return float32_loop<F>();
   } else if constexpr (can_fail(F, dtype_of<T>())) {
     return checked_loop<F, T>;
   } else if constexpr (info(F).arity == 1) {
@@ -170,6 +200,15 @@ MapLoop find_map_loop(Function function, DType argument, DType result) {
   if (function == Function::select) {
     return with_bits(result, []<typename T>() -> MapLoop { return plain_loop<Select, T, uint8_t, T, T>; });
   }
+  if (function == Function::bit_cast)
+    return with_bits(result, []<typename T>() { return cast_loop<T, T>(); });
+  if (const MapLoop loop = approximating_loop(function, argument)) return loop;
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2
+  if (function == Function::cast && argument == DType::float16 && result == DType::float32)
+    return vector_loop<widen_halves, math::Tag, float, hwy::float16_t>;
+  if (function == Function::cast && argument == DType::float32 && result == DType::float16)
+    return vector_loop<round_to_halves, math::Tag, hwy::float16_t, float>;
+#endif
   return with_type(argument, [&]<typename T>() {
     if (function == Function::cast)
       return with_type(result, []<typename To>() { return cast_loop<To, T>(); });

@@ -1,6 +1,7 @@
 // These transcendental functions take vectors of any float32 values. The relative error is below 1e-6, except
 // in the far negative tail of gelu_tanh, where the exponential magnifies its argument's rounding. The
-// coefficients are minimax fits for relative error over the ranges stated.
+// coefficients are minimax fits for relative error over the ranges stated. The two functions of float64 are
+// within 4 units in the last place.
 //
 // Highway includes this file once for each instruction set.
 #if defined(GRAPHRUN_CPU_MATH_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -31,9 +32,14 @@ using Floats = hn::Vec<Tag>;
 
 HWY_INLINE Floats all(float value) { return hn::Set(Tag(), value); }
 
-// Unlike Min and Max, these keep a NaN on every instruction set.
+// These keep a NaN. On x86, Min and Max give their second argument unless the comparison holds.
+#if HWY_ARCH_X86
+HWY_INLINE Floats at_least(Floats x, float bound) { return hn::Max(all(bound), x); }
+HWY_INLINE Floats at_most(Floats x, float bound) { return hn::Min(all(bound), x); }
+#else
 HWY_INLINE Floats at_least(Floats x, float bound) { return hn::IfThenElse(x < all(bound), all(bound), x); }
 HWY_INLINE Floats at_most(Floats x, float bound) { return hn::IfThenElse(x > all(bound), all(bound), x); }
+#endif
 
 /// The constant term comes first.
 template <size_t Count>
@@ -43,20 +49,6 @@ HWY_INLINE Floats polynomial(Floats x, const std::array<float, Count>& coefficie
   return sum;
 }
 
-/// Returns x * 2^n, for a whole n in [-250, 250].
-HWY_INLINE Floats scaled(Floats x, Floats n) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  return hn::MulByFloorPow2(x, n);
-#else
-  // The power is applied as two factors, since 2^n itself may not fit in a float.
-  const hn::RebindToSigned<Tag> integers;
-  const auto biased = hn::ConvertInRangeTo(integers, n) + hn::Set(integers, 2 * 127);
-  const auto half = hn::ShiftRight<1>(biased);
-  return x * hn::BitCast(Tag(), hn::ShiftLeft<23>(half)) *
-         hn::BitCast(Tag(), hn::ShiftLeft<23>(biased - half));
-#endif
-}
-
 inline constexpr float near_zero = 0.35F;
 
 HWY_INLINE Floats expm1_near_zero(Floats x) {
@@ -64,22 +56,46 @@ HWY_INLINE Floats expm1_near_zero(Floats x) {
   return hn::MulAdd(x * x, polynomial(x, rest), x);
 }
 
-/// Returns exp(high + low) for high + low <= 89, without rounding that sum.
-HWY_INLINE Floats exp_of_sum(Floats high, Floats low) {
-  constexpr float underflow = -104;
-  constexpr float ln2_high = 0x1.63p-1F;  // It has few bits, so that its product with n is exact.
-  constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
+inline constexpr float underflow = -104;
+inline constexpr float ln2_high = 0x1.63p-1F;  // It has few bits, so that its product with a power is exact.
+inline constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
+
+/// Returns the whole number nearest to x / ln(2).
+HWY_INLINE Floats nearest_power(Floats x) {
   const Floats rounder = all(0x1.8p23F);
-  const Floats x = high + low;
-  const Floats n =
-      hn::MulAdd(hn::Max(x, all(underflow)), all(std::numbers::log2e_v<float>), rounder) - rounder;
-  const Floats rest = hn::NegMulAdd(n, all(ln2_high), high) + hn::NegMulAdd(n, all(ln2_low), low);
-  // A result that would underflow is zeroed before it is scaled, since underflow is slow on some processors.
-  return scaled(hn::IfThenZeroElse(x < all(underflow), all(1) + expm1_near_zero(rest)), n);
+  return hn::MulAdd(x, all(std::numbers::log2e_v<float>), rounder) - rounder;
 }
 
-HWY_INLINE Floats exp_of_negative(Floats x) { return exp_of_sum(x, all(-0.0F)); }
-HWY_INLINE Floats exp(Floats x) { return exp_of_sum(at_most(x, 89), all(-0.0F)); }
+/// Returns exp(x) from x = n ln(2) + rest. A result that would underflow is never scaled, since underflow is
+/// slow on some processors.
+HWY_INLINE Floats exp_from_parts(Floats x, Floats n, Floats rest) {
+  constexpr std::array terms = {1.0F, 1.0F, 0.5F, 0.16666573F, 0.04166686F, 0.008363733F, 0.0013901531F};
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
+  return Floats{_mm512_maskz_scalef_ps(hn::Not(x < all(underflow)).raw, polynomial(rest, terms).raw, n.raw)};
+#else
+  // The power is applied as two factors, since 2^n itself may not fit in a float.
+  const hn::RebindToSigned<Tag> integers;
+  const auto biased = hn::ConvertInRangeTo(integers, hn::Max(n, all(-250))) + hn::Set(integers, 2 * 127);
+  const auto half = hn::ShiftRight<1>(biased);
+  return hn::IfThenZeroElse(x < all(underflow), polynomial(rest, terms)) *
+         hn::BitCast(Tag(), hn::ShiftLeft<23>(half)) * hn::BitCast(Tag(), hn::ShiftLeft<23>(biased - half));
+#endif
+}
+
+/// Returns exp(high + low) for high + low <= 89, without rounding that sum.
+HWY_INLINE Floats exp_of_sum(Floats high, Floats low) {
+  const Floats n = nearest_power(high + low);
+  return exp_from_parts(high + low, n,
+                        hn::NegMulAdd(n, all(ln2_high), high) + hn::NegMulAdd(n, all(ln2_low), low));
+}
+
+/// Returns exp(x) for x <= 89.
+HWY_INLINE Floats exp_of_negative(Floats x) {
+  const Floats n = nearest_power(x);
+  return exp_from_parts(x, n, hn::NegMulAdd(n, all(ln2_low), hn::NegMulAdd(n, all(ln2_high), x)));
+}
+
+HWY_INLINE Floats exp(Floats x) { return exp_of_negative(at_most(x, 89)); }
 
 HWY_INLINE Floats expm1(Floats x) {
   return hn::CopySign(hn::IfThenElse(hn::Abs(x) < all(near_zero), expm1_near_zero(x), exp(x) - all(1)), x);
@@ -92,22 +108,104 @@ HWY_INLINE Floats log(Floats x) {
   return hn::IfThenElse(hn::And(x > all(0), x < all(Limits::infinity())), hn::Log(Tag(), x), special);
 }
 
-template <Function F>
-HWY_NOINLINE Floats with_library(Floats x, Floats y, hn::Mask<Tag> right) {
-  HWY_ALIGN std::array<float, hn::MaxLanes(Tag())> each;
-  hn::Store(x, Tag(), each.data());
-  for (float& number : each) number = scalar::apply<F>(number);
-  return hn::IfThenElse(right, y, hn::Load(Tag(), each.data()));
+template <Function F, typename Vector, typename... Vectors>
+HWY_NOINLINE Vector from_library(Vector x, Vectors... more) {
+  const hn::DFromV<Vector> tag;
+  const auto spilled = [&](Vector values) HWY_ATTR {
+    std::array<hn::TFromV<Vector>, hn::MaxLanes(tag)> each;
+    hn::StoreU(values, tag, each.data());
+    return each;
+  };
+  auto results = spilled(x);
+  [&](const auto&... others) {
+    for (size_t k = 0; k < results.size(); ++k) results[k] = scalar::apply<F>(results[k], others[k]...);
+  }(spilled(more)...);
+  return hn::LoadU(tag, results.data());
+}
+
+/// Returns `y` where it is `right`, and elsewhere what the C library makes of the arguments.
+template <Function F, typename Mask, typename Vector, typename... Vectors>
+HWY_INLINE Vector or_library(Mask right, Vector y, Vectors... arguments) {
+  if (HWY_LIKELY(hn::AllTrue(hn::DFromV<Vector>(), right))) return y;
+  return hn::IfThenElse(right, y, from_library<F>(arguments...));
 }
 
 /// Highway subtracts multiples of pi with too few digits for a large argument, or for a result next to 0. The
 /// C library computes those.
 template <Function F>
 HWY_INLINE Floats sinusoid(Floats x) {
-  const Floats size = hn::Abs(x);
   const Floats y = F == Function::sin ? hn::IfThenElse(x == all(0), x, hn::Sin(Tag(), x)) : hn::Cos(Tag(), x);
-  const auto right = hn::And(size < all(8192), hn::Abs(y) >= size * all(0x1p-28F));
-  return hn::AllTrue(Tag(), right) ? y : with_library<F>(x, y, right);
+  const Floats size = hn::Abs(x);
+  return or_library<F>(hn::And(size < all(8192), hn::Abs(y) >= size * all(0x1p-28F)), y, x);
+}
+
+HWY_INLINE Floats tan(Floats x) { return sinusoid<Function::sin>(x) / sinusoid<Function::cos>(x); }
+
+/// Highway's inverse functions hold only inside their domains, and some lose the sign of a zero.
+template <Function F>
+HWY_INLINE Floats odd_below(float bound, Floats y, Floats x) {
+  return or_library<F>(hn::Abs(x) < all(bound), hn::CopySign(y, x), x);
+}
+
+inline constexpr float above_one = 1 + std::numeric_limits<float>::epsilon();
+inline constexpr float huge = 1e18F;
+
+HWY_INLINE Floats asin(Floats x) { return odd_below<Function::asin>(above_one, hn::Asin(Tag(), x), x); }
+HWY_INLINE Floats atan(Floats x) { return odd_below<Function::atan>(huge, hn::Atan(Tag(), x), x); }
+HWY_INLINE Floats asinh(Floats x) { return odd_below<Function::asinh>(huge, hn::Asinh(Tag(), x), x); }
+HWY_INLINE Floats atanh(Floats x) { return odd_below<Function::atanh>(1, hn::Atanh(Tag(), x), x); }
+
+HWY_INLINE Floats acos(Floats x) {
+  return or_library<Function::acos>(hn::Abs(x) <= all(1), hn::Acos(Tag(), x), x);
+}
+
+HWY_INLINE Floats acosh(Floats x) {
+  return or_library<Function::acosh>(hn::And(x >= all(1), x < all(huge)), hn::Acosh(Tag(), x), x);
+}
+
+/// Beyond this, exp() overflows before the hyperbolic functions do.
+inline constexpr float largest_exponent = 88;
+
+HWY_INLINE Floats sinh(Floats x) {
+  const Floats excess = expm1(hn::Abs(x));
+  return odd_below<Function::sinh>(largest_exponent, all(0.5F) * (excess + (excess / (excess + all(1)))), x);
+}
+
+HWY_INLINE Floats cosh(Floats x) {
+  const Floats large = exp(hn::Abs(x));
+  return or_library<Function::cosh>(hn::Abs(x) < all(largest_exponent), all(0.5F) * (large + (all(1) / large)), x);
+}
+
+using WideTag = hn::Repartition<double, Tag>;
+using Doubles = hn::Vec<WideTag>;
+
+/// The logarithm and the exponential are taken in float64, so a power that float32 holds comes out exactly.
+HWY_INLINE Floats pow(Floats x, Floats y) {
+  const WideTag wide;
+  const auto power = [&](Doubles base, Doubles exponent) HWY_ATTR {
+    const Doubles bound = hn::Set(wide, 128);
+    const Doubles result = hn::Exp(wide, hn::Clamp(exponent * hn::Log(wide, base), hn::Neg(bound), bound));
+    return hn::DemoteTo(hn::Half<Tag>(), result);
+  };
+  const Floats size = hn::Abs(x);
+  const Floats magnitude = hn::Combine(Tag(), power(hn::PromoteUpperTo(wide, size), hn::PromoteUpperTo(wide, y)),
+                                       power(hn::PromoteLowerTo(wide, size), hn::PromoteLowerTo(wide, y)));
+  const Floats half = y * all(0.5F);
+  const auto is_whole = y == hn::Floor(y);
+  const auto is_odd = hn::AndNot(half == hn::Floor(half), is_whole);
+  const auto vanishes = hn::And(x == all(0), y > all(0));
+  const Floats unsigned_result = hn::IfThenZeroElse(vanishes, magnitude);
+  const auto is_real = hn::Or(hn::Or(x > all(0), vanishes), hn::And(x < all(0), is_whole));
+  return or_library<Function::pow>(hn::And(is_real, hn::And(hn::IsFinite(x), hn::IsFinite(y))),
+                                   hn::IfThenElse(is_odd, hn::CopySign(unsigned_result, x), unsigned_result), x, y);
+}
+
+HWY_INLINE Doubles wide_exp(Doubles x) {
+  return or_library<Function::exp>(hn::Abs(x) < hn::Set(WideTag(), 700), hn::Exp(WideTag(), x), x);
+}
+
+HWY_INLINE Doubles wide_tanh(Doubles x) {
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::CopySign(hn::Tanh(WideTag(), x), x));
 }
 
 /// Returns x * above(x^2) / below(x^2), for an odd function that rounds to 1 from `limit` on.

@@ -124,29 +124,6 @@ struct Combining {
       }
     }
   }
-
-  template <int64_t Most>
-  static HWY_INLINE void pool_lanes(const T* x, std::span<const int64_t> offsets, T* out, int64_t width,
-                                    int64_t divisor) {
-    std::array<Total, Most> totals;
-    totals.fill(identity);
-    for (const int64_t offset : offsets) combine_into(totals.data(), x + offset, width);
-    for (int64_t i = 0; i < width; ++i) {
-      out[i] = static_cast<T>(C == Combiner::sum ? totals[i] / static_cast<Total>(divisor) : totals[i]);
-    }
-  }
-
-  static void pool(const std::byte* bytes, std::span<const int64_t> offsets, std::byte* result, int64_t width,
-                   int64_t divisor) {
-    const auto* x = reinterpret_cast<const T*>(bytes);
-    auto* out = reinterpret_cast<T*>(result);
-    int64_t i = 0;
-    // Each tap waits for the one before, so it takes several vectors to keep the processor busy.
-    for (; i + (4 * lanes) <= width; i += 4 * lanes)
-      pool_lanes<4 * lanes>(x + i, offsets, out + i, 4 * lanes, divisor);
-    for (; i + lanes <= width; i += lanes) pool_lanes<lanes>(x + i, offsets, out + i, lanes, divisor);
-    if (i < width) pool_lanes<lanes>(x + i, offsets, out + i, width - i, divisor);
-  }
 };
 
 ReduceLoop find_reduce_loop(Combiner combiner, DType dtype) {
@@ -161,15 +138,6 @@ ReduceLoop find_reduce_loop(Combiner combiner, DType dtype) {
   });
 }
 
-PoolLoop find_pool_loop(Combiner combiner, DType dtype) {
-  return with_type(dtype, [&]<typename T>() -> PoolLoop {
-    if constexpr (std::is_floating_point_v<T>) {
-      if (combiner == Combiner::sum) return Combining<Combiner::sum, T>::pool;
-    }
-    return Combining<Combiner::max, Stored<T>>::pool;
-  });
-}
-
 }  // namespace
 }  // namespace graphrun::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -178,14 +146,9 @@ HWY_AFTER_NAMESPACE();
 namespace graphrun::cpu {
 
 HWY_EXPORT(find_reduce_loop);
-HWY_EXPORT(find_pool_loop);
 
 ReduceLoop reduce_loop(Combiner combiner, DType dtype) {
   return HWY_DYNAMIC_DISPATCH(find_reduce_loop)(combiner, dtype);
-}
-
-PoolLoop pool_loop(Combiner combiner, DType dtype) {
-  return HWY_DYNAMIC_DISPATCH(find_pool_loop)(combiner, dtype);
 }
 
 }  // namespace graphrun::cpu

@@ -72,10 +72,7 @@ struct Rows {
     if constexpr (std::is_same_v<T, float>) {
       return math::exp_of_negative(x);
     } else {
-      std::array<T, lanes> values;
-      hn::StoreU(x, Tag(), values.data());
-      for (T& value : values) value = std::exp(value);
-      return hn::LoadU(Tag(), values.data());
+      return math::wide_exp(x);
     }
   }
 
@@ -96,14 +93,60 @@ struct Rows {
   /// Max may pass over a NaN, which still reaches every result through the sum.
   static HWY_INLINE T largest_of(const T* x, int64_t length) {
     Vector largest = hn::Set(Tag(), x[0]);
-    for_each_part(0, length, [&](auto part) HWY_ATTR {
+    int64_t done = 0;
+    for (; done + (4 * lanes) <= length; done += 4 * lanes) {
+      const auto at = [&](int64_t k) HWY_ATTR { return hn::LoadU(Tag(), x + done + (k * lanes)); };
+      largest = hn::Max(largest, hn::Max(hn::Max(at(0), at(1)), hn::Max(at(2), at(3))));
+    }
+    for_each_part(done, length, [&](auto part) HWY_ATTR {
       largest = hn::Max(largest, part.padded(part.load(x), largest));
     });
     return hn::ReduceMax(Tag(), largest);
   }
 
+  /// Rows up to this long would leave most of a vector empty, so each lane takes a row of its own.
+  static constexpr int64_t short_row = 12;
+  static constexpr int64_t short_rows = 64;
+
+  /// Takes the softmax, in place, of as many rows as a vector has lanes. Their elements are `short_rows` apart.
+  static HWY_INLINE void softmax_in_lanes(const Softmax& how, T* x, int64_t length) {
+    const auto at = [&](int64_t k) HWY_ATTR { return hn::LoadU(Tag(), x + (k * short_rows)); };
+    Vector top = at(0);
+    for (int64_t k = 1; k < length; ++k) top = hn::Max(top, at(k));
+    // The total less one term of 1 is summed, so that the logarithm loses none of the small terms.
+    Vector ones = all(-1);
+    Vector others = all(0);
+    for (int64_t k = 0; k < length; ++k) {
+      const Vector shifted = at(k) - top;
+      const Vector weights = exp_of_negative(shifted);
+      ones += hn::IfThenElseZero(shifted == all(0), all(1));
+      others += hn::IfThenZeroElse(shifted == all(0), weights);
+      hn::StoreU(how.logarithm ? shifted : weights, Tag(), x + (k * short_rows));
+    }
+    const Vector excess = ones + others;
+    const Vector last = how.logarithm ? hn::IfThenElse(hn::IsNaN(excess), excess, hn::Log1p(Tag(), excess))
+                                      : all(1) / (excess + all(1));
+    for (int64_t k = 0; k < length; ++k)
+      hn::StoreU(how.logarithm ? at(k) - last : at(k) * last, Tag(), x + (k * short_rows));
+  }
+
+  static HWY_NOINLINE void softmax_of_short_rows(const Softmax& how, const std::byte* in, std::byte* result,
+                                                 int64_t rows, int64_t length) {
+    std::array<T, short_row * short_rows> columns{};
+    auto* bytes = reinterpret_cast<std::byte*>(columns.data());
+    const CopyLoop copy = copy_loop(dtype_of<T>());
+    for (int64_t row = 0; row < rows; row += short_rows) {
+      const int64_t count = std::min(short_rows, rows - row);
+      const int64_t offset = row * length * sizeof(T);
+      copy({in + offset, 1, length}, {bytes, short_rows, 1}, length, count);
+      for (int64_t first = 0; first < count; first += lanes) softmax_in_lanes(how, &columns[first], length);
+      copy({bytes, 1, short_rows}, {result + offset, length, 1}, count, length);
+    }
+  }
+
   static HWY_FLATTEN void softmax(const Softmax& how, const std::byte* in, std::byte* result, int64_t rows,
                                   int64_t length) {
+    if (length <= short_row) return softmax_of_short_rows(how, in, result, rows, length);
     for_each_group(in, result, rows, length, [&](const T* xs, T* outs, int64_t count) HWY_ATTR {
       std::array<T, most_rows> largest;
       std::array<double, most_rows> totals;

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/ir/clusters.h"
+#include "devices/cpu/tiles/step_pairs.h"
 #include "devices/cpu/tiles/tile_program.h"
 
 namespace graphrun::cpu {
@@ -31,15 +32,24 @@ class TileCompiler {
     const int64_t capacity = register_limit / widest;
     std::vector<bool> absorbed = absorbed_steps();
     find_quantizers(absorbed);
+    pairs_ = find_pairs(fused_, absorbed);
     emit_invariants(capacity);
+    program_.row = fused_.tail ? 0 : common_row(capacity);
+    const std::vector<bool> in_full = needed_in_full();
     for (int step = 0; step < std::ssize(values_); ++step) {
       if (values_[step] >= 0 || absorbed[step]) continue;
-      values_[step] = quantizers_.contains(step) ? emit_quantizer(step) : emit_step(fused_.steps[step]);
+      values_[step] = quantizers_.contains(step) ? emit_quantizer(step)
+                      : pairs_.contains(step)    ? emit_pair(step)
+                                                 : emit_step(fused_.steps[step]);
+      if (auto* load = operation<Instruction::Load>(values_[step]); load != nullptr && program_.row != 0) {
+        const auto [length, stride] = load->walk.columns();
+        load->repeated = stride == 0 && length % program_.row == 0 && !in_full[step];
+      }
     }
     emit_results();
     const int64_t count = product(fused_.space).size();
     program_.tile =
-        count <= capacity ? round_up(std::max<int64_t>(count, 1), program_.period) : choose_tile(capacity);
+        count <= capacity && program_.row == 0 ? round_up(std::max<int64_t>(count, 1), program_.period) : choose_tile(capacity);
     allocate_registers(round_up(program_.tile * widest, buffer_alignment));
     return std::move(program_);
   }
@@ -85,17 +95,43 @@ class TileCompiler {
     program_.cost = 0;
   }
 
+  /// Returns a length that divides all the long rows of the operands that are not dense, or 0 if it is short.
+  int64_t common_row(int64_t capacity) const {
+    const int64_t shortest = capacity / 4;
+    int64_t row = 0;
+    for (size_t index = 0; index < values_.size(); ++index) {
+      if (fused_.steps[index].kind != Step::Kind::load || values_[index] >= 0) continue;
+      const Walk& walk = walks_[fused_.steps[index].args[0]];
+      const auto [length, stride] = walk.columns();
+      if (!walk.dense() && length >= shortest && (stride == 0 || stride == 1)) row = std::gcd(row, length);
+    }
+    return row >= shortest && row % program_.period == 0 ? row : 0;
+  }
+
+  bool is_repeated(int value) {
+    const auto* load = operation<Instruction::Load>(value);
+    return load != nullptr && load->repeated;
+  }
+
+  int emit_loop(MapLoop loop, DType dtype, int arity, std::array<int, 3> args, OriginId origin, int cost) {
+    unsigned repeated = 0;
+    for (int k = 0; k < arity; ++k) repeated |= is_repeated(args[k]) ? 1U << k : 0;
+    return emit({Instruction::Apply{loop, repeated}, dtype, arity, args, origin}, cost);
+  }
+
+  int emit_pair(int last) {
+    const StepPair& pair = pairs_.at(last);
+    std::array<int, 3> args{};
+    std::ranges::transform(pair.args, args.begin(), [&](int step) { return values_[step]; });
+    return emit_loop(pair.loop, DType::float32, 3, args, fused_.steps[last].origin, 2);
+  }
+
   int emit_apply(Function function, DType dtype, std::array<int, 3> args, OriginId origin) {
     const int arity = info(function).arity;
     const DType argument = at(args[arity - 1]).dtype;
     const MapLoop loop = map_loop(function, argument, dtype);
     if (loop == nullptr) return emit_through_float(function, dtype, args, origin);
-    unsigned repeated = 0;
-    for (int k = 0; k < arity; ++k) {
-      const auto* load = operation<Instruction::Load>(args[k]);
-      if (load != nullptr && load->repeated) repeated |= 1U << k;
-    }
-    return emit({Instruction::Apply{loop, repeated}, dtype, arity, args, origin}, info(function).cost);
+    return emit_loop(loop, dtype, arity, args, origin, info(function).cost);
   }
 
   int emit_through_float(Function function, DType dtype, std::array<int, 3> args, OriginId origin) {
@@ -227,6 +263,10 @@ class TileCompiler {
   /// Prefers a tile that divides a long row, which then needs no copying, and next a tile of whole vectors.
   int64_t choose_tile(int64_t capacity) {
     const int64_t period = program_.period;
+    const int64_t blocks = std::lcm(period, repeat_length);
+    const int64_t unit = blocks <= capacity ? blocks : period;
+    const int64_t most = capacity / unit * unit;
+    if (program_.row != 0) return round_up(ceil_div(program_.row, ceil_div(program_.row, most)), unit);
     for (auto value = static_cast<int>(program_.invariants); value < std::ssize(program_.instructions);
          ++value) {
       const auto* load = operation<Instruction::Load>(value);
@@ -235,16 +275,14 @@ class TileCompiler {
         if (load->walk.columns().size % tile == 0) return tile;
       }
     }
-    const int64_t blocks = std::lcm(period, repeat_length);
-    const int64_t unit = blocks <= capacity ? blocks : period;
-    return capacity / unit * unit;
+    return most;
   }
 
   /// Returns the bytes that a value's register needs: none if the value always lies in a buffer.
   int64_t bytes_for(int value, int64_t register_bytes) {
     if (at(value).output >= 0 || operation<Instruction::Store>(value) != nullptr) return 0;
     const auto* load = operation<Instruction::Load>(value);
-    if (load != nullptr && load->repeated) return repeat_length * size_of(at(value).dtype);
+    if (is_repeated(value) && std::cmp_less(value, program_.invariants)) return repeat_length * size_of(at(value).dtype);
     return load != nullptr && load->walk.dense() ? 0 : register_bytes;
   }
 
@@ -267,8 +305,8 @@ class TileCompiler {
     for (int value = 0; value < std::ssize(last); ++value) {
       const auto release_args = [&](bool same_size) {
         for (const int arg : std::span(at(value).args).first(at(value).arity)) {
-          if (last[arg] != value || (size_of(at(arg).dtype) == size_of(at(value).dtype)) != same_size)
-            continue;
+          const bool matches = size_of(at(arg).dtype) == size_of(at(value).dtype) && !is_repeated(arg);
+          if (last[arg] != value || matches != same_size) continue;
           if (bytes_for(arg, register_bytes) != 0) spare.push_back(at(arg).offset);
           last[arg] = -1;
         }
@@ -299,6 +337,7 @@ class TileCompiler {
   const std::vector<Walk>& walks_;
   std::vector<int> values_;                 ///< The instruction that computes each step.
   std::map<int, QuantizerRun> quantizers_;  ///< The key is the run's last step.
+  std::map<int, StepPair> pairs_;
   TileProgram program_;
 };
 

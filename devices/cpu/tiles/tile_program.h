@@ -66,6 +66,9 @@ struct TileProgram {
   size_t invariants = 0;
   int64_t period = 1;
   int64_t tile = 1;        ///< The most positions in a tile; a multiple of `period`.
+  /// If this is not 0, no tile may cross a multiple of it. Each long row of an operand is then read where it lies,
+  /// or else is one number that repeats.
+  int64_t row = 0;
   int tail = 0;            ///< The value that the tail reduces, if there is a tail.
   int64_t lane_bytes = 0;  ///< A thread's aligned scratch: a pointer to each value, then the registers.
   int64_t cost = 0;        ///< The cost of one position, in additions.

@@ -28,6 +28,7 @@ const std::byte* copy_in(const Instruction::Load& load, const std::byte* buffer,
 
 const std::byte* fetch(const Instruction::Load& load, const std::byte* buffer, Tile tile, std::byte* out) {
   if (load.walk.dense()) return buffer + tile.start * tile.element_size;
+  if (load.repeated) tile.count = std::min(tile.count, repeat_length);
   const auto [length, stride] = load.walk.columns();
   if (stride != 1 || tile.start % length + tile.count > length) return copy_in(load, buffer, tile, out);
   return buffer + load.walk.offset_of(tile.start) * tile.element_size;

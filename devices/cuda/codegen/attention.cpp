@@ -205,7 +205,7 @@ class AttentionWriter {
     const Grid grid{.blocks = batches_ * down,
                     .threads = warps_down_ * warps_deep_ * warp_threads,
                     .shared_bytes = notes_offset + int64_t{8} * rows * warps_deep_};
-    Formula mix(module_, kernel_.mix.cluster, inputs_of(parts_.back()), module_.outputs());
+    Formula mix(module_, *kernel_.mix.cluster, inputs_of(parts_.back()), module_.outputs());
     const Ending ending = write_ending(mix, module_.outputs()[0],
                                        {.rows = rows,
                                         .columns = columns_,
@@ -217,7 +217,7 @@ class AttentionWriter {
                                         .result_line = plus(times("batch", queries_.lines), "row")});
     std::string prefetch;
     for (const Buffer& input : module_.inputs()) prefetch += prefetch_of(input, grid);
-    const bool two_passes = kernel_.weights && !only_rounds(kernel_.weights->cluster);
+    const bool two_passes = kernel_.weights && !only_rounds(*kernel_.weights->cluster);
     // A cache that grows has no keys to spare, so looking for them would only delay its kernel.
     const std::string find_steps = steps > 1 && !module_.fleeting() ? search_for_keys(rows) : "";
     const Bindings names = {

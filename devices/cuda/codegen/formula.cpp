@@ -136,6 +136,8 @@ std::string Formula::computed(int index, Parts& parts) const {
   for (int k = 0; k < arity; ++k) args.push_back(numbered("s", step.args[k]));
   const DType dtype = fused_.steps[step.args[arity - 1]].dtype;
   if (step.function == Function::cast) return converted(args[0], dtype, step.dtype);
+  if (step.function == Function::bit_cast)
+    return fill("bits_as<$T>($x)", {{"T", type_name(step.dtype)}, {"x", args[0]}});
   if (!plans_[index].check.empty()) {
     parts.inside += fill("if ($fails) complain($check, i64($a), i64($b));\n",
                          {{"fails", fails(step.function, dtype, args)},

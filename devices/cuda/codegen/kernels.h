@@ -47,4 +47,7 @@ std::string write(const Attention& attention, Module& module);
 // pool.cpp
 std::string write(const Pool& pool, Module& module);
 
+// region_pool.cpp
+std::string write(const RegionPool& pool, Module& module);
+
 }  // namespace graphrun::cuda

@@ -51,7 +51,7 @@ double number_loaded_by(const Step& step, std::span<const Operand> inputs) {
 }
 
 std::vector<KeyLimit> key_limits(const Attention& attention, std::span<const Operand> inputs) {
-  const Fused& scores = attention.scores.cluster;
+  const Fused& scores = *attention.scores.cluster;
   std::vector<KeyLimit> limits;
   for (const Step* step = &scores.steps[scores.results[0].step]; is_float(step->dtype);) {
     if (is_call_of(*step, Function::cast)) {

@@ -72,6 +72,14 @@ __device__ __forceinline__ void prefetch(const void* from) {
 
     // ---- Conversions, as in core/tensor/half.h and convert.h.
 
+    {"bits_as", R"(
+template <typename To, typename From>
+__device__ __forceinline__ To bits_as(From x) {
+  To same;
+  memcpy(&same, &x, sizeof same);
+  return same;
+})"},
+
     {"from_f16", R"(
 __device__ __forceinline__ float from_f16(f16 bits) {
 #ifdef __CUDA_ARCH__

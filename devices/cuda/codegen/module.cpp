@@ -51,7 +51,7 @@ bool is_narrow(const KernelRequest& request) {
       return false;
   }
   if (const auto* attention = std::get_if<Attention>(&request.primitive);
-      attention != nullptr && element_count(sizes(attention->scores.cluster.space)) >= narrow_limit) {
+      attention != nullptr && element_count(sizes(attention->scores.cluster->space)) >= narrow_limit) {
     return false;
   }
   const auto narrow = [](const Operand& operand) { return is_narrow(operand); };

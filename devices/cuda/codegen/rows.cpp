@@ -218,7 +218,7 @@ std::string write(const Normalize& normalize, Module& module) {
 std::string write(const NormalizeBlock& block, Module& module) {
   const std::span<const Buffer> inputs = module.inputs();
   const std::span<const Buffer> outputs = module.outputs();
-  const Fused& first = block.before.cluster;
+  const Fused& first = *block.before.cluster;
   const Formula before(module, first, inputs.first(block.before.inputs), outputs.first(outputs.size() - 1));
   Buffer rows;
   rows.dtype = first.steps[first.results.back().step].dtype;
@@ -234,7 +234,7 @@ std::string write(const NormalizeBlock& block, Module& module) {
   taken.insert(taken.end(), later.begin(), later.begin() + own);
   std::optional<Formula> after;
   if (block.after) {
-    const Fused& last = block.after->cluster;
+    const Fused& last = *block.after->cluster;
     ends.after = &after.emplace(module, last, taken, outputs.last(1));
     for (int index = 0; index < std::ssize(last.steps); ++index) {
       if (last.steps[index].kind == Step::Kind::load && last.steps[index].args[0] == 0)

@@ -22,6 +22,7 @@ constexpr auto spellings = [] {
   using enum Function;
   return std::to_array<Spelling>({
       {cast},
+      {bit_cast},
       {neg, "-$a", "$T($W(0) - $W($a))"},
       {abs, "fabs$f($a)", "negative($a) ? $T($W(0) - $W($a)) : $a"},
       {sign, "$a > 0 ? $T(1) : $a < 0 ? $T(-1) : $a", "$T(negative($a) ? -1 : $a != 0)"},
@@ -76,7 +77,7 @@ constexpr auto spellings = [] {
 
 consteval bool spells_every_function() {
   if (spellings.size() != function_table.size()) return false;
-  for (size_t k = 1; k < spellings.size(); ++k) {
+  for (size_t k = 2; k < spellings.size(); ++k) {
     const uint32_t types = function_table[k].types.bits;
     if (spellings[k].function != static_cast<Function>(k) ||
         spellings[k].real.empty() != ((types & float_types.bits) == 0) ||
@@ -132,7 +133,7 @@ std::string converted(std::string_view value, DType from, DType to) {
 }
 
 std::string applied(Function function, DType dtype, std::span<const std::string> args) {
-  GRAPHRUN_ASSERT(function != Function::cast);
+  GRAPHRUN_ASSERT(info(function).rule != ResultRule::chosen);
   if (is_half(dtype) && function != Function::select) {
     std::vector<std::string> widened;
     for (const std::string& arg : args) widened.push_back(converted(arg, dtype, DType::float32));

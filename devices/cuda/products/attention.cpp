@@ -58,7 +58,7 @@ std::vector<Candidate> attention_candidates(GeneratedKernels& generated) {
 
 void make_masks_realistic(Trial& trial) {
   const auto& attention = std::get<Attention>(trial.request().primitive);
-  const auto keys = static_cast<double>(attention.scores.cluster.space.back().size());
+  const auto keys = static_cast<double>(attention.scores.cluster->space.back().size());
   for (const KeyLimit& limit : key_limits(attention, trial.request().inputs)) {
     trial.fill(limit.positions, [&](double along) { return along * keys; });
     trial.fill(limit.limits,

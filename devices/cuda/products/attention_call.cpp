@@ -136,8 +136,8 @@ std::optional<AttentionCall> as_attention_call(const KernelRequest& request) {
   const auto& attention = std::get<Attention>(request.primitive);
   const DType dtype = request.inputs[0].dtype;
   if (!attention.weights || attention.weights->inputs != 0 ||
-      !only_rounds_to(attention.weights->cluster, dtype) || attention.mix.inputs != 1 ||
-      !only_rounds_to(attention.mix.cluster, dtype)) {
+      !only_rounds_to(*attention.weights->cluster, dtype) || attention.mix.inputs != 1 ||
+      !only_rounds_to(*attention.mix.cluster, dtype)) {
     return std::nullopt;
   }
   const Operand& result = request.outputs[0];
@@ -159,7 +159,7 @@ std::optional<AttentionCall> as_attention_call(const KernelRequest& request) {
   const auto o = matrices_of(result, inputs, {batch, heads, queries, features}, 3);
   if (!q || !k || !v || !o) return std::nullopt;
   AttentionCall call{dtype, *q, *k, *v, *o};
-  return take_steps(attention.scores.cluster, request, call) ? std::optional(call) : std::nullopt;
+  return take_steps(*attention.scores.cluster, request, call) ? std::optional(call) : std::nullopt;
 }
 
 std::string_view suffix_of(AttentionCall::Mask mask) {

@@ -230,7 +230,7 @@ TEST_CASE("cuDNN takes attention that is whole, causal or after a cache, and non
     mix.cast(0, half);
     attention.mix = parts.append(mix);
     const Shape result = {2, 2 * group, queries, 64};
-    attention.mix.cluster.results[0].dims = static_dims(result);
+    attention.mix.cluster->results[0].dims = static_dims(result);
     check({.primitive = attention,
            .inputs = parts.inputs,
            .output_strides = {strides_in_order(result, {0, 2, 1, 3})},

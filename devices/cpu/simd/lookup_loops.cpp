@@ -1,13 +1,12 @@
-// These loops copy, transpose and look up elements, whatever their values.
+// These loops look up elements, whatever their values.
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "core/ir/scalar_math.h"
 #include "devices/cpu/simd/loops.h"
 
 #undef HWY_TARGET_INCLUDE
-#define HWY_TARGET_INCLUDE "devices/cpu/simd/move_loops.cpp"
+#define HWY_TARGET_INCLUDE "devices/cpu/simd/lookup_loops.cpp"
 #include <hwy/foreach_target.h>
 // These must follow foreach_target.h.
 #include <hwy/highway.h>
@@ -18,113 +17,15 @@ namespace {
 
 namespace hn = hwy::HWY_NAMESPACE;
 
-template <typename T>
-void copy_elements(Plane<const T> from, Plane<T> to, int64_t rows, int64_t columns) {
-  constexpr int64_t worth_a_call = 16;
-  for (int64_t row = 0; row < rows; ++row) {
-    const T* in = from.data + row * from.row_stride;
-    T* out = to.data + row * to.row_stride;
-    if (to.stride == 1 && from.stride == 1 && columns >= worth_a_call) {
-      std::memmove(out, in, columns * sizeof(T));
-    } else if (to.stride == 1 && from.stride == 0) {
-      const T value = *in;
-      for (int64_t i = 0; i < columns; ++i) out[i] = value;
-    } else {
-      for (int64_t i = 0; i < columns; ++i) out[i * to.stride] = in[i * from.stride];
-    }
-  }
-}
-
-/// Transposes a square whose side is 16 bytes. Each round interleaves the first half of its lines with the
-/// second.
-template <typename T>
-HWY_INLINE void transpose_square(const T* in, int64_t in_stride, T* out, int64_t out_stride) {
-  constexpr int64_t side = 16 / sizeof(T);
-  const hn::Full128<T> tag;
-  std::array<hn::Vec128<T>, side> lines;
-#pragma GCC unroll 16
-  for (int64_t k = 0; k < side; ++k) lines[k] = hn::LoadU(tag, in + k * in_stride);
-#pragma GCC unroll 4
-  for (int64_t done = 1; done < side; done *= 2) {
-    const std::array<hn::Vec128<T>, side> old = lines;
-#pragma GCC unroll 8
-    for (int64_t k = 0; k < side / 2; ++k) {
-      lines[2 * k] = hn::InterleaveLower(tag, old[k], old[k + side / 2]);
-      lines[2 * k + 1] = hn::InterleaveUpper(tag, old[k], old[k + side / 2]);
-    }
-  }
-#pragma GCC unroll 16
-  for (int64_t k = 0; k < side; ++k) hn::StoreU(lines[k], tag, out + k * out_stride);
-}
-
-/// Copies from a plane with contiguous columns to one with contiguous rows.
-template <typename T>
-void transpose(Plane<const T> from, Plane<T> to, int64_t rows, int64_t columns) {
-  constexpr int64_t side = 16 / sizeof(T);
-  const int64_t whole_rows = rows / side * side;
-  const int64_t whole_columns = columns / side * side;
-  for (int64_t row = 0; row < whole_rows; row += side) {
-    for (int64_t column = 0; column < whole_columns; column += side)
-      transpose_square(from.at(row, column).data, from.stride, to.at(row, column).data, to.row_stride);
-  }
-  if (whole_columns < columns) {
-    copy_elements(from.at(0, whole_columns), to.at(0, whole_columns), whole_rows, columns - whole_columns);
-  }
-  copy_elements(from.at(whole_rows, 0), to.at(whole_rows, 0), rows - whole_rows, columns);
-}
-
-/// Copies a column-major source in tiles. Its columns are often a power of two apart, and then only a few
-/// stay in the first-level cache together.
-template <typename T>
-void copy_across(Plane<const T> from, Plane<T> to, int64_t rows, int64_t columns) {
-  constexpr int64_t tile_rows = 256;
-  constexpr int64_t tile_columns = sizeof(T) == 1 ? 16 : 8;
-  for (int64_t row = 0; row < rows; row += tile_rows) {
-    const int64_t height = std::min(tile_rows, rows - row);
-    for (int64_t column = 0; column < columns; column += tile_columns) {
-      const int64_t width = std::min(tile_columns, columns - column);
-      if constexpr (sizeof(T) <= 4) {
-        if (from.row_stride == 1) {
-          transpose(from.at(row, column), to.at(row, column), height, width);
-          continue;
-        }
-      }
-      copy_elements(from.at(row, column), to.at(row, column), height, width);
-    }
-  }
-}
-
-/// Joins a few contiguous columns into rows that lie end to end. The compiler vectorises it with shuffles.
-template <int64_t Columns, typename T>
-void interleave(const T* HWY_RESTRICT from, int64_t stride, T* HWY_RESTRICT to, int64_t rows) {
-  for (int64_t row = 0; row < rows; ++row) {
-#pragma GCC unroll 3
-    for (int64_t column = 0; column < Columns; ++column)
-      to[(row * Columns) + column] = from[(column * stride) + row];
-  }
-}
-
-template <typename T>
-void copy(Plane<const std::byte> from, Plane<std::byte> to, int64_t rows, int64_t columns) {
-  // With few columns, as in an image of three channels, the rows make the better inner loop.
-  if (columns < 4 && rows > columns) {
-    if (columns > 1 && from.row_stride == 1 && to.stride == 1 && to.row_stride == columns) {
-      const auto loop = columns == 2 ? interleave<2, T> : interleave<3, T>;
-      return loop(from.as<const T>().data, from.stride, to.as<T>().data, rows);
-    }
-    return copy_elements(from.as<const T>().transposed(), to.as<T>().transposed(), columns, rows);
-  }
-  if (from.row_stride > 0 && from.stride > from.row_stride && to.stride == 1)
-    return copy_across(from.as<const T>(), to.as<T>(), rows, columns);
-  copy_elements(from.as<const T>(), to.as<T>(), rows, columns);
-}
-
 template <typename T, typename Index, bool Masked = false>
 void look_up_each(const std::byte* table, int64_t size, const std::byte* indices, std::byte* out,
                   int64_t count) {
+#pragma GCC unroll 4
   for (int64_t i = 0; i < count; ++i) {
-    const int64_t index = reinterpret_cast<const Index*>(indices)[i];
-    const int64_t row = Masked ? index & (size - 1) : scalar::checked_index(index, size);
+    int64_t row = reinterpret_cast<const Index*>(indices)[i];
+    if (Masked) row &= size - 1;
+    if (!Masked && HWY_UNLIKELY(static_cast<uint64_t>(row) >= static_cast<uint64_t>(size)))
+      row = scalar::checked_index(row, size);
     reinterpret_cast<T*>(out)[i] = reinterpret_cast<const T*>(table)[row];
   }
 }
@@ -246,8 +147,28 @@ void look_up_by_loads(const std::byte* entries, int64_t size, const std::byte* i
 }
 #endif
 
-CopyLoop find_copy_loop(DType dtype) {
-  return with_bits(dtype, []<typename T>() -> CopyLoop { return copy<T>; });
+/// Looks up 32-bit entries by 64-bit indices. Indices that lie close together, as those of a resized or padded
+/// line do, take two loads and a permutation.
+void look_up_by_wide_indices(const std::byte* entries, int64_t size, const std::byte* indices, std::byte* out,
+                             int64_t count) {
+  const Tag tag;
+  const hn::Repartition<uint64_t, Tag> wide;
+  const auto* table = reinterpret_cast<const int32_t*>(entries);
+  for (; count >= lanes; count -= lanes, indices += 2 * sizeof(Words), out += sizeof(Words)) {
+    const auto* rows = reinterpret_cast<const uint64_t*>(indices);
+    const uint64_t base = std::min({rows[0], rows[lanes - 1], static_cast<uint64_t>(size - (2 * lanes))});
+    const auto low = hn::LoadU(wide, rows) - hn::Set(wide, base);
+    const auto high = hn::LoadU(wide, rows + (lanes / 2)) - hn::Set(wide, base);
+    if (!hn::AllTrue(wide, (low | high) < hn::Set(wide, 2 * lanes))) {
+      look_up_each<uint32_t, int64_t>(entries, size, indices, out, lanes);
+      continue;
+    }
+    const auto near = hn::IndicesFromVec(tag, hn::ConcatEven(tag, hn::BitCast(tag, high), hn::BitCast(tag, low)));
+    const Words found =
+        hn::TwoTablesLookupLanes(tag, hn::LoadU(tag, table + base), hn::LoadU(tag, table + base + lanes), near);
+    hn::StoreU(found, tag, reinterpret_cast<int32_t*>(out));
+  }
+  look_up_each<uint32_t, int64_t>(entries, size, indices, out, count);
 }
 
 template <bool Masked>
@@ -268,6 +189,7 @@ LookupLoop find_masked_lookup_loop(int64_t size) { return word_lookup_loop<true>
 
 LookupLoop find_lookup_loop(DType entry, DType index, int64_t size) {
   if (size_of(entry) == 4 && index == DType::int32 && size <= INT32_MAX) return word_lookup_loop<false>(size);
+  if (size_of(entry) == 4 && index == DType::int64 && size >= 2 * lanes) return look_up_by_wide_indices;
   return with_bits(entry, [&]<typename T>() -> LookupLoop {
     return index == DType::int32 ? look_up_each<T, int32_t> : look_up_each<T, int64_t>;
   });
@@ -280,11 +202,8 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace graphrun::cpu {
 
-HWY_EXPORT(find_copy_loop);
 HWY_EXPORT(find_lookup_loop);
 HWY_EXPORT(find_masked_lookup_loop);
-
-CopyLoop copy_loop(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_copy_loop)(dtype); }
 
 LookupLoop lookup_loop(DType entry, DType index, int64_t table_size) {
   return HWY_DYNAMIC_DISPATCH(find_lookup_loop)(entry, index, table_size);

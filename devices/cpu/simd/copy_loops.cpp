@@ -1,0 +1,206 @@
+// These loops copy, repeat and transpose elements, whatever their values.
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "devices/cpu/simd/loops.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "devices/cpu/simd/copy_loops.cpp"
+#include <hwy/foreach_target.h>
+// These must follow foreach_target.h.
+#include <hwy/highway.h>
+
+HWY_BEFORE_NAMESPACE();
+namespace graphrun::cpu::HWY_NAMESPACE {
+namespace {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+template <typename T>
+using Source = Plane<const T>;
+
+template <typename T>
+constexpr int64_t lanes_of = hn::MaxLanes(hn::ScalableTag<T>());
+
+template <typename T>
+void copy_elements(Source<T> from, Plane<T> to, int64_t rows, int64_t columns) {
+  if (columns < 4 && rows > columns) return copy_elements(from.transposed(), to.transposed(), columns, rows);
+  for (; rows > 0; --rows, from.data += from.row_stride, to.data += to.row_stride) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < columns; ++i) to.data[i * to.stride] = from.data[i * from.stride];
+  }
+}
+
+/// Calls visit(first) for stretches of `step` that cover `count`, which is at least `step`. The last one
+/// overlaps the one before it, so no loop needs a remainder.
+template <typename Visit>
+HWY_INLINE void cover(int64_t count, int64_t step, const Visit& visit) {
+  for (int64_t first = 0; first + step < count; first += step) visit(first);
+  visit(count - step);
+}
+
+/// Fills contiguous rows with the widest vectors that fit. read(tag, row, column) gives one of them.
+template <typename T, int64_t Lanes = lanes_of<T>, typename Read>
+void fill_rows(Source<T> from, Plane<T> to, int64_t rows, int64_t columns, Read read) {
+  if constexpr (Lanes > 1) {
+    if (columns < Lanes) return fill_rows<T, Lanes / 2>(from, to, rows, columns, read);
+  }
+  const hn::CappedTag<T, Lanes> tag;
+  for (; rows > 0; --rows, from.data += from.row_stride, to.data += to.row_stride)
+    cover(columns, Lanes, [&](int64_t i) HWY_ATTR { hn::StoreU(read(tag, from.data, i), tag, to.data + i); });
+}
+
+template <typename T>
+void copy_rows(Source<T> from, Plane<T> to, int64_t rows, int64_t columns) {
+  constexpr int64_t worth_a_call = 2048 / sizeof(T);
+  if (columns < worth_a_call) {
+    return fill_rows(from, to, rows, columns,
+                     [](auto tag, const T* row, int64_t i) HWY_ATTR { return hn::LoadU(tag, row + i); });
+  }
+  for (int64_t row = 0; row < rows; ++row)
+    std::memmove(to.at(row, 0).data, from.at(row, 0).data, columns * sizeof(T));
+}
+
+/// Copies every second, third or fourth element. The last column is copied by itself, since a vector there
+/// would read past its end.
+template <int Stride, typename T>
+void copy_sparse_rows(Source<T> from, Plane<T> to, int64_t rows, int64_t columns) {
+  const hn::ScalableTag<T> tag;
+  for (; rows > 0; --rows, from.data += from.row_stride, to.data += to.row_stride) {
+    cover(columns - 1, lanes_of<T>, [&](int64_t i) HWY_ATTR {
+      std::array<hn::Vec<decltype(tag)>, 4> parts;
+      const T* in = from.data + (i * Stride);
+      if constexpr (Stride == 2) hn::LoadInterleaved2(tag, in, parts[0], parts[1]);
+      if constexpr (Stride == 3) hn::LoadInterleaved3(tag, in, parts[0], parts[1], parts[2]);
+      if constexpr (Stride == 4) hn::LoadInterleaved4(tag, in, parts[0], parts[1], parts[2], parts[3]);
+      hn::StoreU(parts[0], tag, to.data + i);
+    });
+    to.data[columns - 1] = from.data[(columns - 1) * Stride];
+  }
+}
+
+/// Splits elements that lie end to end among a few rows, as when an image's three channels become planes.
+template <int Rows, typename T>
+void deinterleave(const T* from, Plane<T> to, int64_t columns) {
+  const hn::ScalableTag<T> tag;
+  cover(columns, lanes_of<T>, [&](int64_t i) HWY_ATTR {
+    std::array<hn::Vec<decltype(tag)>, 4> parts;
+    const T* in = from + (i * Rows);
+    if constexpr (Rows == 2) hn::LoadInterleaved2(tag, in, parts[0], parts[1]);
+    if constexpr (Rows == 3) hn::LoadInterleaved3(tag, in, parts[0], parts[1], parts[2]);
+    if constexpr (Rows == 4) hn::LoadInterleaved4(tag, in, parts[0], parts[1], parts[2], parts[3]);
+    for (int row = 0; row < Rows; ++row) hn::StoreU(parts[row], tag, to.at(row, i).data);
+  });
+}
+
+/// Joins a few contiguous columns, which may all be the same one, into rows that lie end to end.
+template <int Columns, typename T>
+void interleave(Source<T> from, T* to, int64_t rows) {
+  const hn::ScalableTag<T> tag;
+  cover(rows, lanes_of<T>, [&](int64_t i) HWY_ATTR {
+    const auto part = [&](int column) HWY_ATTR { return hn::LoadU(tag, from.data + i + (column * from.stride)); };
+    T* out = to + (i * Columns);
+    if constexpr (Columns == 2) hn::StoreInterleaved2(part(0), part(1), tag, out);
+    if constexpr (Columns == 3) hn::StoreInterleaved3(part(0), part(1), part(2), tag, out);
+    if constexpr (Columns == 4) hn::StoreInterleaved4(part(0), part(1), part(2), part(3), tag, out);
+  });
+}
+
+/// Transposes a square. Each round interleaves the first half of its lines with the second.
+template <int64_t Side, typename T>
+HWY_INLINE void transpose_square(const T* in, int64_t in_stride, T* out, int64_t out_stride) {
+  const hn::CappedTag<T, Side> tag;
+  using Lines = std::array<hn::Vec<decltype(tag)>, Side>;
+  Lines lines;
+#pragma GCC unroll 16
+  for (int64_t k = 0; k < Side; ++k) lines[k] = hn::LoadU(tag, in + (k * in_stride));
+#pragma GCC unroll 4
+  for (int64_t done = 1; done < Side; done *= 2) {
+    const Lines old = lines;
+#pragma GCC unroll 8
+    for (int64_t k = 0; k < Side / 2; ++k) {
+      lines[2 * k] = hn::InterleaveWholeLower(tag, old[k], old[k + (Side / 2)]);
+      lines[(2 * k) + 1] = hn::InterleaveWholeUpper(tag, old[k], old[k + (Side / 2)]);
+    }
+  }
+#pragma GCC unroll 16
+  for (int64_t k = 0; k < Side; ++k) hn::StoreU(lines[k], tag, out + (k * out_stride));
+}
+
+/// Copies from a plane with contiguous columns to one with contiguous rows, in the largest squares that fit.
+template <typename T, int64_t Side = std::min<int64_t>(lanes_of<T>, 16)>
+void transpose(Source<T> from, Plane<T> to, int64_t rows, int64_t columns) {
+  if (rows < Side || columns < Side) {
+    if constexpr (Side > 4) return transpose<T, Side / 2>(from, to, rows, columns);
+    return copy_elements(from, to, rows, columns);
+  }
+  for (int64_t row = 0; row < rows; row += Side) {
+    const int64_t top = std::min(row, rows - Side);
+    for (int64_t column = 0; column < columns; column += Side) {
+      const int64_t left = std::min(column, columns - Side);
+      transpose_square<Side>(from.at(top, left).data, from.stride, to.at(top, left).data, to.row_stride);
+    }
+  }
+}
+
+/// Calls visit.operator()<count>() and returns true, if the count is 2, 3 or 4.
+template <typename Visit>
+HWY_INLINE bool with_few(int64_t count, const Visit& visit) {
+  if (count == 2) visit.template operator()<2>();
+  if (count == 3) visit.template operator()<3>();
+  if (count == 4) visit.template operator()<4>();
+  return count >= 2 && count <= 4;
+}
+
+template <typename T>
+void copy(Source<T> from, Plane<T> to, int64_t rows, int64_t columns) {
+  if (rows > 1 && (columns == 1 || (to.stride != 1 && to.row_stride == 1)))
+    return copy(from.transposed(), to.transposed(), columns, rows);
+  if (to.stride != 1) return copy_elements(from, to, rows, columns);
+  if (from.stride == 1) return copy_rows(from, to, rows, columns);
+  if (from.row_stride == 1) {
+    if (to.row_stride == columns && rows >= lanes_of<T> &&
+        with_few(columns, [&]<int Columns>() { interleave<Columns>(from, to.data, rows); }))
+      return;
+    if (from.stride == rows && columns >= lanes_of<T> &&
+        with_few(rows, [&]<int Rows>() { deinterleave<Rows>(from.data, to, columns); }))
+      return;
+  }
+  if (from.stride == 0) {
+    return fill_rows(from, to, rows, columns,
+                     [](auto tag, const T* row, int64_t /*i*/) HWY_ATTR { return hn::Set(tag, *row); });
+  }
+  if (from.stride == -1) {
+    return fill_rows(from, to, rows, columns, [](auto tag, const T* row, int64_t i) HWY_ATTR {
+      return hn::Reverse(tag, hn::LoadU(tag, row - i - (hn::MaxLanes(tag) - 1)));
+    });
+  }
+  if (from.row_stride == 1 && rows >= 4) return transpose(from, to, rows, columns);
+  if (columns > lanes_of<T> &&
+      with_few(from.stride, [&]<int Stride>() { copy_sparse_rows<Stride>(from, to, rows, columns); }))
+    return;
+  copy_elements(from, to, rows, columns);
+}
+
+CopyLoop find_copy_loop(DType dtype) {
+  return with_bits(dtype, []<typename T>() -> CopyLoop {
+    return [](Plane<const std::byte> from, Plane<std::byte> to, int64_t rows, int64_t columns) {
+      if (rows > 0 && columns > 0) copy(from.as<const T>(), to.as<T>(), rows, columns);
+    };
+  });
+}
+
+}  // namespace
+}  // namespace graphrun::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graphrun::cpu {
+
+HWY_EXPORT(find_copy_loop);
+
+CopyLoop copy_loop(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_copy_loop)(dtype); }
+
+}  // namespace graphrun::cpu
+#endif

@@ -1,0 +1,63 @@
+// These loops do two cheap float32 functions at once, which saves storing and loading the value between them.
+#include "core/ir/scalar_math.h"
+#include "devices/cpu/simd/loops.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "devices/cpu/simd/pair_loops.cpp"
+#include <hwy/foreach_target.h>
+// These must follow foreach_target.h.
+#include <hwy/highway.h>
+
+#include "devices/cpu/simd/elements-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graphrun::cpu::HWY_NAMESPACE {
+namespace {
+
+template <Function First, Function Second>
+struct Pair {
+  template <typename T>
+  static HWY_INLINE float apply(T a, float b, float c) {
+    return scalar::apply<Second>(scalar::apply<First>(static_cast<float>(a), b), c);
+  }
+};
+
+constexpr bool is_cheap(Function function) {
+  using enum Function;
+  return function == add || function == sub || function == mul || function == max || function == min;
+}
+
+template <Function First>
+MapLoop pair_with(Function second) {
+  return with_function(second, []<Function Second>() -> MapLoop {
+    if constexpr (is_cheap(Second)) return plain_loop<Pair<First, Second>, float, float, float, float>;
+    return nullptr;
+  });
+}
+
+MapLoop find_pair_loop(Function first, Function second, DType argument) {
+  using Dequantize = Pair<Function::sub, Function::mul>;
+  if (first == Function::sub && second == Function::mul) {
+    if (argument == DType::int8) return plain_loop<Dequantize, float, int8_t, float, float>;
+    if (argument == DType::uint8) return plain_loop<Dequantize, float, uint8_t, float, float>;
+  }
+  if (argument != DType::float32) return nullptr;
+  return with_function(first, [&]<Function First>() -> MapLoop {
+    if constexpr (is_cheap(First) || First == Function::div) return pair_with<First>(second);
+    return nullptr;
+  });
+}
+
+}  // namespace
+}  // namespace graphrun::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graphrun::cpu {
+
+HWY_EXPORT(find_pair_loop);
+
+MapLoop pair_loop(Function first, Function second, DType argument) { return HWY_DYNAMIC_DISPATCH(find_pair_loop)(first, second, argument); }
+
+}  // namespace graphrun::cpu
+#endif

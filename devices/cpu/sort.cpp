@@ -1,0 +1,139 @@
+// Sort orders only a row's candidates: the elements for which `count` better ones are not yet known.
+#include <algorithm>
+#include <bit>
+#include <optional>
+
+#include "core/ir/scalar_math.h"
+#include "devices/cpu/kernels.h"
+#include "devices/cpu/simd/loops.h"
+
+namespace graphrun::cpu {
+namespace {
+
+/// The upper half is an unsigned key, so one sort serves every type. The lower half is the position, which
+/// makes the sort stable.
+__extension__ using Ranked = unsigned __int128;
+
+template <typename T>
+uint64_t ascending_key(T x) {
+  constexpr uint64_t sign = uint64_t{1} << 63U;
+  if constexpr (std::is_floating_point_v<T>) {
+    // Adding 0 makes -0 equal to 0.
+    const auto bits = std::bit_cast<uint64_t>(static_cast<double>(x) + 0.0);
+    return scalar::is_nan(x) ? UINT64_MAX : bits ^ (-(bits >> 63U) | sign);
+  } else {
+    return static_cast<uint64_t>(x) ^ (std::is_signed_v<T> ? sign : 0);
+  }
+}
+
+/// Moves the best `count` to the front, in order. A few are ranked by counting, which needs no branches.
+void order_best(Ranked* ranked, int64_t count, int64_t total) {
+  constexpr int64_t few = 24;
+  if (total > few) {
+    std::nth_element(ranked, ranked + count, ranked + total);
+    return std::sort(ranked, ranked + count);
+  }
+  std::array<Ranked, few> given;
+  std::copy_n(ranked, total, given.begin());
+  for (int64_t k = 0; k < total; ++k)
+    ranked[std::count_if(given.begin(), given.begin() + total, [&](Ranked x) { return x < given[k]; })] = given[k];
+}
+
+template <typename T>
+class RowSorter {
+ public:
+  RowSorter(const Sort& sort, const Operand& x)
+      : length_(x.shape.back()),
+        count_(sort.count.size()),
+        descending_(sort.descending),
+        groups_(round_up(2 * count_, 16)),
+        extremes_(reduce_loop(descending_ ? Combiner::max : Combiner::min, x.dtype)),
+        sieve_(sieve_loop(x.dtype)) {}
+
+  int64_t scratch_bytes() const {
+    return (room() * int64_t{sizeof(Ranked)}) + std::max<int64_t>(groups_ * sizeof(T), stretch * sizeof(int32_t));
+  }
+
+  void run(std::byte* const* buffers, int64_t row, std::byte* scratch) const {
+    const T* x = as<T>(buffers[0]) + (row * length_);
+    auto* ranked = as<Ranked>(scratch);
+    int64_t total = length_;
+    if (length_ >= 4 * groups_) {
+      total = find_candidates(x, ranked, scratch + (room() * sizeof(Ranked)));
+    } else {
+      for (int64_t k = 0; k < length_; ++k) ranked[k] = rank(x, k);
+    }
+    order_best(ranked, count_, total);
+    for (int64_t k = 0; k < count_; ++k) {
+      const auto position = static_cast<int64_t>(ranked[k]);
+      as<T>(buffers[1])[(row * count_) + k] = x[position];
+      as<int64_t>(buffers[2])[(row * count_) + k] = position;
+    }
+  }
+
+ private:
+  static constexpr int64_t stretch = 1024;
+
+  int64_t room() const { return std::min(length_, (4 * groups_) + stretch); }
+
+  Ranked rank(const T* x, int64_t k) const {
+    const uint64_t key = ascending_key(x[k]);
+    return (Ranked{descending_ ? ~key : key} << 64U) | static_cast<uint64_t>(k);
+  }
+
+  /// Deals the row into groups. Each has an element as good as its extreme, so nothing that is worse than the
+  /// extremes of `count` groups is wanted.
+  T first_bound(const T* x, Ranked* ranked, T* extremes) const {
+    std::copy_n(x, groups_, extremes);
+    extremes_(reinterpret_cast<const std::byte*>(x + groups_), reinterpret_cast<std::byte*>(extremes), 1,
+              (length_ / groups_) - 1, groups_);
+    for (int64_t k = 0; k < groups_; ++k) ranked[k] = rank(extremes, k);
+    order_best(ranked, count_, groups_);
+    return extremes[static_cast<int64_t>(ranked[count_ - 1])];
+  }
+
+  int64_t find_candidates(const T* x, Ranked* ranked, std::byte* spare) const {
+    T bound = first_bound(x, ranked, as<T>(spare));
+    Ranked worst = ~Ranked{0};
+    int64_t total = 0;
+    for (int64_t first = 0; first < length_; first += stretch) {
+      const int64_t found = sieve_(reinterpret_cast<const std::byte*>(x + first), std::min(stretch, length_ - first),
+                                   reinterpret_cast<const std::byte*>(&bound), descending_, as<int32_t>(spare));
+      for (const int32_t k : std::span(as<int32_t>(spare), found)) {
+        ranked[total] = rank(x, first + k);
+        total += ranked[total] <= worst ? 1 : 0;
+      }
+      if (total < 4 * groups_) continue;
+      std::nth_element(ranked, ranked + count_ - 1, ranked + total);
+      worst = ranked[count_ - 1];
+      bound = x[static_cast<int64_t>(worst)];
+      total = count_;
+    }
+    return total;
+  }
+
+  int64_t length_;
+  int64_t count_;
+  bool descending_;
+  int64_t groups_;
+  ReduceLoop extremes_;
+  SieveLoop sieve_;
+};
+
+}  // namespace
+
+KernelPointer compile_primitive(const Sort& sort, const KernelRequest& request) {
+  const Operand& x = request.inputs[0];
+  return with_type(x.dtype, [&]<typename T>() {
+    constexpr int64_t cost_of_kept = 512;
+    const RowSorter<Stored<T>> sorter(sort, x);
+    const int64_t length = x.shape.back();
+    const Work work(request, x.count() / length, (4 * length) + (cost_of_kept * sort.count.size()),
+                    sorter.scratch_bytes());
+    return make_kernel("sort", work, [=](std::byte* const* buffers, int64_t row, std::byte* scratch) {
+      sorter.run(buffers, row, scratch);
+    });
+  });
+}
+
+}  // namespace graphrun::cpu
