@@ -155,5 +155,7 @@ def signals(n: int) -> Cases:
     yield case("DFT", x(100 * n, 512, 1), onesided=1)
     yield case("DFT", x(16 * n, 4096, 2))
     yield case("DFT", x(100 * n, 400, 2), inverse=1)
-    yield case("STFT", x(1, 16_000 * n, 1), 160, np.hanning(400).astype(np.float32)).but(note="frames of 400")
+    # Unless the length is a power of two, ONNX Runtime's own results are up to 0.002 from numpy's.
+    speech = case("STFT", x(1, 16_000 * n, 1), 160, np.hanning(400).astype(np.float32))
+    yield speech.but(note="frames of 400", slack=0.01)
     yield case("STFT", x(1, 44_100 * n, 1), 512, np.hanning(2048).astype(np.float32)).but(note="frames of 2048")

@@ -40,9 +40,12 @@ class Pieces {
   std::vector<Piece> pieces_;
 };
 
-int64_t checked_row(int64_t index, int64_t height) {
-  if (index < 0 || index >= height) [[unlikely]]
-    fail("{}", scalar::index_failure(index, height));
+[[noreturn, gnu::noinline]] void fail_at_row(int64_t index, int64_t height) {
+  fail("{}", scalar::index_failure(index, height));
+}
+
+inline int64_t checked_row(int64_t index, int64_t height) {
+  if (static_cast<uint64_t>(index) >= static_cast<uint64_t>(height)) fail_at_row(index, height);
   return index;
 }
 

@@ -10,37 +10,47 @@
 namespace graphrun::cpu {
 namespace {
 
-/// The upper half is an unsigned key, so one sort serves every type. The lower half is the position, which
-/// makes the sort stable.
-__extension__ using Ranked = unsigned __int128;
+__extension__ using Wide = unsigned __int128;
 
-template <typename T>
-uint64_t ascending_key(T x) {
-  constexpr uint64_t sign = uint64_t{1} << 63U;
+/// Returns an unsigned number that sorts as `x` does.
+template <typename Key, typename T>
+Key ascending_key(T x) {
+  constexpr int top = (8 * sizeof(Key)) - 1;
+  constexpr Key sign = Key{1} << top;
   if constexpr (std::is_floating_point_v<T>) {
+    using Real = std::conditional_t<sizeof(Key) == sizeof(float), float, double>;
     // Adding 0 makes -0 equal to 0.
-    const auto bits = std::bit_cast<uint64_t>(static_cast<double>(x) + 0.0);
-    return scalar::is_nan(x) ? UINT64_MAX : bits ^ (-(bits >> 63U) | sign);
+    const auto bits = std::bit_cast<Key>(static_cast<Real>(x) + Real{0});
+    return scalar::is_nan(x) ? ~Key{0} : bits ^ (-(bits >> top) | sign);
   } else {
-    return static_cast<uint64_t>(x) ^ (std::is_signed_v<T> ? sign : 0);
+    return static_cast<Key>(x) ^ (std::is_signed_v<T> ? sign : 0);
   }
 }
 
-/// Moves the best `count` to the front, in order. A few are ranked by counting, which needs no branches.
+/// Moves the best `count` to the front, in order. A few are found one after another, which needs no branches.
+template <typename Ranked>
 void order_best(Ranked* ranked, int64_t count, int64_t total) {
-  constexpr int64_t few = 24;
-  if (total > few) {
+  constexpr int64_t few = 16;
+  if (count > few || total > 4 * few) {
     std::nth_element(ranked, ranked + count, ranked + total);
     return std::sort(ranked, ranked + count);
   }
-  std::array<Ranked, few> given;
-  std::copy_n(ranked, total, given.begin());
-  for (int64_t k = 0; k < total; ++k)
-    ranked[std::count_if(given.begin(), given.begin() + total, [&](Ranked x) { return x < given[k]; })] = given[k];
+  std::array<Ranked, few> best;
+  for (int64_t k = 0; k < count; ++k) {
+    // Those that were found already wrap around, and become the largest.
+    const Ranked least = k == 0 ? 0 : best[k - 1] + 1;
+    Ranked gap = ~Ranked{0};
+    for (const Ranked candidate : std::span(ranked, total)) gap = std::min(gap, candidate - least);
+    best[k] = least + gap;
+  }
+  std::copy_n(best.begin(), count, ranked);
 }
 
-template <typename T>
+/// An element's rank has its key in the upper half, and its position, which makes the sort stable, in the lower.
+template <typename T, typename Key>
 class RowSorter {
+  using Ranked = std::conditional_t<sizeof(Key) == 4, uint64_t, Wide>;
+
  public:
   RowSorter(const Sort& sort, const Operand& x)
       : length_(x.shape.back()),
@@ -65,7 +75,7 @@ class RowSorter {
     }
     order_best(ranked, count_, total);
     for (int64_t k = 0; k < count_; ++k) {
-      const auto position = static_cast<int64_t>(ranked[k]);
+      const int64_t position = position_of(ranked[k]);
       as<T>(buffers[1])[(row * count_) + k] = x[position];
       as<int64_t>(buffers[2])[(row * count_) + k] = position;
     }
@@ -77,9 +87,11 @@ class RowSorter {
   int64_t room() const { return std::min(length_, (4 * groups_) + stretch); }
 
   Ranked rank(const T* x, int64_t k) const {
-    const uint64_t key = ascending_key(x[k]);
-    return (Ranked{descending_ ? ~key : key} << 64U) | static_cast<uint64_t>(k);
+    const Key key = ascending_key<Key>(x[k]);
+    return (Ranked{descending_ ? ~key : key} << (8 * sizeof(Key))) | static_cast<Key>(k);
   }
+
+  static int64_t position_of(Ranked rank) { return static_cast<int64_t>(static_cast<Key>(rank)); }
 
   /// Deals the row into groups. Each has an element as good as its extreme, so nothing that is worse than the
   /// extremes of `count` groups is wanted.
@@ -89,7 +101,7 @@ class RowSorter {
               (length_ / groups_) - 1, groups_);
     for (int64_t k = 0; k < groups_; ++k) ranked[k] = rank(extremes, k);
     order_best(ranked, count_, groups_);
-    return extremes[static_cast<int64_t>(ranked[count_ - 1])];
+    return extremes[position_of(ranked[count_ - 1])];
   }
 
   int64_t find_candidates(const T* x, Ranked* ranked, std::byte* spare) const {
@@ -106,7 +118,7 @@ class RowSorter {
       if (total < 4 * groups_) continue;
       std::nth_element(ranked, ranked + count_ - 1, ranked + total);
       worst = ranked[count_ - 1];
-      bound = x[static_cast<int64_t>(worst)];
+      bound = x[position_of(worst)];
       total = count_;
     }
     return total;
@@ -120,19 +132,27 @@ class RowSorter {
   SieveLoop sieve_;
 };
 
+template <typename T, typename Key>
+KernelPointer compile_sort(const Sort& sort, const KernelRequest& request) {
+  constexpr int64_t cost_of_kept = 256;
+  const Operand& x = request.inputs[0];
+  const RowSorter<T, Key> sorter(sort, x);
+  const int64_t length = x.shape.back();
+  const Work work(request, x.count() / length, (4 * length) + (cost_of_kept * sort.count.size()),
+                  sorter.scratch_bytes());
+  return make_kernel("sort", work, [=](std::byte* const* buffers, int64_t row, std::byte* scratch) {
+    sorter.run(buffers, row, scratch);
+  });
+}
+
 }  // namespace
 
 KernelPointer compile_primitive(const Sort& sort, const KernelRequest& request) {
-  const Operand& x = request.inputs[0];
-  return with_type(x.dtype, [&]<typename T>() {
-    constexpr int64_t cost_of_kept = 512;
-    const RowSorter<Stored<T>> sorter(sort, x);
-    const int64_t length = x.shape.back();
-    const Work work(request, x.count() / length, (4 * length) + (cost_of_kept * sort.count.size()),
-                    sorter.scratch_bytes());
-    return make_kernel("sort", work, [=](std::byte* const* buffers, int64_t row, std::byte* scratch) {
-      sorter.run(buffers, row, scratch);
-    });
+  return with_type(request.inputs[0].dtype, [&]<typename T>() {
+    if constexpr (sizeof(T) <= sizeof(uint32_t)) {
+      if (request.inputs[0].shape.back() <= UINT32_MAX) return compile_sort<Stored<T>, uint32_t>(sort, request);
+    }
+    return compile_sort<Stored<T>, uint64_t>(sort, request);
   });
 }
 

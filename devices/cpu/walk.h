@@ -41,25 +41,47 @@ class Walk {
   int64_t offset_of(int64_t position) const {
     int64_t offset = 0;
     for (const Axis& axis : axes_) {
+      if (position < axis.size) return offset + (position * axis.stride);
       offset += position % axis.size * axis.stride;
       position /= axis.size;
     }
     return offset;
   }
 
-  /// Covers `count` positions from `start` on with rectangles of the two innermost axes, calling
-  /// visit(the first element's offset, its position less `start`, rows, columns).
+  struct Rectangle {
+    int64_t offset;  ///< This is the first element's.
+    int64_t done;    ///< This is the first element's position, less the start.
+    int64_t rows;
+    int64_t columns;
+    int64_t row_stride;  ///< The rows' offsets are this far apart.
+    int64_t pitch;       ///< The rows' positions are this far apart.
+  };
+
+  /// Covers `count` positions from `start` on with calls of visit(rectangle). The columns are always the
+  /// innermost axis. The rows are the next one, or the one after it if that makes for fewer calls.
   template <typename Visit>
   void for_each_rectangle(int64_t start, int64_t count, const Visit& visit) const {
     const int64_t length = columns().size;
-    for (int64_t done = 0; done < count;) {
-      const int64_t position = start + done;
-      const int64_t width = std::min(length - position % length, count - done);
-      const int64_t height =
-          width < length ? 1
-                         : std::min((count - done) / length, rows().size - position / length % rows().size);
-      visit(offset_of(position), done, height, width);
-      done += height * width;
+    const auto [height, row_stride] = rows();
+    const Axis third = axes_.size() > 2 ? axes_[2] : Axis{};
+    int64_t column = start % length;
+    int64_t row = start / length % height;
+    for (int64_t done = 0; done < count; column = 0) {
+      const int64_t left = count - done;
+      const int64_t offset = offset_of(start + done);
+      const int64_t plane = height * length;
+      if (column == 0 && row == 0 && third.size > height && left > height * plane) {
+        const int64_t planes = std::min(left / plane, third.size - ((start + done) / plane % third.size));
+        for (int64_t k = 0; k < height; ++k)
+          visit(Rectangle{offset + (k * row_stride), done + (k * length), planes, length, third.stride, plane});
+        done += planes * plane;
+        continue;
+      }
+      const int64_t width = std::min(length - column, left);
+      const int64_t lines = width < length ? 1 : std::min(left / length, height - row);
+      visit(Rectangle{offset, done, lines, width, row_stride, width});
+      done += lines * width;
+      row = row + lines == height ? 0 : row + lines;
     }
   }
 

@@ -11,6 +11,8 @@
 namespace graphrun::ops {
 namespace {
 
+constexpr float modest_scale = 1024;
+
 /// Describes how one axis is resized.
 struct Stretch {
   size_t entry;  ///< This is the axis's index in `scales`, `sizes` and `roi`.
@@ -30,7 +32,6 @@ Dim bits_of(float scale, std::span<const Dim> made_from) {
 }
 
 Dim scaled_size(Dim size, float scale, Dim scale_bits, float rounding = 0) {
-  constexpr float modest_scale = 1024;
   const bool whole = scale == std::floor(scale) && !scale_bits.symbolic();
   if (whole && scale <= modest_scale) return size * static_cast<int64_t>(scale);
   const float scaled = std::floor((scale * static_cast<float>(size.size())) + rounding);
@@ -115,6 +116,9 @@ class Resampler {
 
  private:
   Term resample(Term x, const std::vector<Stretch>& stretches) const {
+    if (std::ranges::all_of(stretches, [&](const Stretch& s) { return only_repeats(s); }) &&
+        x.rank() + std::ssize(stretches) <= max_rank)
+      return repeated(x, stretches);
     if (mode_ != "nearest") x = as_real(x);
     std::optional<Term> inside;
     for (const Stretch& stretch : stretches) {
@@ -128,6 +132,34 @@ class Resampler {
     x = saturate(x, call_.main_type());
     if (!inside) return x;
     return where(*inside, x, filled(call_.builder(), x.dtype(), {}, call_.real("extrapolation_value")));
+  }
+
+  /// Whether position k of the result is position k / scale of the input, for a whole scale.
+  bool only_repeats(const Stretch& stretch) const {
+    if (mode_ != "nearest" || stretch.scale_bits.symbolic()) return false;
+    const float scale = stretch.scale();
+    if (scale < 1 || scale > modest_scale || scale != std::floor(scale) ||
+        stretch.to != stretch.from * static_cast<int64_t>(scale))
+      return false;
+    if (mapping_ == "asymmetric") return call_.opset() < 11 || rounding() == "floor";
+    return (mapping_ == "half_pixel" || mapping_ == "pytorch_half_pixel") && rounding().starts_with("round");
+  }
+
+  /// Repeats the elements by one copy. The stretches are sorted from the last axis to the first.
+  static Term repeated(Term x, const std::vector<Stretch>& stretches) {
+    Dims result = x.dims();
+    Dims spaced = result;
+    Dims spread = result;
+    for (const Stretch& stretch : stretches) {
+      result[stretch.axis] = stretch.to;
+      spaced.insert(spaced.begin() + stretch.axis + 1, 1);
+      spread.insert(spread.begin() + stretch.axis + 1, static_cast<int64_t>(stretch.scale()));
+    }
+    return reshape(broadcast(reshape(x, spaced), spread), result);
+  }
+
+  std::string_view rounding() const {
+    return call_.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
   }
 
   Term real(Dim number) const { return constant(call_.builder(), {number}, {}, real_); }
@@ -161,8 +193,7 @@ class Resampler {
   }
 
   Term nearest(const Stretch& stretch, Term source) const {
-    const std::string_view how =
-        call_.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+    const std::string_view how = rounding();
     const Term position = [&] {
       if (call_.opset() < 11) return where(less(scale_of(stretch), 1), ceil(source), floor(source));
       if (how == "floor") return floor(source);

@@ -91,17 +91,38 @@ HostWork non_zero(const Call& call) {
   return {{cast(call.input(0), DType::boolean).id()}, coordinates_of_true};
 }
 
+/// Returns the slices of `x` whose flags are true. The last flag must be, so that an element can be written
+/// before its flag is read.
+Tensor keep_flagged(const Tensor& x, int axis, std::span<const bool> flags) {
+  const AxisSplit split(x.shape(), axis);
+  if (split.inner > 1) {
+    Positions kept(count_true(flags) + 1);
+    kept.resize(find_true(flags, kept));
+    return take(x, axis, kept);
+  }
+  Shape shape = x.shape();
+  shape[axis] = count_true(flags);
+  Tensor result(x.dtype(), shape);
+  if (result.count() == 0) return result;
+  with_bits(x.dtype(), [&]<typename T>() {
+    const auto* from = reinterpret_cast<const T*>(x.data());
+    auto* to = reinterpret_cast<T*>(result.mutable_data());
+    for (int64_t block = 0; block < split.outer; ++block, from += split.length) {
+      for (size_t k = 0; k < flags.size(); to += static_cast<int64_t>(flags[k++])) *to = from[k];
+    }
+  });
+  return result;
+}
+
 HostWork compress(const Call& call) {
   const auto [x, axis] = input_and_axis(call);
   require_rank(call.input(1), 1, "the condition");
   const auto run = [axis](Inputs in) -> Tensors {
     const std::span<const bool> flags = in[1].values<bool>();
-    Positions kept(count_true(flags) + 1);
-    kept.resize(find_true(flags, kept));
+    const int64_t end = flags.rend() - std::find(flags.rbegin(), flags.rend(), true);
     const int64_t length = in[0].shape()[axis];
-    if (!kept.empty() && kept.back() >= length)
-      refuse("the condition selects position {}, but the axis has only {}", kept.back(), length);
-    return {take(in[0], axis, kept)};
+    if (end > length) refuse("the condition selects position {}, but the axis has only {}", end - 1, length);
+    return {keep_flagged(in[0], axis, flags.first(end))};
   };
   return {{x.id(), call.input(1).id()}, run};
 }

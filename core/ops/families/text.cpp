@@ -7,21 +7,57 @@
 namespace graphrun::ops {
 namespace {
 
-/// Counts how often each of `grams` [count, length] occurs in each row of `tokens`, with up to `skips` tokens
-/// between its own. The result is [count, rows].
-Term occurrences(Term tokens, Term grams, int64_t skips) {
+/// Returns how many of the sorted `keys` are below each element of `x`, by a binary search. If all are, it gives
+/// the last position.
+Term search_sorted(const Shape& keys, Term x) {
+  const Term table = constant(x.builder(), Tensor::of({std::ssize(keys)}, keys));
+  Term low = filled(x.builder(), DType::int64, x.dims(), 0);
+  for (int64_t left = std::ssize(keys); left > 1; left -= left / 2) {
+    const Term middle = low + Dim(left / 2);
+    low = where(less(take(table, 0, middle - Dim(1)), x), middle, low);
+  }
+  return low;
+}
+
+/// Returns the place of each element of `x` among the distinct `numbers`, or their count if it is none of them.
+/// The numbers are replaced by their own places.
+Term rank_among(Shape& numbers, Term x) {
+  Shape keys = numbers;
+  std::ranges::sort(keys);
+  keys.erase(std::ranges::unique(keys).begin(), keys.end());
+  for (int64_t& number : numbers) number = std::ranges::lower_bound(keys, number) - keys.begin();
+  const Term place = search_sorted(keys, x);
+  const Term found = take(constant(x.builder(), Tensor::of({std::ssize(keys)}, keys)), 0, place);
+  return where(equal(found, x), place, Dim(std::ssize(keys)));
+}
+
+/// Counts how often each of the `grams`, which have `length` tokens, occurs in each row of `tokens`, with up to
+/// `skips` tokens between its own. The result is [grams, rows].
+Term occurrences(Term tokens, Shape grams, int64_t length, int64_t skips) {
   Builder& builder = tokens.builder();
+  const int64_t count = std::ssize(grams) / length;
+  const Dim rows = tokens.dim(0);
   const Dim width = tokens.dim(1);
-  const Dim length = grams.dim(1);
   const Dim gaps =
       length == 1 ? 1 : Dim::derived(std::min(skips, width.size()) + 1, "gaps", std::array{width});
-  const Dims dims = {gaps, width, length};
-  const Term steps = (positions_along(builder, dims, 0) + 1) * positions_along(builder, dims, 2);
-  const Term positions = merge_axes(steps + positions_along(builder, dims, 1), 0, 2);
-  const Term candidates = take(tokens, 1, min(positions, width - 1));
-  const Term agrees = equal(candidates, split_axis(grams, 1, {1, 1, length})) & less(positions, width);
-  return squeeze(reduce(Combiner::sum, cast(reduce(Combiner::min, agrees, {3}), DType::float32), {2}),
-                 {2, 3});
+  const Term steps = positions_along(builder, {gaps, width}, 0) + 1;
+  const Term words = rank_among(grams, tokens);
+  const int64_t unknown = std::ranges::max(grams) + 1;
+  // Prefixes are numbered one token at a time, so that a number and the next word always fit in one key.
+  Shape prefixes(count);
+  Term prefix = filled(builder, DType::int64, {}, 0);
+  for (int64_t k = 0; k < length; ++k) {
+    const Term at = steps * Dim(k) + iota(builder, width);
+    const Term word = where(less(at, width), take(words, 1, min(at, width - 1)), Dim(unknown));
+    for (int64_t gram = 0; gram < count; ++gram)
+      prefixes[gram] = (prefixes[gram] * (unknown + 1)) + grams[(gram * length) + k];
+    prefix = length == 1 ? word : rank_among(prefixes, prefix * Dim(unknown + 1) + word);
+  }
+  const Dim places = std::ranges::max(prefixes) + 2;
+  const Term cells = merge_axes(prefix * rows + positions_along(builder, prefix.dims(), 0), 0, 3);
+  const Term tally = emit(Scatter{Combiner::sum}, {filled(builder, DType::float32, {places * rows, 1}, 0), cells,
+                                                   filled(builder, DType::float32, {cells.dim(0), 1}, 1)});
+  return take(reshape(tally, {places, rows}), 0, constant(builder, Tensor::of({count}, prefixes)));
 }
 
 Term tf_idf(const Call& call) {
@@ -40,7 +76,6 @@ Term tf_idf(const Call& call) {
   if (skips < 0) refuse("max_skip_count must not be negative, but it is {}", skips);
 
   Builder& builder = call.builder();
-  const Term all_grams = constant(builder, Tensor::of({std::ssize(pool)}, pool));
   const Term all_columns = constant(builder, Tensor::of({std::ssize(columns)}, columns));
   const Dim width = Dim(std::ranges::max(columns)) + 1;
   Term counts = filled(builder, DType::float32, {width, tokens.dim(0)}, 0);
@@ -50,11 +85,11 @@ Term tf_idf(const Call& call) {
         divide_evenly(starts[length] - starts[length - 1], length, "size of a part of the pool");
     if (first + count.size() > std::ssize(columns))
       refuse("the pool has more n-grams than ngram_indexes has entries");
-    if (length >= call.integer("min_gram_length") && length <= call.integer("max_gram_length")) {
-      const Term grams =
-          reshape(slice_axis(all_grams, 0, starts[length - 1], count * length), {count, length});
+    if (length >= call.integer("min_gram_length") && length <= call.integer("max_gram_length") &&
+        count > 0 && !tokens.type().empty()) {
+      const Shape grams(pool.begin() + starts[length - 1], pool.begin() + starts[length]);
       counts = emit(Scatter{Combiner::sum},
-                    {counts, slice_axis(all_columns, 0, first, count), occurrences(tokens, grams, skips)});
+                    {counts, slice_axis(all_columns, 0, first, count), occurrences(tokens, grams, length, skips)});
     }
     first += count.size();
   }

@@ -56,7 +56,7 @@ class DepthwiseKernel final : public Kernel {
 
 bool Depthwise::suits(const Conv& conv, const Operand& weights) {
   const Shape& shape = weights.shape;
-  return conv.groups > 1 && shape[0] == conv.groups * shape[1] && depthwise_loop(shape[1]) != nullptr &&
+  return (conv.groups > 1 || shape[0] == 1) && shape[0] == conv.groups * shape[1] && depthwise_loop(shape[1]) != nullptr &&
          weights.constant && (shape.size() == 3 || (shape.size() == 4 && shape[2] <= most_lines));
 }
 
@@ -92,6 +92,9 @@ void Depthwise::pack(const Operand& w, float* packed) const {
                     sizeof(float));
       }
     }
+    // The weights of a few channels are repeated, for a vector that holds several pixels.
+    for (int64_t k = row_.channels; row_.group == 1 && k < DepthwiseRow::block; ++k)
+      packed[k] = packed[k - row_.channels];
   }
 }
 

@@ -42,7 +42,20 @@ Gemm::Gemm(int64_t columns, std::span<const Stretch> terms, int64_t stride) : co
   }
 }
 
-std::string Gemm::form() const { return fmt::format("{}x{} by {}", depth_, columns_, loop_.lanes); }
+void Gemm::allow_dots(int64_t stride) {
+  // A tile's sums across lanes cost about as much as this many more vectors of terms.
+  constexpr int64_t summing = 3;
+  int64_t vectors = 0;
+  for (const Chunk& chunk : chunks_) {
+    vectors += summing;
+    for (const Stretch& stretch : chunk.stretches) vectors += ceil_div(stretch.length, loop_.lanes);
+  }
+  if (stride == 1 && columns_ <= loop_.lanes / 2 && vectors * (columns_ + 1) < depth_) dots_ = dot_loop();
+}
+
+std::string Gemm::form() const {
+  return fmt::format("{}x{} by {}{}", depth_, columns_, loop_.lanes, takes_dots() ? ", by columns" : "");
+}
 
 void Gemm::pack_block(const RightFactor& b, int64_t strip, int64_t chunk, float* block) const {
   const Strip& where = strips_[strip];
@@ -51,11 +64,15 @@ void Gemm::pack_block(const RightFactor& b, int64_t strip, int64_t chunk, float*
     const int64_t columns = std::min(loop_.panel_width, where.columns - column);
     const int64_t width = round_up(columns, loop_.lanes);
     float* panel = block + column * depth;
-    if (width != columns) std::fill_n(panel, width * depth, 0.0F);
+    if (width != columns && !takes_dots()) std::fill_n(panel, width * depth, 0.0F);
     for_each_piece(
         b.stretches, b.plane.row_stride, chunks_[chunk].first, depth, [&](int64_t done, Stretch piece) {
           Plane<const float> from = b.plane.at(0, where.first + column);
           from.data += piece.offset;
+          if (takes_dots()) {
+            return copy_(from.as<const std::byte>(), Plane<float>{panel + done, 1, depth}.as<std::byte>(),
+                         piece.length, columns);
+          }
           if (from.stride == 1 && width == columns)
             return loop_.pack(from.data, from.row_stride, panel + done * width, piece.length, width);
           copy_(from.as<const std::byte>(), Plane<float>{panel + done * width, width, 1}.as<std::byte>(),
@@ -73,7 +90,7 @@ void Gemm::pack(const RightFactor& b, float* packed) const {
 
 void Gemm::run(const LeftRows& a, const float* b, int64_t b_stride, int64_t strip, int64_t chunk,
                const Target& out, Prefetch ahead) const {
-  loop_.run({.a = a,
+  (takes_dots() ? dots_ : loop_.run)({.a = a,
              .stretches = chunks_[chunk].stretches,
              .depth = chunks_[chunk].depth,
              .b = b,

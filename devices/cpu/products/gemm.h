@@ -30,6 +30,11 @@ class Gemm {
   Gemm(int64_t columns, std::span<const Stretch> terms, int64_t stride = 1);
   Gemm(int64_t columns, int64_t depth) : Gemm(columns, std::array{Stretch{0, depth}}) {}
 
+  /// Computes dot products from now on, if the columns are few and the stretches long. That changes the packed
+  /// layout, so it is only for callers that leave the packing to this class.
+  void allow_dots(int64_t stride);
+  bool takes_dots() const { return dots_ != nullptr; }
+
   int64_t columns() const { return columns_; }
   int64_t depth() const { return depth_; }
   int64_t lanes() const { return loop_.lanes; }
@@ -85,6 +90,7 @@ class Gemm {
            const Target& out, Prefetch ahead) const;
 
   BlockLoop loop_ = block_loop();
+  DotLoop dots_ = nullptr;
   CopyLoop copy_ = copy_loop(DType::float32);
   int64_t columns_;
   int64_t depth_ = 0;

@@ -123,8 +123,8 @@ bool suits_onednn(const Batch& batch, bool constant_b) {
   constexpr int64_t small = 8192;
   const Matrices& x = batch.matrices;
   if (batch.count > 1) return false;
-  // A single column fills one lane of our vectors.
-  if (x.n == 1) return x.m * x.k > small;
+  // A single column fills one lane of our vectors, unless they can lie along the terms.
+  if (x.n == 1) return x.a_stride != 1 && x.m * x.k > small;
   // While b fits in the first-level cache, oneDNN cannot win back the microsecond that its call takes.
   if (x.k * x.n <= small) return false;
   // If b is new on every run, packing it a block at a time pays only over many rows.

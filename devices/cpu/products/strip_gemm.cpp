@@ -31,6 +31,12 @@ bool can_stay_in_place(const GemmLayout& layout, const Gemm& gemm) {
          (layout.b_term_stride <= 2 * Gemm::strip_width || layout.rows < slice_rows);
 }
 
+Gemm gemm_for(const GemmLayout& layout) {
+  Gemm gemm(layout.columns, layout.a_terms, layout.a_stride);
+  gemm.allow_dots(layout.a_stride);
+  return gemm;
+}
+
 RightFactor right_factor(const GemmLayout& layout, const float* b, int64_t matrix) {
   return {{b + layout.b_matrices.offset_of(matrix), layout.b_term_stride, layout.b_stride}, layout.b_terms};
 }
@@ -58,7 +64,7 @@ Packed pack_weights(const GemmLayout& layout, const Gemm& gemm, const Operand& w
 
 StripGemm::StripGemm(GemmLayout layout, const HeadRequest& request)
     : layout_(std::move(layout)),
-      gemm_(layout_.columns, layout_.a_terms, layout_.a_stride),
+      gemm_(gemm_for(layout_)),
       epilogue_(request.post_ops, request.inputs,
                 layout_.columns * (layout_.side_by_side ? layout_.matrices : 1)),
       result_(request.inputs.size()),
@@ -118,13 +124,13 @@ LeftRows StripGemm::left_rows(const Item& item, const float* a, int64_t* offsets
     left.plane = left.plane.at(item.first_row, 0);
     return left;
   }
-  walk.for_each_rectangle(item.first_row, left.count,
-                          [&](int64_t offset, int64_t done, int64_t lines, int64_t count) {
-                            for (int64_t line = 0; line < lines; ++line, offset += walk.rows().stride) {
-                              for (int64_t k = 0; k < count; ++k)
-                                offsets[done++] = offset + k * walk.columns().stride;
-                            }
-                          });
+  walk.for_each_rectangle(item.first_row, left.count, [&](const Walk::Rectangle part) {
+    const int64_t stride = walk.columns().stride;
+    for (int64_t line = 0; line < part.rows; ++line) {
+      int64_t* next = offsets + part.done + (line * part.pitch);
+      for (int64_t k = 0; k < part.columns; ++k) next[k] = part.offset + (line * part.row_stride) + (k * stride);
+    }
+  });
   left.row_offsets = offsets;
   return left;
 }

@@ -35,36 +35,82 @@ struct Run {
 struct Single {
   static constexpr int64_t most_pixels = 8;
 
-  template <int64_t Pixels>
-  HWY_NOINLINE void convolve(const DepthwiseRow& given, const Target& target, Run run) const {
-    const DepthwiseRow row = given;
-    const sums::Finisher finisher(target);
-    const int64_t start = run.start(row);
+  template <int64_t Pixels, int64_t Vectors>
+  static HWY_INLINE void convolve_tile(const DepthwiseRow& row, const Target& target,
+                                       const sums::Finisher& finisher, Run run, int64_t channel, Part part) {
     const int64_t step = row.stride * row.channels;
-    const int64_t out_stride = target.row_stride;
-    float* out = target.data + run.first * out_stride;
-    sums::for_each_part(
-        row.channels, [&](int64_t channel, Part part) HWY_ATTR __attribute__((always_inline)) {
-          Floats totals[Pixels];
+    Floats totals[Vectors][Pixels];
+#pragma GCC unroll 16
+    for (int64_t k = 0; k < Vectors * Pixels; ++k) totals[k / Pixels][k % Pixels] = hn::Zero(Tag());
+    const float* weights = row.weights + channel;
+    for (const float* data : row.rows) {
+      const float* x = data + run.start(row) + channel;
+      for (int64_t k = run.tap; k < run.end_tap; ++k, x += row.dilation * row.channels) {
 #pragma GCC unroll 8
-          for (Floats& total : totals) total = hn::Zero(Tag());
-          const float* weights = row.weights + channel;
-          for (const float* data : row.rows) {
-            const float* x = data + start + channel;
-            for (int64_t k = run.tap; k < run.end_tap; ++k, x += row.dilation * row.channels) {
-              const Floats weight = hn::Load(Tag(), weights + k * row.weight_stride);
+        for (int64_t v = 0; v < Vectors; ++v) {
+          const Floats weight = hn::Load(Tag(), weights + k * row.weight_stride + v * lanes);
 #pragma GCC unroll 8
-              for (int64_t p = 0; p < Pixels; ++p)
-                totals[p] = hn::MulAdd(part.load(x + p * step), weight, totals[p]);
-            }
-            weights += row.taps * row.weight_stride;
-          }
-          finisher.apply(totals, run.first, channel, part);
+          for (int64_t p = 0; p < Pixels; ++p)
+            totals[v][p] = hn::MulAdd(part.load(x + p * step + v * lanes), weight, totals[v][p]);
+        }
+      }
+      weights += row.taps * row.weight_stride;
+    }
 #pragma GCC unroll 8
-          for (int64_t p = 0; p < Pixels; ++p) part.store(totals[p], out + p * out_stride + channel);
-        });
+    for (int64_t v = 0; v < Vectors; ++v) {
+      finisher.apply(totals[v], run.first, channel + v * lanes, part);
+#pragma GCC unroll 8
+      for (int64_t p = 0; p < Pixels; ++p) part.store(totals[v][p], target.at(run.first + p, channel + v * lanes).data);
+    }
+  }
+
+  /// Few pixels take several vectors of channels at once, so that their sums need not wait for each other.
+  template <int64_t Pixels>
+  HWY_NOINLINE void convolve(const DepthwiseRow& given, const Target& given_target, Run run) const {
+    constexpr int64_t vectors = Pixels <= 2 ? 4 : Pixels <= 5 ? 2 : 1;
+    const DepthwiseRow row = given;
+    const Target target = given_target;
+    const sums::Finisher finisher(target);
+    int64_t done = 0;
+    for (; vectors > 1 && done + vectors * lanes <= row.channels; done += vectors * lanes)
+      convolve_tile<Pixels, vectors>(row, target, finisher, run, done, Part{});
+    sums::for_each_part(row.channels - done, [&](int64_t at, Part part) HWY_ATTR __attribute__((always_inline)) {
+      convolve_tile<Pixels, 1>(row, target, finisher, run, done + at, part);
+    });
   }
 };
+
+/// With a stride of 1, a vector can hold several adjoining pixels of a few channels. Computes the results
+/// [first, end), which must fill a vector, and none of whose taps may fall on the padding.
+void convolve_adjoining(const DepthwiseRow& given, const Target& target, int64_t first, int64_t end) {
+  constexpr int64_t vectors = 4;
+  const DepthwiseRow row = given;
+  const int64_t pixels = lanes / row.channels;
+  const Part part{pixels * row.channels};
+  const int64_t start = Run{0, 0, 0}.start(row);
+  for (int64_t result = first; result < end; result += vectors * pixels) {
+    int64_t at[vectors];
+    Floats totals[vectors];
+#pragma GCC unroll 4
+    for (int64_t v = 0; v < vectors; ++v) {
+      at[v] = std::min(result + v * pixels, end - pixels) * row.channels;
+      totals[v] = hn::Zero(Tag());
+    }
+    const float* weights = row.weights;
+    for (const float* data : row.rows) {
+      for (int64_t k = 0; k < row.taps; ++k, weights += row.weight_stride) {
+        const int64_t tap = start + k * row.dilation * row.channels;
+#pragma GCC unroll 4
+        for (int64_t v = 0; v < vectors; ++v)
+          totals[v] = hn::MulAdd(part.load(data + (tap + at[v])), hn::Load(Tag(), weights), totals[v]);
+      }
+    }
+#pragma GCC unroll 4
+    for (int64_t v = 0; v < vectors; ++v) part.store(totals[v], target.data + at[v]);
+  }
+  if (const Epilogue* epilogue = target.epilogue)
+    finish(target.at(first, 0), std::span(epilogue->ops).first(epilogue->in_registers), end - first, row.channels);
+}
 
 /// Convolves channels whose groups fit in a vector. Each turn is a depthwise convolution, in which lane c
 /// sums what channel c gives to filter c ^ turn. So lanes are exchanged once per turn, not once per tap.
@@ -153,7 +199,12 @@ void convolve_results(Filters filters, const DepthwiseRow& row, const Target& ou
   const int64_t end_inside = std::clamp(ceil_div(starts, row.stride), inside, row.results);
   int64_t result = 0;
   for (; result < inside; ++result) convolve_edge(filters, row, out, result);
-  for (int64_t left = ceil_div(end_inside - inside, Filters::most_pixels); left > 0; --left) {
+  if (row.group == 1 && row.stride == 1 && row.channels <= lanes / 2 && out.row_stride == row.channels &&
+      end_inside - inside >= lanes) {
+    convolve_adjoining(row, out, inside, end_inside);
+    result = end_inside;
+  }
+  for (int64_t left = ceil_div(end_inside - result, Filters::most_pixels); left > 0; --left) {
     const int64_t pixels = ceil_div(end_inside - result, left);
     convolve_inside(filters, row, out, result, pixels);
     result += pixels;

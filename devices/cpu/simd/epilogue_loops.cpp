@@ -38,7 +38,8 @@ template <Floats (*Compute)(Floats, Floats)>
 HWY_FLATTEN void binary(const Target& target, const PostOp& op, int64_t rows, int64_t columns) {
   const float* other = target.operand(op.input, op.spread);
   const int64_t other_stride = op.spread == PostOp::Spread::whole ? target.epilogue->channels : 0;
-  const bool scalar = op.spread == PostOp::Spread::scalar;
+  const bool scalar = op.spread == PostOp::Spread::scalar || (other_stride == 0 && columns == 1);
+  if (target.row_stride == columns && (scalar || other_stride == columns)) columns *= std::exchange(rows, 1);
   const Floats repeated = math::all(*other);
   for (float* out = target.data; rows > 0; --rows, out += target.row_stride, other += other_stride) {
     sums::for_each_part(columns, [&](int64_t at, Part part) HWY_ATTR {

@@ -1,6 +1,7 @@
 // These loops look up elements, whatever their values.
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "core/ir/scalar_math.h"
 #include "devices/cpu/simd/loops.h"
@@ -154,15 +155,19 @@ void look_up_by_wide_indices(const std::byte* entries, int64_t size, const std::
   const Tag tag;
   const hn::Repartition<uint64_t, Tag> wide;
   const auto* table = reinterpret_cast<const int32_t*>(entries);
+  bool was_scattered = false;
   for (; count >= lanes; count -= lanes, indices += 2 * sizeof(Words), out += sizeof(Words)) {
     const auto* rows = reinterpret_cast<const uint64_t*>(indices);
     const uint64_t base = std::min({rows[0], rows[lanes - 1], static_cast<uint64_t>(size - (2 * lanes))});
     const auto low = hn::LoadU(wide, rows) - hn::Set(wide, base);
     const auto high = hn::LoadU(wide, rows + (lanes / 2)) - hn::Set(wide, base);
     if (!hn::AllTrue(wide, (low | high) < hn::Set(wide, 2 * lanes))) {
+      // Indices that are scattered twice in a row will most likely stay so.
+      if (std::exchange(was_scattered, true)) break;
       look_up_each<uint32_t, int64_t>(entries, size, indices, out, lanes);
       continue;
     }
+    was_scattered = false;
     const auto near = hn::IndicesFromVec(tag, hn::ConcatEven(tag, hn::BitCast(tag, high), hn::BitCast(tag, low)));
     const Words found =
         hn::TwoTablesLookupLanes(tag, hn::LoadU(tag, table + base), hn::LoadU(tag, table + base + lanes), near);

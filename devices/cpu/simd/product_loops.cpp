@@ -134,6 +134,9 @@ HWY_NOINLINE void multiply_tile(const Block& block, Panel& panel, int64_t row) {
   for (int64_t v = 0; v < last; ++v) store<Rows>(totals[v], block, panel, row, v * lanes, Part{});
   if (panel.columns == Vectors * lanes)
     return store<Rows>(totals[last], block, panel, row, last * lanes, Part{});
+  // Only AVX-512 moves a partial vector in one instruction.
+  if constexpr (lanes == 16)
+    return store<Rows>(totals[last], block, panel, row, last * lanes, Part{panel.columns % lanes});
   Floats ragged[Rows];
 #pragma GCC unroll 8
   for (int64_t r = 0; r < Rows; ++r) ragged[r] = totals[last][r];

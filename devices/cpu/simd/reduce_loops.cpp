@@ -21,31 +21,28 @@ namespace hn = hwy::HWY_NAMESPACE;
 
 /// Finds the largest or smallest of many floats in any order. It returns nothing where the order could change
 /// the result's bits: if there is a NaN, or if the result is a zero, which has two signs.
-template <Combiner C>
-HWY_INLINE std::optional<float> plain_extreme(const float* x, int64_t length) {
-  const hn::ScalableTag<float> tag;
+template <Combiner C, typename T>
+HWY_INLINE std::optional<T> plain_extreme(const T* x, int64_t length) {
+  const hn::ScalableTag<T> tag;
   constexpr int64_t lanes = hn::MaxLanes(tag);
-  if (length < 8 * lanes) return std::nullopt;
-  using Floats = hn::Vec<decltype(tag)>;
-  const auto pick = [](Floats a, Floats b)
+  if (length < lanes) return std::nullopt;
+  using Vector = hn::Vec<decltype(tag)>;
+  const auto pick = [](Vector a, Vector b)
                         HWY_ATTR { return C == Combiner::max ? hn::Max(a, b) : hn::Min(a, b); };
-  Floats first = hn::LoadU(tag, x);
-  Floats second = first;
-  auto has_nan = hn::IsNaN(first);
-  const auto take = [&](const float* from, Floats& extreme) HWY_ATTR {
-    const Floats a = hn::LoadU(tag, from);
-    const Floats b = hn::LoadU(tag, from + lanes);
-    has_nan = hn::Or(has_nan, hn::IsEitherNaN(a, b));
-    extreme = pick(extreme, pick(a, b));
-  };
-  for (int64_t i = 0; i < length; i += 4 * lanes) {
-    // The last vectors overlap those before them.
-    const float* from = x + std::min(i, length - (4 * lanes));
-    take(from, first);
-    take(from + (2 * lanes), second);
+  // The last vector may overlap the one before it.
+  Vector extremes = hn::LoadU(tag, x + length - lanes);
+  auto has_nan = hn::IsNaN(extremes);
+  int64_t i = 0;
+  const auto at = [&](int64_t k) HWY_ATTR { return hn::LoadU(tag, x + i + (k * lanes)); };
+  for (; i + (4 * lanes) <= length; i += 4 * lanes) {
+    has_nan = hn::Or(has_nan, hn::Or(hn::IsEitherNaN(at(0), at(1)), hn::IsEitherNaN(at(2), at(3))));
+    extremes = pick(extremes, pick(pick(at(0), at(1)), pick(at(2), at(3))));
   }
-  const Floats both = pick(first, second);
-  const float extreme = C == Combiner::max ? hn::ReduceMax(tag, both) : hn::ReduceMin(tag, both);
+  for (; i + lanes < length; i += lanes) {
+    has_nan = hn::Or(has_nan, hn::IsNaN(at(0)));
+    extremes = pick(extremes, at(0));
+  }
+  const T extreme = C == Combiner::max ? hn::ReduceMax(tag, extremes) : hn::ReduceMin(tag, extremes);
   return hn::AllFalse(tag, has_nan) && extreme != 0 ? std::optional(extreme) : std::nullopt;
 }
 
@@ -70,12 +67,21 @@ struct Combining {
   }
 
   static HWY_INLINE Total along_row(const T* x, Total total, int64_t length) {
-    if constexpr (std::is_same_v<T, float> && (C == Combiner::max || C == Combiner::min)) {
-      if (const std::optional<float> extreme = plain_extreme<C>(x, length)) return combine(total, *extreme);
+    if constexpr (std::is_floating_point_v<T> && (C == Combiner::max || C == Combiner::min)) {
+      if (const std::optional<T> extreme = plain_extreme<C>(x, length)) return combine(total, *extreme);
     }
     std::array<Total, lanes> totals;
     totals.fill(identity);
     int64_t i = 0;
+    // A long row has twice as many totals, since each of them waits for its last term.
+    if (length >= 16 * lanes) {
+      std::array<Total, lanes> more = totals;
+      for (; i + (2 * lanes) <= length; i += 2 * lanes) {
+        combine_into(totals.data(), x + i, lanes);
+        combine_into(more.data(), x + i + lanes, lanes);
+      }
+      combine_into(totals.data(), more.data(), lanes);
+    }
     for (; i + lanes <= length; i += lanes) combine_into(totals.data(), x + i, lanes);
     combine_into(totals.data(), totals.data() + 8, 8);
     combine_into(totals.data(), totals.data() + 4, 4);
@@ -112,9 +118,23 @@ struct Combining {
     }
   }
 
+  /// Short rows are transposed, a few at a time, so that each lane combines a row of its own.
+  static void across_rows(const T* x, Total* totals, int64_t rows, int64_t length) {
+    constexpr int64_t group = 256;
+    std::array<T, lanes * group> columns;
+    const CopyLoop copy = copy_loop(dtype_of<T>());
+    for (int64_t row = 0; row < rows; row += group) {
+      const int64_t count = std::min(group, rows - row);
+      copy(Plane<const T>{x + (row * length), 1, length}.template as<const std::byte>(),
+           Plane<T>{columns.data(), count, 1}.template as<std::byte>(), length, count);
+      down_columns(columns.data(), totals + row, length, count);
+    }
+  }
+
   static void reduce(const std::byte* bytes, std::byte* out, int64_t blocks, int64_t rows, int64_t width) {
     const auto* x = reinterpret_cast<const T*>(bytes);
     auto* totals = reinterpret_cast<Total*>(out);
+    if (rows < lanes && width == 1 && blocks >= lanes) return across_rows(x, totals, blocks, rows);
     if (rows < lanes && width < lanes) return across_blocks(x, totals, blocks, rows, width);
     for (int64_t block = 0; block < blocks; ++block, x += rows * width, totals += width) {
       if (width == 1) {

@@ -21,7 +21,7 @@ struct Cuts {
 
   Cuts(const AxisSplit& split, int64_t tile) {
     constexpr int64_t enough_items = 64;
-    constexpr int64_t least_tiles = 16;
+    const int64_t least_tiles = std::clamp<int64_t>(16'384 / tile, 1, 16);
     const int64_t length = std::max<int64_t>(split.length, 1);
     blocks = std::max<int64_t>(tile / (length * split.inner), 1);
     columns = std::min(split.inner, tile);

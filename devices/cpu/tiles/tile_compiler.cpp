@@ -22,29 +22,35 @@ int64_t widest_element(const Fused& fused) {
   return widest;
 }
 
+/// Returns how many times larger the registers may be, since the cluster needs few or none.
+int64_t enlargement(const Fused& fused, const Traversal& traversal) {
+  if (fused.tail && traversal.split.inner != 1) return 1;
+  const auto needs_register = [&](const Step& step) {
+    if (step.kind != Step::Kind::load) return true;
+    const Walk& walk = traversal.walks[step.args[0]];
+    return !walk.dense() && walk.period() != 1;
+  };
+  const int64_t count = std::ranges::count_if(fused.steps, needs_register);
+  return count == 0 ? 8 : count <= 4 ? 2 : 1;
+}
+
 class TileCompiler {
  public:
   TileCompiler(const Fused& fused, const KernelRequest& request, const Traversal& traversal)
-      : fused_(fused), request_(request), walks_(traversal.walks), values_(fused.steps.size(), -1) {}
+      : fused_(fused), request_(request), walks_(traversal.walks), enlargement_(enlargement(fused, traversal)), values_(fused.steps.size(), -1) {}
 
   TileProgram compile() && {
     const int64_t widest = widest_element(fused_);
-    const int64_t capacity = register_limit / widest;
+    const int64_t capacity = register_limit * enlargement_ / widest;
     std::vector<bool> absorbed = absorbed_steps();
     find_quantizers(absorbed);
     pairs_ = find_pairs(fused_, absorbed);
     emit_invariants(capacity);
-    program_.row = fused_.tail ? 0 : common_row(capacity);
-    const std::vector<bool> in_full = needed_in_full();
     for (int step = 0; step < std::ssize(values_); ++step) {
       if (values_[step] >= 0 || absorbed[step]) continue;
       values_[step] = quantizers_.contains(step) ? emit_quantizer(step)
                       : pairs_.contains(step)    ? emit_pair(step)
                                                  : emit_step(fused_.steps[step]);
-      if (auto* load = operation<Instruction::Load>(values_[step]); load != nullptr && program_.row != 0) {
-        const auto [length, stride] = load->walk.columns();
-        load->repeated = stride == 0 && length % program_.row == 0 && !in_full[step];
-      }
     }
     emit_results();
     const int64_t count = product(fused_.space).size();
@@ -64,6 +70,7 @@ class TileCompiler {
 
   int emit(Instruction instruction, int cost = 1) {
     program_.cost += cost;
+    instruction.element_size = size_of(instruction.dtype);
     program_.instructions.push_back(std::move(instruction));
     return static_cast<int>(program_.instructions.size()) - 1;
   }
@@ -91,13 +98,23 @@ class TileCompiler {
       operation<Instruction::Load>(values_[index])->repeated =
           repeat_length % *period == 0 && !in_full[index];
     }
+    program_.periodic = program_.instructions.size();
+    program_.row = fused_.tail ? 0 : common_row();
+    for (size_t index = 0; index < values_.size() && program_.row != 0; ++index) {
+      const Step& step = fused_.steps[index];
+      if (step.kind != Step::Kind::load || values_[index] >= 0 || in_full[index]) continue;
+      const auto [length, stride] = walks_[step.args[0]].columns();
+      if (stride != 0 || length % program_.row != 0) continue;
+      values_[index] = emit_step(step);
+      operation<Instruction::Load>(values_[index])->repeated = true;
+    }
     program_.invariants = program_.instructions.size();
     program_.cost = 0;
   }
 
   /// Returns a length that divides all the long rows of the operands that are not dense, or 0 if it is short.
-  int64_t common_row(int64_t capacity) const {
-    const int64_t shortest = capacity / 4;
+  int64_t common_row() const {
+    const int64_t shortest = register_limit / widest_element(fused_) / 4;
     int64_t row = 0;
     for (size_t index = 0; index < values_.size(); ++index) {
       if (fused_.steps[index].kind != Step::Kind::load || values_[index] >= 0) continue;
@@ -282,7 +299,7 @@ class TileCompiler {
   int64_t bytes_for(int value, int64_t register_bytes) {
     if (at(value).output >= 0 || operation<Instruction::Store>(value) != nullptr) return 0;
     const auto* load = operation<Instruction::Load>(value);
-    if (is_repeated(value) && std::cmp_less(value, program_.invariants)) return repeat_length * size_of(at(value).dtype);
+    if (is_repeated(value)) return repeat_length * size_of(at(value).dtype);
     return load != nullptr && load->walk.dense() ? 0 : register_bytes;
   }
 
@@ -305,8 +322,7 @@ class TileCompiler {
     for (int value = 0; value < std::ssize(last); ++value) {
       const auto release_args = [&](bool same_size) {
         for (const int arg : std::span(at(value).args).first(at(value).arity)) {
-          const bool matches = size_of(at(arg).dtype) == size_of(at(value).dtype) && !is_repeated(arg);
-          if (last[arg] != value || matches != same_size) continue;
+          if (last[arg] != value || (at(arg).element_size == at(value).element_size) != same_size) continue;
           if (bytes_for(arg, register_bytes) != 0) spare.push_back(at(arg).offset);
           last[arg] = -1;
         }
@@ -335,6 +351,7 @@ class TileCompiler {
   const Fused& fused_;
   const KernelRequest& request_;
   const std::vector<Walk>& walks_;
+  int64_t enlargement_;
   std::vector<int> values_;                 ///< The instruction that computes each step.
   std::map<int, QuantizerRun> quantizers_;  ///< The key is the run's last step.
   std::map<int, StepPair> pairs_;

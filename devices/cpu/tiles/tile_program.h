@@ -55,14 +55,16 @@ struct Instruction {
   int arity = 0;
   std::array<int, 3> args{};
   OriginId origin;
+  int64_t element_size = 0;
   int output = -1;     ///< The buffer that the instruction writes straight to, if any.
   int64_t offset = 0;  ///< If it has no output, its register's byte offset in the thread's scratch memory.
 };
 
 struct TileProgram {
   std::vector<Instruction> instructions;
-  /// The first so many instructions load what repeats every `period` positions, so that tiles which start
-  /// a multiple of it apart can share them.
+  /// The first `periodic` instructions load what repeats every `period` positions, so that tiles which start a
+  /// multiple of it apart can share them. The rest of the first `invariants` load one number for each `row`.
+  size_t periodic = 0;
   size_t invariants = 0;
   int64_t period = 1;
   int64_t tile = 1;        ///< The most positions in a tile; a multiple of `period`.
@@ -88,13 +90,14 @@ class TileRunner {
 
  private:
   const std::byte** values() const { return reinterpret_cast<const std::byte**>(scratch_); }
-  void load_invariants(int64_t phase);
-  const std::byte* execute(const Instruction& instruction, int64_t start, int64_t count) const;
+  void load_invariants(size_t first, size_t end, int64_t start);
+  const std::byte* execute(const Instruction& instruction, int64_t start, int64_t count, std::byte* out) const;
 
   const TileProgram& program_;
   std::byte* const* buffers_;
   std::byte* scratch_;
   int64_t phase_ = -1;  ///< Where in their period the invariants now start.
+  int64_t row_start_ = INT64_MIN;  ///< The row whose invariants are loaded starts here.
 };
 
 }  // namespace graphrun::cpu

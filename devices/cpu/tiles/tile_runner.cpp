@@ -18,17 +18,14 @@ struct Tile {
 
 const std::byte* copy_in(const Instruction::Load& load, const std::byte* buffer, Tile tile, std::byte* out) {
   const Walk& walk = load.walk;
-  walk.for_each_rectangle(
-      tile.start, tile.count, [&](int64_t offset, int64_t done, int64_t rows, int64_t columns) {
-        load.copy({buffer + offset * tile.element_size, walk.rows().stride, walk.columns().stride},
-                  {out + done * tile.element_size, columns, 1}, rows, columns);
-      });
+  walk.for_each_rectangle(tile.start, tile.count, [&](const Walk::Rectangle& part) {
+    load.copy({buffer + part.offset * tile.element_size, part.row_stride, walk.columns().stride},
+              {out + part.done * tile.element_size, part.pitch, 1}, part.rows, part.columns);
+  });
   return out;
 }
 
 const std::byte* fetch(const Instruction::Load& load, const std::byte* buffer, Tile tile, std::byte* out) {
-  if (load.walk.dense()) return buffer + tile.start * tile.element_size;
-  if (load.repeated) tile.count = std::min(tile.count, repeat_length);
   const auto [length, stride] = load.walk.columns();
   if (stride != 1 || tile.start % length + tile.count > length) return copy_in(load, buffer, tile, out);
   return buffer + load.walk.offset_of(tile.start) * tile.element_size;
@@ -36,12 +33,11 @@ const std::byte* fetch(const Instruction::Load& load, const std::byte* buffer, T
 
 void copy_out(const Instruction::Store& store, const std::byte* values, Tile tile, std::byte* buffer) {
   const Walk& walk = store.walk;
-  walk.for_each_rectangle(
-      tile.start, tile.count, [&](int64_t offset, int64_t done, int64_t rows, int64_t columns) {
-        store.copy({values + done * tile.element_size, columns, 1},
-                   {buffer + offset * tile.element_size, walk.rows().stride, walk.columns().stride}, rows,
-                   columns);
-      });
+  walk.for_each_rectangle(tile.start, tile.count, [&](const Walk::Rectangle& part) {
+    store.copy({values + part.done * tile.element_size, part.pitch, 1},
+               {buffer + part.offset * tile.element_size, part.row_stride, walk.columns().stride}, part.rows,
+               part.columns);
+  });
 }
 
 void gather_rows(const Instruction::GatherRows& gather, std::byte* const* buffers, Tile tile,
@@ -76,22 +72,19 @@ void gather_rows(const Instruction::GatherRows& gather, std::byte* const* buffer
 
 }  // namespace
 
-void TileRunner::load_invariants(int64_t phase) {
-  for (size_t index = 0; index < program_.invariants; ++index) {
+void TileRunner::load_invariants(size_t first, size_t end, int64_t start) {
+  for (size_t index = first; index < end; ++index) {
     const Instruction& instruction = program_.instructions[index];
     const auto& load = std::get<Instruction::Load>(instruction.operation);
-    const Tile tile{phase, load.repeated ? std::min(repeat_length, program_.tile) : program_.tile,
-                    size_of(instruction.dtype)};
+    const Tile tile{start, load.repeated ? std::min(repeat_length, program_.tile) : program_.tile,
+                    instruction.element_size};
     values()[index] = copy_in(load, buffers_[load.buffer], tile, scratch_ + instruction.offset);
   }
-  phase_ = phase;
 }
 
-inline const std::byte* TileRunner::execute(const Instruction& instruction, int64_t start,
-                                            int64_t count) const {
-  const Tile tile{start, count, size_of(instruction.dtype)};
-  std::byte* out = instruction.output < 0 ? scratch_ + instruction.offset
-                                          : buffers_[instruction.output] + start * tile.element_size;
+const std::byte* TileRunner::execute(const Instruction& instruction, int64_t start, int64_t count,
+                                     std::byte* out) const {
+  const Tile tile{start, count, instruction.element_size};
   const auto arg = [&](size_t k) { return values()[instruction.args[k]]; };
   const std::byte* value = out;
   match(
@@ -99,9 +92,7 @@ inline const std::byte* TileRunner::execute(const Instruction& instruction, int6
       [&](const Instruction::Load& load) { value = fetch(load, buffers_[load.buffer], tile, out); },
       [&](const Instruction::Store& store) { copy_out(store, arg(0), tile, buffers_[store.buffer]); },
       [&](const Instruction::Position&) { std::iota(as<int64_t>(out), as<int64_t>(out) + count, start); },
-      [&](const Instruction::Apply& apply) {
-        apply.loop(arg(0), arg(1), arg(2), out, count, apply.repeated);
-      },
+      [&](const Instruction::Apply&) { GRAPHRUN_UNREACHABLE(); },
       [&](const Instruction::Quantize& quantize) {
         quantize.loops.quantize(quantize.steps.with_inputs(buffers_), reinterpret_cast<const float*>(arg(0)),
                                 as<uint8_t>(out), count);
@@ -114,15 +105,34 @@ inline const std::byte* TileRunner::execute(const Instruction& instruction, int6
 }
 
 const std::byte* TileRunner::run(int64_t start, int64_t count) {
-  if (const int64_t phase = start % program_.period; phase != phase_) load_invariants(phase);
+  if (const int64_t phase = program_.period == 1 ? 0 : start % program_.period; phase != phase_)
+    load_invariants(0, program_.periodic, phase_ = phase);
+  if (program_.row != 0 && (start < row_start_ || start >= row_start_ + program_.row))
+    load_invariants(program_.periodic, program_.invariants, row_start_ = start - (start % program_.row));
   const std::span<const Instruction> instructions = program_.instructions;
+  const std::byte** const values = this->values();
   size_t index = program_.invariants;
   try {
-    for (; index < instructions.size(); ++index) values()[index] = execute(instructions[index], start, count);
+    // The two commonest instructions are spared the dispatch, which would take as long as a cheap loop.
+    for (; index < instructions.size(); ++index) {
+      const Instruction& instruction = instructions[index];
+      const int64_t offset = start * instruction.element_size;
+      std::byte* out = instruction.output < 0 ? scratch_ + instruction.offset : buffers_[instruction.output] + offset;
+      const auto* load = std::get_if<Instruction::Load>(&instruction.operation);
+      if (const auto* apply = std::get_if<Instruction::Apply>(&instruction.operation)) {
+        const auto& [a, b, c] = instruction.args;
+        apply->loop(values[a], values[b], values[c], out, count, apply->repeated);
+        values[index] = out;
+      } else if (load != nullptr && load->walk.dense()) {
+        values[index] = buffers_[load->buffer] + offset;
+      } else {
+        values[index] = execute(instruction, start, count, out);
+      }
+    }
   } catch (const Error& error) {
     throw NodeError(instructions[index].origin, error.what());
   }
-  return values()[program_.tail];
+  return values[program_.tail];
 }
 
 }  // namespace graphrun::cpu

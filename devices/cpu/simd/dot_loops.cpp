@@ -1,0 +1,112 @@
+// This float32 GEMM microkernel is for a few columns. Each result is a dot product, summed across its lanes last.
+#include <algorithm>
+
+#include "devices/cpu/simd/product_loops.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "devices/cpu/simd/dot_loops.cpp"
+#include <hwy/foreach_target.h>
+// These must follow foreach_target.h.
+#include <hwy/highway.h>
+
+#include "devices/cpu/simd/epilogue-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace graphrun::cpu::HWY_NAMESPACE {
+namespace {
+
+using sums::Floats;
+using sums::lanes;
+using sums::Part;
+using sums::Tag;
+
+constexpr int64_t most_columns = lanes == 16 ? 4 : 3;
+
+/// Stores the sum of each vector's lanes, in order. Each round halves the lanes that belong to a sum.
+template <int64_t Count, int64_t Width = lanes>
+HWY_INLINE void add_across(const Floats* vectors, float* sums) {
+  if constexpr (Width == 1) {
+    for (int64_t k = 0; k < Count; ++k) hn::StoreU(vectors[k], Tag(), sums + (k * lanes));
+  } else {
+    Floats halved[(Count + 1) / 2];
+#pragma GCC unroll 8
+    for (int64_t k = 0; k < Count; k += 2) {
+      const Floats next = vectors[std::min(k + 1, Count - 1)];
+      halved[k / 2] = hn::ConcatEven(Tag(), next, vectors[k]) + hn::ConcatOdd(Tag(), next, vectors[k]);
+    }
+    add_across<(Count + 1) / 2, Width / 2>(halved, sums);
+  }
+}
+
+/// Computes `Columns` columns from `column` on, for the rows from `first` on. A row past the last repeats it.
+template <int64_t Rows, int64_t Columns>
+HWY_INLINE void dot_tile(const Block& block, int64_t first, int64_t column) {
+  const LeftRows& left = block.a;
+  const float* a[Rows];
+#pragma GCC unroll 8
+  for (int64_t row = 0; row < Rows; ++row) {
+    const int64_t index = std::min(first + row, left.count - 1);
+    a[row] = left.plane.data + (left.row_offsets != nullptr ? left.row_offsets[index] : index * left.plane.row_stride);
+  }
+  Floats totals[Rows * Columns];
+#pragma GCC unroll 16
+  for (Floats& total : totals) total = hn::Zero(Tag());
+  const int64_t depth = block.depth;
+  const float* b = block.b + (column * depth);
+  for (const Stretch stretch : block.stretches) {
+    sums::for_each_part(stretch.length, [&](int64_t at, Part part) HWY_ATTR __attribute__((always_inline)) {
+      Floats right[Columns];
+#pragma GCC unroll 4
+      for (int64_t k = 0; k < Columns; ++k) right[k] = part.load(b + (k * depth) + at);
+#pragma GCC unroll 8
+      for (int64_t row = 0; row < Rows; ++row) {
+        const Floats terms = part.load(a[row] + stretch.offset + at);
+#pragma GCC unroll 4
+        for (int64_t k = 0; k < Columns; ++k)
+          totals[(row * Columns) + k] = hn::MulAdd(terms, right[k], totals[(row * Columns) + k]);
+      }
+    });
+    b += stretch.length;
+  }
+  float results[(Rows * Columns) + lanes];
+  add_across<Rows * Columns>(totals, results);
+  const bool continues = block.continues;
+  const int64_t rows = std::min(Rows, left.count - first);
+  float* out = block.out.at(first, column).data;
+  for (int64_t row = 0; row < rows; ++row, out += block.out.row_stride) {
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < Columns; ++k) out[k] = results[(row * Columns) + k] + (continues ? out[k] : 0);
+  }
+}
+
+template <int64_t Columns = most_columns>
+void dot_columns(const Block& block, int64_t column, int64_t count) {
+  if constexpr (Columns > 1) {
+    if (count < Columns) return dot_columns<Columns - 1>(block, column, count);
+  }
+  constexpr int64_t rows = Columns == 1 ? 8 : 4;
+  for (int64_t row = 0; row < block.a.count; row += rows) dot_tile<rows, Columns>(block, row, column);
+}
+
+void dot_block(const Block& block) {
+  for (int64_t column = 0; column < block.columns; column += most_columns)
+    dot_columns(block, column, block.columns - column);
+  if (block.finishes && block.out.epilogue != nullptr)
+    finish(block.out, block.out.epilogue->ops, block.a.count, block.columns);
+}
+
+DotLoop find_dot_loop() { return dot_block; }
+
+}  // namespace
+}  // namespace graphrun::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace graphrun::cpu {
+
+HWY_EXPORT(find_dot_loop);
+
+DotLoop dot_loop() { return HWY_DYNAMIC_DISPATCH(find_dot_loop)(); }
+
+}  // namespace graphrun::cpu
+#endif
