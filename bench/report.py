@@ -20,6 +20,7 @@ HEADINGS = {
     "quantised-avx2": "Quantised models capped to AVX2",
     "tensorflow": "SavedModels at batch 1",
     "loops": "Loops",
+    "detectors": "Detectors",
     "others": "Other architectures and shapes",
 }
 MOST_OVERSUBSCRIBED = 1.15

@@ -38,6 +38,7 @@ CONTROL_FLOW = Writer("control_flow", "bench", True, ("onnxruntime",))
 LARGE_GRAPHS = Writer("large_graphs", "bench", True, ("onnxruntime",))
 EXPORTED = Writer("models", "bench-export")
 ARCHITECTURES = Writer("architectures", "bench-export")
+DETECTORS = Writer("detectors", "bench-export")
 TENSORFLOW = Writer(
     "tensorflow_models", "bench-tensorflow", False, ("openvino", "tensorflow", "tensorflow-xla"), "saved"
 )
@@ -169,11 +170,11 @@ MODELS = [
     Workload("resnet50", EXPORTED, "models", target=1.15),
     Workload("googlenet", EXPORTED, "models", target=1.15, branches=True),
     Workload("mobilenetv2", EXPORTED, "models", target=1.1),
-    Workload("minilm", EXPORTED, "models", target=1.05),
-    Workload("bert", EXPORTED, "models", target=1.05),
-    Workload("vit", EXPORTED, "models", target=1.05),
+    Workload("minilm", EXPORTED, "models", target=1.3),
+    Workload("bert", EXPORTED, "models", target=1.3),
+    Workload("vit", EXPORTED, "models", target=1.3),
 ]
-MEAN_TARGET = 1.15
+MEAN_TARGET = 1.4
 """For the geometric mean over MODELS."""
 
 QUANTISED_MODELS = [
@@ -224,8 +225,9 @@ TIMED = [
         min_threads=2,
         state=(".mean", ".power"),
     ),
-    *(Workload(name, ARCHITECTURES, "others") for name in OTHER_MODELS),
-    Workload("minilm-published", PUBLISHED, "others"),
+    *(Workload(name, DETECTORS, "detectors", target=1.2) for name in ("faster-rcnn", "yolo")),
+    *(Workload(name, ARCHITECTURES, "others", target=1.1) for name in OTHER_MODELS),
+    Workload("minilm-published", PUBLISHED, "others", target=1.1),
 ]
 
 # Measured from the start of the process to the first result.
