@@ -41,6 +41,7 @@ inline constexpr DTypes negatable_types = signed_types | float_types;
   X(gelu, 1, float_types, same, 20)                                                         \
   X(gelu_tanh, 1, float_types, same, 20)                                                    \
   X(silu, 1, float_types, same, 17)                                                         \
+  X(hard_swish, 1, float_types, same, 4) \
   X(softplus, 1, float_types, same, 30)                                                     \
   X(sin, 1, float_types, same, 14)                                                          \
   X(cos, 1, float_types, same, 14)                                                          \

@@ -2,6 +2,7 @@
 // fails() reports, and the cheap ones have no branches, so that a loop over them vectorises.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <limits>
@@ -75,6 +76,7 @@ inline T of_float(T x) {
   else if constexpr (F == asinh) return std::asinh(x);
   else if constexpr (F == acosh) return std::acosh(x);
   else if constexpr (F == atanh) return std::atanh(x);
+  else if constexpr (F == hard_swish) return x * std::min(std::max((x * T(1.0 / 6)) + T(0.5), T(0)), T(1));
   else return static_cast<T>(composite<F>(x));
   // clang-format on
 }

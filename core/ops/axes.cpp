@@ -253,7 +253,7 @@ Term mean(Term x, const Axes& axes) {
 bool is_feature_map(Term x) {
   constexpr int64_t many_channels = 16;
   // A graph's input is row-major, and would have to be copied first.
-  return x.rank() >= 3 && !x.dim(1).symbolic() && x.dim(1) >= many_channels &&
+  return x.rank() >= 3 && !x.dim(1).symbolic() && x.dim(1) >= many_channels && x.dim(1).size() % 8 == 0 &&
          !x.builder().graph().producer(x.id()).is<Input>();
 }
 

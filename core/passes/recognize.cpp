@@ -104,6 +104,16 @@ std::vector<Pattern> gelu_forms(const Pattern& x, const Pattern& bell) {
   return forms;
 }
 
+std::vector<Pattern> hard_swish_forms(const Pattern& x) {
+  const auto clamped = [](const Pattern& y, double high) {
+    return call(Function::min, either(call(Function::max, y, 0), call(Function::relu, y)), high);
+  };
+  const Pattern sixths = clamped(x + 3, 6);
+  std::vector<Pattern> forms = products_of(x, sixths, 1.0 / 6);
+  forms.insert(forms.end(), {x * clamped(x * (1.0 / 6) + 0.5, 1), x * sixths / 6, x * (sixths / 6)});
+  return forms;
+}
+
 /// Returns the forms of sqrt(mean(x^2) + epsilon), and those of its reciprocal.
 std::pair<Pattern, Pattern> deviations_of(const Pattern& x) {
   const Pattern square = either(x * x, call(Function::pow, x, 2));
@@ -141,6 +151,7 @@ const std::vector<Rule>& rules() {
     return std::vector<Rule>{
         {"gelu", gelu_forms(x, call(Function::erf, scaled)), as_map<Function::gelu>, true},
         {"gelu", gelu_forms(x, call(Function::tanh, curve)), as_map<Function::gelu_tanh>, true},
+        {"hard-swish", hard_swish_forms(x), as_map<Function::hard_swish>},
         {"silu",
          {x * call(Function::sigmoid, x), x / (1 + call(Function::exp, call(Function::neg, x)))},
          as_map<Function::silu>,

@@ -17,15 +17,27 @@ class Pieces {
   void add(size_t input, const Shape& shape, const Strides& from, const Strides& to, int64_t offset) {
     if (element_count(shape) == 0) return;
     const DType dtype = request_.outputs[0].dtype;
-    pieces_.push_back({StridedCopy(request_, dtype, shape, from, to), input, offset * size_of(dtype)});
+    pieces_.push_back({StridedCopy(dtype, shape, from, to), input, offset * size_of(dtype)});
   }
 
+  /// An item of work is the same fraction of every piece, so that many small pieces share the threads too.
   KernelPointer compile() && {
+    const int64_t items = ceil_div(request_.outputs[0].count(), Work::worth_a_thread / 2);
+    const Work work(request_, items, Work::worth_a_thread / 2);
     return make_kernel("copy", 0,
-                       [pieces = std::move(pieces_), output = request_.inputs.size()](
+                       [=, pieces = std::move(pieces_), output = request_.inputs.size()](
                            std::byte* const* buffers, const Workspace& workspace) {
-                         for (const Piece& piece : pieces)
-                           piece.copy.run(buffers[piece.input], buffers[output] + piece.offset, workspace);
+                         work.run(workspace, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
+                           for (int64_t k = 0; k < std::ssize(pieces); ++k) {
+                             const auto& [copy, input, offset] = pieces[k];
+                             // Pieces of fewer blocks than there are items take turns.
+                             const auto block = [&](int64_t item) {
+                               __extension__ using Wide = __int128;
+                               return static_cast<int64_t>(((Wide{copy.blocks()} * item) + (k % items)) / items);
+                             };
+                             copy.run(buffers[input], buffers[output] + offset, block(begin), block(end));
+                           }
+                         });
                        });
   }
 
@@ -117,13 +129,18 @@ KernelPointer compile_primitive(const Scatter& scatter, const KernelRequest& req
   const int64_t width = request.inputs[0].shape[1];
   const int64_t updates = request.inputs[1].count();
   const int64_t row_bytes = width * size_of(dtype);
-  const StridedCopy copy(request, dtype, {height * width}, {1}, {1});
+  const int64_t size = size_of(dtype);
+  const Work copying(request, height * width, 1);
   // A cast to the same type copies its first argument, the update.
   const MapLoop update =
       map_loop(scatter.combiner ? function_of(*scatter.combiner) : Function::cast, dtype, dtype);
   const auto by_elements = with_type(dtype, []<typename T>() { return &scatter_elements<Stored<T>>; });
   return make_kernel("scatter", 0, [=](std::byte* const* buffers, const Workspace& workspace) {
-    if (buffers[0] != buffers[3]) copy.run(buffers[0], buffers[3], workspace);
+    if (buffers[0] != buffers[3]) {
+      copying.run(workspace, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
+        std::copy(buffers[0] + (begin * size), buffers[0] + (end * size), buffers[3] + (begin * size));
+      });
+    }
     if (width == 1) return by_elements(scatter, buffers, updates, height);
     for (int64_t k = 0; k < updates; ++k) {
       std::byte* row = buffers[3] + checked_row(as<int64_t>(buffers[1])[k], height) * row_bytes;

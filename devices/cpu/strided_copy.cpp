@@ -6,12 +6,12 @@
 
 namespace graphrun::cpu {
 
-StridedCopy::StridedCopy(const KernelRequest& request, DType dtype, const Shape& shape, const Strides& from,
+StridedCopy::StridedCopy(DType dtype, const Shape& shape, const Strides& from,
                          const Strides& to)
     : axes_(blocked_axes(shape, from, to)),
       element_size_(size_of(dtype)),
       loop_(copy_loop(dtype)),
-      work_(request, count_blocks(axes_), block_elements(axes_)) {}
+      blocks_(count_blocks(axes_)) {}
 
 std::vector<StridedCopy::Axis> StridedCopy::blocked_axes(const Shape& shape, const Strides& from,
                                                          const Strides& to) {
@@ -47,12 +47,6 @@ std::vector<StridedCopy::Axis> StridedCopy::blocked_axes(const Shape& shape, con
   return axes;
 }
 
-int64_t StridedCopy::block_elements(const std::vector<Axis>& axes) {
-  int64_t count = 1;
-  for (const Axis& axis : axes) count *= axis.block;
-  return count;
-}
-
 int64_t StridedCopy::count_blocks(const std::vector<Axis>& axes) {
   int64_t count = 1;
   for (const Axis& axis : axes) count *= ceil_div(axis.size, axis.block);
@@ -68,8 +62,7 @@ void StridedCopy::copy_block(const std::byte* from, std::byte* to, const Extents
   }
 }
 
-void StridedCopy::run(const std::byte* from, std::byte* to, const Workspace& workspace) const {
-  work_.run(workspace, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
+void StridedCopy::run(const std::byte* from, std::byte* to, int64_t begin, int64_t end) const {
     for (int64_t item = begin; item < end; ++item) {
       const std::byte* source = from;
       std::byte* target = to;
@@ -85,8 +78,7 @@ void StridedCopy::run(const std::byte* from, std::byte* to, const Workspace& wor
         extents[k] = std::min(axis.block, axis.size - first);
       }
       copy_block(source, target, extents, axes_.size() - 1);
-    }
-  });
+  }
 }
 
 }  // namespace graphrun::cpu

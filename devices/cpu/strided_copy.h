@@ -1,7 +1,9 @@
 // Copies between two layouts of one shape, in blocks that use whole cache lines on both sides.
 #pragma once
 
-#include "devices/cpu/kernels.h"
+#include <array>
+#include <vector>
+
 #include "devices/cpu/simd/loops.h"
 #include "devices/cpu/walk.h"
 
@@ -10,11 +12,13 @@ namespace graphrun::cpu {
 class StridedCopy {
  public:
   /// `shape` must have at least one element.
-  StridedCopy(const KernelRequest& request, DType dtype, const Shape& shape, const Strides& from,
+  StridedCopy(DType dtype, const Shape& shape, const Strides& from,
               const Strides& to);
 
-  /// Uses no scratch memory.
-  void run(const std::byte* from, std::byte* to, const Workspace& workspace) const;
+  int64_t blocks() const { return blocks_; }
+
+  /// Copies the blocks [begin, end), each of which holds a few thousand elements or all of them.
+  void run(const std::byte* from, std::byte* to, int64_t begin, int64_t end) const;
 
  private:
   struct Axis {
@@ -29,7 +33,6 @@ class StridedCopy {
 
   static std::vector<Axis> blocked_axes(const Shape& shape, const Strides& from, const Strides& to);
   static int64_t count_blocks(const std::vector<Axis>& axes);
-  static int64_t block_elements(const std::vector<Axis>& axes);
 
   /// Copies the part of a block that the axes up to `axis` span.
   void copy_block(const std::byte* from, std::byte* to, const Extents& extents, size_t axis) const;
@@ -37,7 +40,7 @@ class StridedCopy {
   std::vector<Axis> axes_;  ///< A block's columns, then its rows, then the rest from the innermost out.
   int64_t element_size_;
   CopyLoop loop_;
-  Work work_;
+  int64_t blocks_;
 };
 
 }  // namespace graphrun::cpu

@@ -14,30 +14,42 @@ Term flat_index(Term data, const Terms& coordinates) {
   return index;
 }
 
-/// Returns where in the flattened data each index of a GatherElements or a ScatterElements points.
-Term element_positions(const Call& call) {
+/// The rows that an operator addresses. Each index names one row of the data, once the data's first `axes` axes
+/// are merged.
+struct Rows {
+  Term index;
+  int axes;
+};
+
+/// Returns the rows of a GatherElements or a ScatterElements. They are single elements, unless the indices were
+/// expanded along the last axes, as exporters do to address whole rows.
+Rows element_rows(const Call& call) {
   const Term data = call.input(0);
-  const Term index = call.input(1);
+  Term index = call.input(1);
   const int indexed = call.axis(data.rank());
   require_rank(index, data.rank(), "the indices");
-  Terms coordinates;
   for (int axis = 0; axis < data.rank(); ++axis) {
     if (axis != indexed && index.dim(axis) > data.dim(axis)) {
       refuse("the indices {} are larger than the data {} along axis {}", to_string(index.shape()),
              to_string(data.shape()), axis);
     }
+  }
+  const Graph& graph = call.builder().graph();
+  const Node& maker = graph.producer(index.id());
+  int axes = data.rank();
+  if (maker.is<View>() && std::holds_alternative<Broadcast>(maker.as<View>()->how) && !index.type().empty()) {
+    const Dims given = graph.type(maker.inputs[0]).dims;
+    const Dims source = join(Dims(index.rank() - given.size(), 1), given);
+    while (axes > indexed + 1 && source[axes - 1] == 1 && coincide(index.dim(axes - 1), data.dim(axes - 1))) --axes;
+    while (index.rank() > axes) index = pick(index, axes, 0);
+  }
+  Terms coordinates;
+  for (int axis = 0; axis < axes; ++axis) {
     coordinates.push_back(axis == indexed ? checked_index(index, data.dim(axis))
                                           : positions_along(call.builder(), index.dims(), axis));
   }
-  return flat_index(data, coordinates);
+  return {flat_index(data, coordinates), axes};
 }
-
-/// The rows that a GatherND or a ScatterND addresses. Each tuple of indices names one row of the data, once
-/// the data's first `axes` axes are merged.
-struct Rows {
-  Term index;
-  int axes;
-};
 
 Rows tuple_rows(Term data, Term tuples, int64_t batch_axes) {
   require_least_rank(tuples, 1, "the indices");
@@ -133,19 +145,15 @@ Term gather(const Call& call) {
   return axis == 0 ? move_axis(taken, 0, indices.rank()) : move_axis(taken, indices.rank(), 0);
 }
 
-Term gather_elements(const Call& call) {
-  const Term data = call.input(0);
-  return emit(Gather{0}, {merge_axes(data, 0, data.rank()), element_positions(call)});
-}
+Term gather_rows(Term data, const Rows& rows) { return take(merge_axes(data, 0, rows.axes), 0, rows.index); }
+
+Term gather_elements(const Call& call) { return gather_rows(call.input(0), element_rows(call)); }
 
 Term gather_tuples(const Call& call) {
-  const Rows rows = tuple_rows(call.input(0), call.input(1), call.integer("batch_dims"));
-  return emit(Gather{0}, {merge_axes(call.input(0), 0, rows.axes), rows.index});
+  return gather_rows(call.input(0), tuple_rows(call.input(0), call.input(1), call.integer("batch_dims")));
 }
 
-Term scatter_elements(const Call& call) {
-  return scatter_rows(call, {element_positions(call), call.input(0).rank()});
-}
+Term scatter_elements(const Call& call) { return scatter_rows(call, element_rows(call)); }
 
 Term scatter_tuples(const Call& call) {
   return scatter_rows(call, tuple_rows(call.input(0), call.input(1), 0));
@@ -199,7 +207,9 @@ Term triangle(const Call& call) {
   // Each row's diagonal is found first, which leaves one comparison for each element.
   Term diagonal = positions_along(call.builder(), matrix, 0);
   if (given) diagonal = diagonal + clamp(cast(as_scalar(*given, "k"), DType::int64), 0 - matrix[0], matrix[1]);
-  const Term column = positions_along(call.builder(), matrix, 1);
+  const DType narrow = matrix[0] + matrix[1] <= INT32_MAX ? DType::int32 : DType::int64;
+  diagonal = cast(diagonal, narrow);
+  const Term column = cast(positions_along(call.builder(), matrix, 1), narrow);
   return where(call.flag("upper", true) ? less_equal(diagonal, column) : less_equal(column, diagonal), x, 0);
 }
 

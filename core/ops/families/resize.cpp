@@ -145,8 +145,11 @@ class Resampler {
     return (mapping_ == "half_pixel" || mapping_ == "pytorch_half_pixel") && rounding().starts_with("round");
   }
 
-  /// Repeats the elements by one copy. The stretches are sorted from the last axis to the first.
-  static Term repeated(Term x, const std::vector<Stretch>& stretches) {
+  /// Repeats the elements by copying them. The stretches are sorted from the last axis to the first.
+  static Term repeated(Term x, std::span<const Stretch> stretches) {
+    // The last axis gets a copy of its own, in which all the rows are one long one.
+    if (stretches.size() > 1 && stretches[0].axis == x.rank() - 1)
+      return repeated(repeated(x, stretches.first(1)), stretches.subspan(1));
     Dims result = x.dims();
     Dims spaced = result;
     Dims spread = result;

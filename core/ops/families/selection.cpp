@@ -243,16 +243,53 @@ struct Box {
   }
 
   float area() const { return (high[0] - low[0]) * (high[1] - low[1]); }
+};
 
-  /// Whether the intersection is more than `limit` of the union.
-  bool overlaps(const Box& other, float limit) const {
-    const auto shared = [&](size_t axis) {
-      return std::min(high[axis], other.high[axis]) - std::max(low[axis], other.low[axis]);
-    };
-    if (std::min(shared(0), shared(1)) <= 0) return false;
-    const float intersection = shared(0) * shared(1);
-    return intersection / (area() + other.area() - intersection) > limit;
+/// The boxes that were kept, in groups that the compiler tests with vector instructions.
+class KeptBoxes {
+ public:
+  void add(const Box& box) {
+    if (count_ % group == 0) groups_.emplace_back();
+    Group& last = groups_.back();
+    const size_t k = count_++ % group;
+    for (size_t axis = 0; axis < 2; ++axis) {
+      last.low[axis][k] = box.low[axis];
+      last.high[axis][k] = box.high[axis];
+    }
+    last.area[k] = box.area();
   }
+
+  /// Whether the intersection with some box is more than `limit` of the union.
+  bool overlap(const Box& box, float limit) const {
+    const float area = box.area();
+    return std::ranges::any_of(groups_, [&](const Group& kept) {
+      int hits = 0;
+      for (size_t k = 0; k < group; ++k) {
+        const auto shared = [&](size_t axis) {
+          const float high = kept.high[axis][k];
+          const float low = kept.low[axis][k];
+          return (high < box.high[axis] ? high : box.high[axis]) - (low > box.low[axis] ? low : box.low[axis]);
+        };
+        const float intersection = shared(0) * shared(1);
+        const bool is_large = intersection / (area + kept.area[k] - intersection) > limit;
+        hits += static_cast<int>(shared(0) > 0) & static_cast<int>(shared(1) > 0) & static_cast<int>(is_large);
+      }
+      return hits != 0;
+    });
+  }
+
+ private:
+  static constexpr size_t group = 16;
+
+  /// An unused place holds an empty box, which overlaps nothing.
+  struct Group {
+    std::array<std::array<float, group>, 2> low{};
+    std::array<std::array<float, group>, 2> high{};
+    std::array<float, group> area{};
+  };
+
+  std::vector<Group> groups_;
+  size_t count_ = 0;
 };
 
 struct Suppression {
@@ -270,16 +307,14 @@ struct Suppression {
     }
     std::ranges::make_heap(candidates);
     Positions kept;
-    std::vector<Box> kept_boxes;
+    KeptBoxes kept_boxes;
     for (; !candidates.empty() && std::ssize(kept) < most; candidates.pop_back()) {
       std::ranges::pop_heap(candidates);
       const int64_t k = -candidates.back().second;
       const Box box(boxes.subspan(4 * k, 4), centred);
-      if (std::ranges::any_of(kept_boxes,
-                              [&](const Box& other) { return box.overlaps(other, overlap_limit); }))
-        continue;
+      if (kept_boxes.overlap(box, overlap_limit)) continue;
       kept.push_back(k);
-      kept_boxes.push_back(box);
+      kept_boxes.add(box);
     }
     return kept;
   }

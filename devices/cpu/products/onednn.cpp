@@ -247,10 +247,11 @@ Layout any_layout(const Layout& given) { return {given.get_dims(), f32, dnnl::me
 Operand made_dense(const Operand& weights, const KernelRequest& request, Parallel& parallel) {
   Operand dense{weights.dtype, weights.shape, row_major_strides(weights.shape),
                 Tensor(weights.dtype, weights.shape)};
-  const Cancellation never;
-  StridedCopy(request, weights.dtype, weights.shape, weights.strides, dense.strides)
-      .run(weights.constant.data() + weights.offset * size_of(weights.dtype), dense.constant.mutable_data(),
-           {parallel, nullptr, never});
+  const StridedCopy copy(weights.dtype, weights.shape, weights.strides, dense.strides);
+  const std::byte* from = weights.constant.data() + weights.offset * size_of(weights.dtype);
+  std::byte* to = dense.constant.mutable_data();
+  parallel_ranges(parallel, request.threads, copy.blocks(), 1,
+                  [&](int64_t begin, int64_t end, int /*lane*/) { copy.run(from, to, begin, end); });
   weights.constant.release_pages();
   return dense;
 }

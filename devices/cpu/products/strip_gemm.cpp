@@ -18,10 +18,15 @@ int64_t most_band_rows(int64_t depth, bool packed) {
   return std::clamp<int64_t>(band_bytes / (depth * int64_t{sizeof(float)}), 240, 528);
 }
 
+/// Returns how many right factors are packed: one, if all the GEMMs share it.
+int64_t packed_matrices(const GemmLayout& layout) {
+  return layout.matrices == 1 || layout.b_matrices.period() == 1 ? 1 : layout.matrices;
+}
+
 /// A constant is not packed if that would repeat what a broadcast shares.
 bool is_worth_packing(const GemmLayout& layout, const Gemm& gemm, const Operand& b) {
-  return b.constant &&
-         (layout.matrices == 1 || layout.matrices * gemm.depth() * layout.columns <= b.constant.count());
+  const int64_t matrices = packed_matrices(layout);
+  return b.constant && (matrices == 1 || matrices * gemm.depth() * layout.columns <= b.constant.count());
 }
 
 /// Far-apart rows compete for a few cache sets. Only packing cures that, and it pays only over many rows.
@@ -45,8 +50,9 @@ RightFactor right_factor(const GemmLayout& layout, const float* b, int64_t matri
 
 Packed pack_weights(const GemmLayout& layout, const Gemm& gemm, const Operand& weights, int threads,
                     const Loader& loader) {
-  const std::string form = fmt::format("{} strips of {}", layout.matrices, gemm.form());
-  return loader.weights.get(weights, form, layout.matrices * gemm.packed_count(), [&](float* packed) {
+  const int64_t matrices = packed_matrices(layout);
+  const std::string form = fmt::format("{} strips of {}", matrices, gemm.form());
+  return loader.weights.get(weights, form, matrices * gemm.packed_count(), [&](float* packed) {
     const int64_t chunks = gemm.chunk_count();
     const int64_t strips = gemm.strip_count();
     const auto pack = [&](int64_t begin, int64_t end, int /*lane*/) {
@@ -58,7 +64,7 @@ Packed pack_weights(const GemmLayout& layout, const Gemm& gemm, const Operand& w
                         packed + matrix * gemm.packed_count() + gemm.block_offset(strip, chunk));
       }
     };
-    parallel_ranges(loader.parallel, threads, layout.matrices * strips * chunks, 1, pack);
+    parallel_ranges(loader.parallel, threads, matrices * strips * chunks, 1, pack);
   });
 }
 
@@ -71,6 +77,7 @@ StripGemm::StripGemm(GemmLayout layout, const HeadRequest& request)
       packed_(is_worth_packing(layout_, gemm_, request.inputs[1])
                   ? pack_weights(layout_, gemm_, request.inputs[1], request.threads, request.loader)
                   : nullptr),
+      packed_step_(packed_matrices(layout_) == 1 ? 0 : gemm_.packed_count()),
       in_place_(!packed_ && can_stay_in_place(layout_, gemm_)),
       threads_(request.threads) {
   bands_ = ceil_div(layout_.rows, most_band_rows(gemm_.depth(), packed_ != nullptr));
@@ -89,7 +96,7 @@ StripGemm::StripGemm(GemmLayout layout, const HeadRequest& request)
 }
 
 int64_t StripGemm::packed_bytes() const {
-  return packed_ ? layout_.matrices * gemm_.packed_count() * int64_t{sizeof(float)} : 0;
+  return packed_ ? packed_matrices(layout_) * gemm_.packed_count() * int64_t{sizeof(float)} : 0;
 }
 
 std::string_view StripGemm::weights_name() const {
@@ -137,9 +144,10 @@ LeftRows StripGemm::left_rows(const Item& item, const float* a, int64_t* offsets
 
 /// Returns the weights of the item that is likely to be next, for prefetching.
 Prefetch StripGemm::after(const Item& item) const {
-  const float* packed = packed_.get() + item.matrix * gemm_.packed_count();
+  const float* packed = packed_.get() + item.matrix * packed_step_;
   if (item.strip + 1 < gemm_.strip_count()) return gemm_.start_of(packed, item.strip + 1);
   if (item.band + 1 < bands_ && (item.band + 1) * threads_ % bands_ != 0) return gemm_.start_of(packed, 0);
+  if (packed_step_ == 0 && item.matrix + 1 < layout_.matrices) return gemm_.start_of(packed, 0);
   // What follows in the store is the next matrix, or else most likely the next kernel's weights.
   return gemm_.start_of(packed + gemm_.packed_count(), 0);
 }
@@ -151,7 +159,7 @@ void StripGemm::run_item(const Item& item, const float* a, std::byte* const* buf
   const Target out = layout_.side_by_side ? whole.at(item.first_row, item.matrix * layout_.columns)
                                           : whole.at(item.matrix * layout_.rows + item.first_row, 0);
   if (packed_) {
-    return gemm_.multiply(left, packed_.get() + item.matrix * gemm_.packed_count(), item.strip, out,
+    return gemm_.multiply(left, packed_.get() + item.matrix * packed_step_, item.strip, out,
                           after(item));
   }
   const RightFactor b = right_factor(layout_, as<float>(buffers[1]), item.matrix);

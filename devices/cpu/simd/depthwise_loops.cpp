@@ -80,6 +80,79 @@ struct Single {
   }
 };
 
+/// Convolves groups of a single channel by a window of a usual size. Each pixel is loaded once for all the
+/// results that it reaches, and the ends of a row take the same code as its middle.
+template <int64_t Taps, int64_t Stride>
+struct Sliding {
+  /// Computes the results from `first` on that are a dilation apart.
+  template <int64_t Pixels>
+  static HWY_NOINLINE void convolve(const DepthwiseRow& given, const Target& target, int64_t first) {
+    constexpr int64_t reach = (Pixels - 1) * Stride + Taps;
+    const DepthwiseRow row = given;
+    const int64_t start = first * Stride - row.pad;
+    // Bit j says whether the tile's pixel j is on the data.
+    uint32_t on_data = 0;
+    for (int64_t j = 0, at = start; j < reach; ++j, at += row.dilation)
+      on_data |= at >= 0 && at < row.width ? 1U << j : 0;
+    sums::Finisher finisher(target.at(first, 0));
+    finisher.addend_stride *= row.dilation;
+    const int64_t step = row.dilation * row.channels;
+    const int64_t out_step = row.dilation * target.row_stride;
+    float* out = target.at(first, 0).data;
+    sums::for_each_part(row.channels, [&](int64_t channel, Part part) HWY_ATTR __attribute__((always_inline)) {
+      Floats totals[Pixels];
+#pragma GCC unroll 8
+      for (Floats& total : totals) total = hn::Zero(Tag());
+      const float* weights = row.weights + channel;
+      for (const float* data : row.rows) {
+        Floats weight[Taps];
+#pragma GCC unroll 8
+        for (int64_t k = 0; k < Taps; ++k, weights += row.weight_stride) weight[k] = hn::Load(Tag(), weights);
+        int64_t at = start * row.channels + channel;
+#pragma GCC unroll 32
+        for (int64_t j = 0; j < reach; ++j, at += step) {
+          if (HWY_UNLIKELY((on_data & (1U << j)) == 0)) continue;
+          const Floats x = part.load(data + at);
+#pragma GCC unroll 8
+          for (int64_t p = 0; p < Pixels; ++p) {
+            if (const int64_t k = j - p * Stride; k >= 0 && k < Taps) totals[p] = hn::MulAdd(x, weight[k], totals[p]);
+          }
+        }
+      }
+      finisher.apply(totals, 0, channel, part);
+#pragma GCC unroll 8
+      for (int64_t p = 0; p < Pixels; ++p) part.store(totals[p], out + p * out_step + channel);
+    });
+  }
+
+  static constexpr int64_t fewest_pixels = 7;
+
+  /// Each phase of the dilation is a row of its own. Its last tile may overlap the one before it.
+  static void convolve_row(const DepthwiseRow& row, const Target& out) {
+    for (int64_t phase = 0; phase < row.dilation; ++phase) {
+      const int64_t count = ceil_div(row.results - phase, row.dilation);
+      const int64_t tiles = ceil_div(count, fewest_pixels + 1);
+      for (int64_t tile = 0, done = 0; tile < tiles; ++tile) {
+        const bool is_long = count - done > (tiles - tile) * fewest_pixels;
+        const int64_t pixels = fewest_pixels + (is_long ? 1 : 0);
+        const int64_t first = phase + std::min(done, count - pixels) * row.dilation;
+        is_long ? convolve<fewest_pixels + 1>(row, out, first) : convolve<fewest_pixels>(row, out, first);
+        done += pixels;
+      }
+    }
+  }
+};
+
+/// Returns null unless the row suits a Sliding.
+DepthwiseLoop sliding_loop(const DepthwiseRow& row) {
+  if (row.channels <= lanes / 2 || row.results / row.dilation < Sliding<3, 1>::fewest_pixels) return nullptr;
+  if (row.stride == 1 && row.taps == 3) return Sliding<3, 1>::convolve_row;
+  if (row.stride == 1 && row.taps == 5) return Sliding<5, 1>::convolve_row;
+  if (row.stride == 1 && row.taps == 7) return Sliding<7, 1>::convolve_row;
+  if (row.stride != 2 || row.dilation != 1) return nullptr;
+  return row.taps == 3 ? Sliding<3, 2>::convolve_row : row.taps == 5 ? Sliding<5, 2>::convolve_row : nullptr;
+}
+
 /// With a stride of 1, a vector can hold several adjoining pixels of a few channels. Computes the results
 /// [first, end), which must fill a vector, and none of whose taps may fall on the padding.
 void convolve_adjoining(const DepthwiseRow& given, const Target& target, int64_t first, int64_t end) {
@@ -214,7 +287,8 @@ void convolve_results(Filters filters, const DepthwiseRow& row, const Target& ou
 
 void convolve_row(const DepthwiseRow& row, const Target& out) {
   if (row.group == 1) {
-    convolve_results(Single{}, row, out);
+    const DepthwiseLoop sliding = sliding_loop(row);
+    sliding != nullptr ? sliding(row, out) : convolve_results(Single{}, row, out);
   } else {
     // With this many channels, the weights of a 3x3 window stay in the first-level cache along the row.
     const int64_t at_once = 512 / row.group;

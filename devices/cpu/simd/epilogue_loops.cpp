@@ -28,9 +28,20 @@ HWY_INLINE Floats min(Floats a, Floats b) { return hn::IfThenElse(hn::Or(hn::IsN
 template <Floats (*Compute)(Floats)>
 HWY_FLATTEN void unary(const Target& target, int64_t rows, int64_t columns) {
   if (target.row_stride == columns) columns *= std::exchange(rows, 1);
-  for (float* out = target.data; rows > 0; --rows, out += target.row_stride) {
-    sums::for_each_part(
-        columns, [&](int64_t at, Part part) HWY_ATTR { part.store(Compute(part.load(out + at)), out + at); });
+  const int64_t stride = target.row_stride;
+  for (float* row = target.data; rows > 0; --rows, row += stride) {
+    float* out = row;
+    // Two vectors at a time keep more of the processor busy.
+    for (; out + 2 * sums::lanes <= row + columns; out += 2 * sums::lanes) {
+      const Floats first = Compute(Part{}.load(out));
+      const Floats second = Compute(Part{}.load(out + sums::lanes));
+      Part{}.store(first, out);
+      Part{}.store(second, out + sums::lanes);
+    }
+    for (; out < row + columns; out += sums::lanes) {
+      const Part part{row + columns - out};
+      part.store(Compute(part.load(out)), out);
+    }
   }
 }
 
@@ -65,6 +76,7 @@ void finish(const Target& target, std::span<const PostOp> ops, int64_t rows, int
       case Function::gelu: unary<math::gelu>(target, rows, columns); break;
       case Function::gelu_tanh: unary<math::gelu_tanh>(target, rows, columns); break;
       case Function::silu: unary<math::silu>(target, rows, columns); break;
+      case Function::hard_swish: unary<math::hard_swish>(target, rows, columns); break;
       default: GRAPHRUN_UNREACHABLE();
     }
   }

@@ -257,6 +257,11 @@ HWY_INLINE Floats gelu_tanh(Floats x) {
 
 HWY_INLINE Floats silu(Floats x) { return x * sigmoid(x); }
 
+/// This one is exact: it rounds as scalar_math.h does.
+HWY_INLINE Floats hard_swish(Floats x) {
+  return x * at_most(at_least((x * all(static_cast<float>(1.0 / 6))) + all(0.5F), 0), 1);
+}
+
 }  // namespace math
 }  // namespace graphrun::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -40,6 +40,7 @@ constexpr auto spellings = [] {
       {gelu, "gelu$f($a)"},
       {gelu_tanh, "$a * sigmoid$f($a * ($T($linear) + $T($cubic) * $a * $a))"},
       {silu, "$a * sigmoid$f($a)"},
+      {hard_swish, "$a * fmin$f(fmax$f($a * $T(1.0 / 6) + $T(0.5), 0), 1)"},
       {softplus, "($a > 0 ? $a : $T(0)) + log1p$f(exp$f(-fabs$f($a)))"},
       {sin, "sin$f($a)"},
       {cos, "cos$f($a)"},

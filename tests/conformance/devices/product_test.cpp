@@ -191,7 +191,7 @@ TEST_CASE("Activations fused with a product treat NaN and infinities as they do 
     const Shape shape = sizes(head.fused.space);
     Tensor bias(DType::float32, shape);
     for (float& value : bias.mutable_values<float>()) value = dice.pick(special);
-    for (const Function function : {relu, max, min, gelu, gelu_tanh, tanh, sigmoid, silu}) {
+    for (const Function function : {relu, max, min, gelu, gelu_tanh, tanh, sigmoid, silu, hard_swish}) {
       INFO(info(function).name);
       Cluster cluster = head;
       std::vector args = {cluster.apply(add, {0, cluster.load({bias, per_channel(cluster)})})};
