@@ -54,7 +54,9 @@ class Pyramid(nn.Module):
 
 
 def head(channels: int, results: int) -> nn.Module:
-    return nn.Sequential(layer(channels, results, 3), layer(results, results, 3), nn.Conv2d(results, results, 1))
+    return nn.Sequential(
+        layer(channels, results, 3), layer(results, results, 3), nn.Conv2d(results, results, 1)
+    )
 
 
 class Yolo(nn.Module):
@@ -98,7 +100,9 @@ class Yolo(nn.Module):
             for heads in (self.sides, self.classes)
         )
         distances = (sides.view(4, BINS, -1).softmax(1) * torch.arange(BINS)[:, None]).sum(1).T
-        boxes = torch.cat([self.centres - distances[:, :2], self.centres + distances[:, 2:]], 1) * self.strides
+        boxes = (
+            torch.cat([self.centres - distances[:, :2], self.centres + distances[:, 2:]], 1) * self.strides
+        )
         scores, labels = (3 * classes - 5).sigmoid().max(0)
         likely = scores > 0.25
         boxes, scores, labels = boxes[likely], scores[likely], labels[likely]

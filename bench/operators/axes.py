@@ -71,7 +71,9 @@ def indexing(n: int) -> Cases:
         case("ai.onnx.ml.ArrayFeatureExtractor", x(2000 * n, 100), index(100, 50)),
     ]
     codes, scales = w(8000, 192).of("uint8"), w(8000, 12)
-    reading += [case("com.microsoft.GatherBlockQuantized", codes, index(8000, 512 * n), scales, block_size=32)]
+    reading += [
+        case("com.microsoft.GatherBlockQuantized", codes, index(8000, 512 * n), scales, block_size=32)
+    ]
     yield from (each.but(sparse=True) for each in reading)
     rows = x(256 * n, 768)
     yield case("ScatterElements", rows, distinct(256 * n, 768), rows, axis=1)
@@ -132,7 +134,9 @@ def normalizations(n: int) -> Cases:
     yield case("LayerNormalization", x(n, 3136, 96), w(96), w(96))
     yield case("LayerNormalization", x(10_000 * n, 16), w(16), w(16))
     yield case("LayerNormalization", tokens.of("float16"), width.of("float16"), width.of("float16"))
-    yield from (case(op, tokens, width).but(opset=23) for op in ("RMSNormalization", "SimplifiedLayerNormalization"))
+    yield from (
+        case(op, tokens, width).but(opset=23) for op in ("RMSNormalization", "SimplifiedLayerNormalization")
+    )
     yield case("com.microsoft.SkipLayerNormalization", tokens, tokens, width, width)
     yield case("com.microsoft.SkipSimplifiedLayerNormalization", tokens, tokens, width)
     embedded = index(4000, n, 256).of("int32"), None, w(4000, 768), w(256, 768), None, width, width
@@ -158,4 +162,6 @@ def signals(n: int) -> Cases:
     # Unless the length is a power of two, ONNX Runtime's own results are up to 0.002 from numpy's.
     speech = case("STFT", x(1, 16_000 * n, 1), 160, np.hanning(400).astype(np.float32))
     yield speech.but(note="frames of 400", slack=0.01)
-    yield case("STFT", x(1, 44_100 * n, 1), 512, np.hanning(2048).astype(np.float32)).but(note="frames of 2048")
+    yield case("STFT", x(1, 44_100 * n, 1), 512, np.hanning(2048).astype(np.float32)).but(
+        note="frames of 2048"
+    )

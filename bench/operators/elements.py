@@ -34,7 +34,13 @@ def unary(n: int) -> Cases:
 
 def binary(n: int) -> Cases:
     image, tokens, points = x(n, 64, 56, 56), x(1, 256 * n, 768), x(50_000 * n, 4)
-    others = [(image, image), (image, w()), (image, w(64, 1, 1)), (tokens, w(768)), (tokens, x(1, 256 * n, 1))]
+    others = [
+        (image, image),
+        (image, w()),
+        (image, w(64, 1, 1)),
+        (tokens, w(768)),
+        (tokens, x(1, 256 * n, 1)),
+    ]
     others += [(points, w(4)), (points, x(50_000 * n, 1)), (x(n, 1024, 7, 7), x(n, 1024, 1, 1))]
     others += [(x(n, 3, 224, 224), w(3, 1, 1)), (x(n, 12, 128, 128), x(n, 1, 1, 128))]
     others += [(x(400 * n, 1), x(1, 500)), (x(250 * n, 1, 2), x(1, 400, 2))]

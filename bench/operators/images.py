@@ -53,7 +53,11 @@ def convolutions(n: int) -> Cases:
     yield case("ConvTranspose", x(n, 128, 200), w(128, 64, 16), strides=[8], pads=[4, 4])
     yield case("ConvTranspose", x(n, 21, 32, 32), w(21, 1, 8, 8), strides=[4, 4], group=21)
     yield case("DeformConv", x(n, 64, 28, 28), w(64, 64, 3, 3), x(n, 18, 26, 26))
-    codes, weights, zero = x(n, 64, 28, 28).of("uint8"), w(64, 64, 3, 3).of("int8").within(-60, 60), np.uint8(50)
+    codes, weights, zero = (
+        x(n, 64, 28, 28).of("uint8"),
+        w(64, 64, 3, 3).of("int8").within(-60, 60),
+        np.uint8(50),
+    )
     yield case("ConvInteger", codes, weights.of("uint8").within(0, 120), zero)
     for filters, group in ((weights, 1), (w(64, 1, 3, 3).of("int8").within(-60, 60), 64)):
         given = codes, 0.02, zero, filters, 0.01, np.int8(0), 0.2, zero
@@ -117,10 +121,21 @@ def regions(n: int) -> Cases:
     yield case("RoiAlign", *given, **bins, sampling_ratio=2, mode="max")
     uneven = x(3 * count, 4).made_by(lambda _: np.tile([[1, 1, 300, 198]] + [[1, 1, 9, 9]] * 299, (n, 1)))
     yield case("RoiAlign", x(1, 64, 200, 304), uneven, index(1, 3 * count), **bins).but(note="one large box")
-    yield case("RoiAlign", x(1, 1, 200, 200), boxes(count, 200, 100), index(1, count), output_height=28, output_width=28)
+    yield case(
+        "RoiAlign",
+        x(1, 1, 200, 200),
+        boxes(count, 200, 100),
+        index(1, count),
+        output_height=28,
+        output_width=28,
+    )
     numbered = x(count, 5).made_by(lambda rng: np.pad(boxes(count, 50, 25).make(rng), ((0, 0), (1, 0))))
     yield case("MaxRoiPool", features, numbered, pooled_shape=[7, 7])
-    for classes, candidates, most, least in ((1, 2000, 1000, 0.0), (80, 8400, 100, 0.99), (1, 8400, 300, 0.5)):
+    for classes, candidates, most, least in (
+        (1, 2000, 1000, 0.0),
+        (80, 8400, 100, 0.99),
+        (1, 8400, 300, 0.5),
+    ):
         corners = x(n, candidates, 4).made_by(boxes(n * candidates, 640, 200).make)
         scores = x(n, classes, candidates).within(0, 1)
         yield case("NonMaxSuppression", corners, scores, [most], [0.5], [least]).but(note=f"keeps {most}")

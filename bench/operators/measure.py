@@ -21,6 +21,7 @@ from bench.peers import onnx_runtime
 from bench.peers.program import Arrays, time_steps
 
 EXPECT_FAILED = 3
+STREAMED_ELEMENTS = [1 << power for power in range(14, 25, 2)]
 UNSUPPORTED = (ort_errors.NotImplemented, ort_errors.Fail, ort_errors.InvalidGraph)
 
 
@@ -60,7 +61,7 @@ class Rig:
         self.streams = {1: 0.0}
         self.call_us = self.time(case("Neg", x(1))).theirs or 0
         # The rate at which memory streams depends on which cache holds the data.
-        self.streams = {8 << k: self.time(case("Neg", x(1 << k))).ours for k in range(14, 25, 2)}
+        self.streams = {8 * count: self.time(case("Neg", x(count))).ours for count in STREAMED_ELEMENTS}
 
     def streaming_us(self, size: int) -> float:
         """Returns the time that the simplest loop takes to read and write so many bytes in all."""

@@ -20,7 +20,10 @@ def matrices(n: int) -> Cases:
     pairs += [(x(5000 * n, 4, 4), x(5000 * n, 4, 4)), (x(256 * n, 26, 32), x(256 * n, 32, 26))]
     pairs += [(x(16, 20_000 * n), x(20_000 * n, 16)), (x(512 * n, 1), x(1, 512))]
     pairs += [(x(256 * n, 256).of(dtype), x(256, 256).of(dtype)) for dtype in ("float64", "int32", "int64")]
-    pairs += [(x(1000 * n, 256).of("float64"), x(256).of("float64")), (tokens.of("float16"), weights.of("float16"))]
+    pairs += [
+        (x(1000 * n, 256).of("float64"), x(256).of("float64")),
+        (tokens.of("float16"), weights.of("float16")),
+    ]
     yield from (case("MatMul", a, b) for a, b in pairs)
     yield case("Gemm", tokens, weights, w(768), transB=1)
     yield case("Gemm", x(1, 2048), w(1000 * n, 2048), w(1000 * n), transB=1)
@@ -66,7 +69,9 @@ def attention(n: int) -> Cases:
     shared, lengths = x(n, 128, 128), (np.full(n, 127, np.int32), np.int32(128))
     given = tokens, shared, shared, None, None, *lengths
     yield case("com.microsoft.GroupQueryAttention", *given, num_heads=6, kv_num_heads=2).but(results=3)
-    linear = case("LinearAttention", tokens, tokens, tokens, q_num_heads=6, kv_num_heads=6, update_rule="linear")
+    linear = case(
+        "LinearAttention", tokens, tokens, tokens, q_num_heads=6, kv_num_heads=6, update_rule="linear"
+    )
     yield linear.but(opset=27, results=2)
     turns, places = w(512, 32), index(512, n, 128)
     for flag in (0, 1):

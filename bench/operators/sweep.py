@@ -31,7 +31,9 @@ class Result:
     def speeds(self) -> list[float | None]:
         """ONNX Runtime's time over graphrun's, at each size that counts."""
         return [
-            times.theirs / times.ours if times.theirs and max(times.ours, times.theirs) > SHORTEST_US else None
+            times.theirs / times.ours
+            if times.theirs and max(times.ours, times.theirs) > SHORTEST_US
+            else None
             for times in self.sizes
         ]
 

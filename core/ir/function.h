@@ -23,7 +23,7 @@ inline constexpr DTypes negatable_types = signed_types | float_types;
 // X(name, arity, argument types, result rule, cost in additions)
 #define GRAPHRUN_FUNCTIONS(X)                                                               \
   X(cast, 1, all_types, chosen, 1)                                                          \
-  X(bit_cast, 1, number_types, chosen, 1) /* to a number of the same size */ \
+  X(bit_cast, 1, number_types, chosen, 1) /* to a number of the same size */                \
   X(neg, 1, number_types, same, 1)                                                          \
   X(abs, 1, number_types, same, 1)                                                          \
   X(sign, 1, number_types, same, 2)                                                         \
@@ -41,19 +41,19 @@ inline constexpr DTypes negatable_types = signed_types | float_types;
   X(gelu, 1, float_types, same, 20)                                                         \
   X(gelu_tanh, 1, float_types, same, 20)                                                    \
   X(silu, 1, float_types, same, 17)                                                         \
-  X(hard_swish, 1, float_types, same, 4) \
+  X(hard_swish, 1, float_types, same, 4)                                                    \
   X(softplus, 1, float_types, same, 30)                                                     \
   X(sin, 1, float_types, same, 14)                                                          \
   X(cos, 1, float_types, same, 14)                                                          \
-  X(tan, 1, float_types, same, 30)                                                         \
-  X(asin, 1, float_types, same, 20)                                                        \
-  X(acos, 1, float_types, same, 20)                                                        \
-  X(atan, 1, float_types, same, 20)                                                        \
-  X(sinh, 1, float_types, same, 30)                                                        \
-  X(cosh, 1, float_types, same, 20)                                                        \
-  X(asinh, 1, float_types, same, 40)                                                       \
-  X(acosh, 1, float_types, same, 40)                                                       \
-  X(atanh, 1, float_types, same, 30)                                                       \
+  X(tan, 1, float_types, same, 30)                                                          \
+  X(asin, 1, float_types, same, 20)                                                         \
+  X(acos, 1, float_types, same, 20)                                                         \
+  X(atan, 1, float_types, same, 20)                                                         \
+  X(sinh, 1, float_types, same, 30)                                                         \
+  X(cosh, 1, float_types, same, 20)                                                         \
+  X(asinh, 1, float_types, same, 40)                                                        \
+  X(acosh, 1, float_types, same, 40)                                                        \
+  X(atanh, 1, float_types, same, 30)                                                        \
   X(is_nan, 1, float_types, boolean, 1)                                                     \
   X(add, 2, number_types, same, 1) /* integers wrap, here and below */                      \
   X(sub, 2, number_types, same, 1)                                                          \
@@ -61,7 +61,7 @@ inline constexpr DTypes negatable_types = signed_types | float_types;
   X(div, 2, number_types, same, 4)   /* integers truncate, and fail on zero */              \
   X(mod, 2, integer_types, same, 40) /* the sign of the divisor; fails on zero */           \
   X(rem, 2, number_types, same, 40)  /* the sign of the dividend; integers fail on zero */  \
-  X(pow, 2, number_types, same, 60)                                                        \
+  X(pow, 2, number_types, same, 60)                                                         \
   X(max, 2, all_types, same, 1) /* NaN wins, here and in min */                             \
   X(min, 2, all_types, same, 1)                                                             \
   X(bit_and, 2, bit_types, same, 1)                                                         \

@@ -192,7 +192,8 @@ struct Pool {
 /// A sample is interpolated from the four pixels around it. Within a pixel of the image it moves to the edge,
 /// and beyond that it is 0.
 struct RegionPool {
-  /// `largest_term` is the largest of the weighted pixels of any sample, and `largest_pixel` takes no samples.
+  /// `largest_term` is the largest of the weighted pixels of any sample, and `largest_pixel` takes no
+  /// samples.
   enum class Kind : uint8_t { average, largest_term, largest_pixel };
   Kind kind = Kind::average;
   int64_t rows = 1;
@@ -403,10 +404,10 @@ struct Recv {
   bool operator==(const Recv&) const = default;
 };
 
-using PrimitiveKinds =
-    std::variant<Input, Constant, View, Map, Iota, Reduce, ArgReduce, Prefix, Sort, MatMul, Conv, Pool, RegionPool,
-                 Gather, Scatter, Concat, Pad, Softmax, Normalize, Random, Delay, Fused, Attention,
-                 DepthwiseBlock, NormalizeBlock, Read, Write, If, Loop, AllReduce, Send, Recv, CustomCall>;
+using PrimitiveKinds = std::variant<Input, Constant, View, Map, Iota, Reduce, ArgReduce, Prefix, Sort, MatMul,
+                                    Conv, Pool, RegionPool, Gather, Scatter, Concat, Pad, Softmax, Normalize,
+                                    Random, Delay, Fused, Attention, DepthwiseBlock, NormalizeBlock, Read,
+                                    Write, If, Loop, AllReduce, Send, Recv, CustomCall>;
 
 /// These members are compiled once. Left to each file that copies a node, they would double its compile time.
 struct Primitive : PrimitiveKinds {

@@ -89,7 +89,8 @@ std::string parameters(const Primitive& primitive) {
       primitive, [](const Input& p) { return format("{}", p.index); },
       [](const Constant& p) { return text(p); }, [](const View& p) { return text(p); },
       [](const Map& p) {
-        return format("{}{}", info(p.function).name, flag(info(p.function).rule == ResultRule::chosen, name_of(p.result)));
+        return format("{}{}", info(p.function).name,
+                      flag(info(p.function).rule == ResultRule::chosen, name_of(p.result)));
       },
       [](const Iota& p) { return text(p.dims); },
       [](const Reduce& p) {
@@ -118,7 +119,8 @@ std::string parameters(const Primitive& primitive) {
       },
       [](const RegionPool& p) {
         constexpr std::array kinds = {"average", "largest-term", "largest-pixel"};
-        return format("{} {}x{} samples={}", kinds[static_cast<size_t>(p.kind)], p.rows, p.columns, p.samples);
+        return format("{} {}x{} samples={}", kinds[static_cast<size_t>(p.kind)], p.rows, p.columns,
+                      p.samples);
       },
       [](const Gather& p) { return format("axis={}", p.axis); },
       [](const Scatter& p) { return std::string(p.combiner ? name_of(*p.combiner) : "replace"); },

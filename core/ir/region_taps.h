@@ -28,7 +28,9 @@ constexpr int64_t most_samples(const RegionPool& pool, int64_t size) {
   return pool.samples > 0 ? pool.samples : (2 * size) + 8;
 }
 
-constexpr int64_t most_taps(const RegionPool& pool, int64_t size) { return 2 * most_samples(pool, size); }
+constexpr int64_t most_taps(const RegionPool& pool, int64_t size) {
+  return pool.kind == RegionPool::Kind::largest_pixel ? size : 2 * most_samples(pool, size);
+}
 
 /// Lists the taps of one of the bins that divide the stretch from `low` on, each of which is `length` long.
 /// `room` must hold most_taps().
@@ -40,7 +42,8 @@ BinTaps<T> taps_of_bin(const RegionPool& pool, T low, T length, int64_t bin, int
   if (pool.kind == RegionPool::Kind::largest_pixel) {
     const auto pixel = [&](T at) { return at > 0 ? (at < bound ? static_cast<int64_t>(at) : size) : 0; };
     const int64_t last = pixel(std::ceil(static_cast<T>(bin + 1) * length) + low);
-    for (int64_t at = pixel(std::floor(static_cast<T>(bin) * length) + low); at < last; ++at) *end++ = {at, 1};
+    for (int64_t at = pixel(std::floor(static_cast<T>(bin) * length) + low); at < last; ++at)
+      *end++ = {at, 1};
     return {{room, end}};
   }
 
@@ -52,8 +55,8 @@ BinTaps<T> taps_of_bin(const RegionPool& pool, T low, T length, int64_t bin, int
   const T before = pool.samples > 0 ? 0 : std::ceil(((-1 - start) * count / length) - T{1.5});
   const T first = before > 0 ? std::min(before, count - 1) : 0;
   const auto add = [&](int64_t pixel, T weight) {
-    RegionTap<T>* same = std::ranges::find(end - std::min<ptrdiff_t>(end - room, 2), end, pixel,
-                                           &RegionTap<T>::pixel);
+    RegionTap<T>* same =
+        std::ranges::find(end - std::min<ptrdiff_t>(end - room, 2), end, pixel, &RegionTap<T>::pixel);
     if (!averages || same == end) *(same = end++) = {pixel, 0};
     same->weight += averages ? weight / count : weight;
   };

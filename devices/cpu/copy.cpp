@@ -24,21 +24,22 @@ class Pieces {
   KernelPointer compile() && {
     const int64_t items = ceil_div(request_.outputs[0].count(), Work::worth_a_thread / 2);
     const Work work(request_, items, Work::worth_a_thread / 2);
-    return make_kernel("copy", 0,
-                       [=, pieces = std::move(pieces_), output = request_.inputs.size()](
-                           std::byte* const* buffers, const Workspace& workspace) {
-                         work.run(workspace, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
-                           for (int64_t k = 0; k < std::ssize(pieces); ++k) {
-                             const auto& [copy, input, offset] = pieces[k];
-                             // Pieces of fewer blocks than there are items take turns.
-                             const auto block = [&](int64_t item) {
-                               __extension__ using Wide = __int128;
-                               return static_cast<int64_t>(((Wide{copy.blocks()} * item) + (k % items)) / items);
-                             };
-                             copy.run(buffers[input], buffers[output] + offset, block(begin), block(end));
-                           }
-                         });
-                       });
+    return make_kernel(
+        "copy", 0,
+        [=, pieces = std::move(pieces_), output = request_.inputs.size()](std::byte* const* buffers,
+                                                                          const Workspace& workspace) {
+          work.run(workspace, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
+            for (int64_t k = 0; k < std::ssize(pieces); ++k) {
+              const auto& [copy, input, offset] = pieces[k];
+              // Pieces of fewer blocks than there are items take turns.
+              const auto block = [&](int64_t item) {
+                __extension__ using Wide = __int128;
+                return static_cast<int64_t>(((Wide{copy.blocks()} * item) + (k % items)) / items);
+              };
+              copy.run(buffers[input], buffers[output] + offset, block(begin), block(end));
+            }
+          });
+        });
   }
 
  private:

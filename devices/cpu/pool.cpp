@@ -139,8 +139,8 @@ class SeparablePool final : public Kernel {
 
   int64_t stored_pixels() const {
     const Window& window = images_.pool.window;
-    const int64_t reach =
-        ((images_.result.back() - 1) * stride_) + ((images_.pool.size.back() - 1) * window.dilations.back()) + 2;
+    const int64_t reach = ((images_.result.back() - 1) * stride_) +
+                          ((images_.pool.size.back() - 1) * window.dilations.back()) + 2;
     return std::max(reach, window.pads_before.back() + images_.x.shape.back());
   }
 
@@ -166,8 +166,8 @@ class SeparablePool final : public Kernel {
     const int64_t image = item / items_per_group_ * group_;
     const int64_t count = std::min(group_, x.shape[0] - image);
     const Taps::Run run = runs_[item % std::ssize(runs_)];
-    const int64_t line =
-        (image * lines_) + (item % items_per_group_ / std::ssize(runs_) * images_.result.end()[-2]) + run.first;
+    const int64_t line = (image * lines_) +
+                         (item % items_per_group_ / std::ssize(runs_) * images_.result.end()[-2]) + run.first;
     auto* offsets = as<int64_t>(totals + (rows_ * pitch_ * size_of(total_)));
     const Taps::Counts counts = down_.list(line, offsets, nullptr);
     const int64_t line_step = run.count > 1 ? images_.pool.window.strides.end()[-2] * x.strides.end()[-2] : 0;
@@ -200,8 +200,8 @@ class SeparablePool final : public Kernel {
       std::byte* to = out + (k * lines_ * length * size);
       if (channels_ == 1) copy({from, pitch_, stride_}, {to, length, 1}, run.count, length);
       for (int64_t row = 0; channels_ > 1 && row < run.count; ++row) {
-        copy({from + (row * pitch_ * size), stride_ * channels_, 1}, {to + (row * length * size), channels_, 1},
-             length / channels_, channels_);
+        copy({from + (row * pitch_ * size), stride_ * channels_, 1},
+             {to + (row * length * size), channels_, 1}, length / channels_, channels_);
       }
     }
   }

@@ -14,7 +14,8 @@ KernelPointer compile_regions(const RegionPool& pool, const KernelRequest& reque
   const int64_t channels = data[1];
   const int64_t height = data[2];
   const int64_t width = data[3];
-  const Work work(request, request.outputs[0].shape[0] * pool.rows, pool.columns * usual_taps * (channels + 32),
+  const Work work(request, request.outputs[0].shape[0] * pool.rows,
+                  pool.columns * usual_taps * (channels + 32),
                   (most_taps(pool, height) + most_taps(pool, width)) * int64_t{sizeof(RegionTap<T>)});
   return make_kernel("region pool", work, [=](std::byte* const* buffers, int64_t item, std::byte* scratch) {
     const int64_t number = item / pool.rows;
@@ -23,9 +24,11 @@ KernelPointer compile_regions(const RegionPool& pool, const KernelRequest& reque
     auto* room = as<RegionTap<T>>(scratch);
     const BinTaps<T> down = taps_of_bin(pool, region[0], region[2], item % pool.rows, height, room);
     for (int64_t column = 0; column < pool.columns; ++column) {
-      const BinTaps<T> across = taps_of_bin(pool, region[1], region[3], column, width, room + down.taps.size());
+      const BinTaps<T> across =
+          taps_of_bin(pool, region[1], region[3], column, width, room + down.taps.size());
       loop(as<T>(buffers[0]) + (image * height * width * channels), width, channels, down.taps, across.taps,
-           start_of_bin(pool, down, across), as<T>(buffers[3]) + (((item * pool.columns) + column) * channels));
+           start_of_bin(pool, down, across),
+           as<T>(buffers[3]) + (((item * pool.columns) + column) * channels));
     }
   });
 }

@@ -23,8 +23,8 @@ KernelPointer compile_scan(const AxisSplit& split, const KernelRequest& request,
   constexpr int64_t fewest_lines = 64;
   const int64_t rows = split.inner == 1 ? ceil_div(enough_elements, split.length) : 1;
   const int64_t wanted_strips = ceil_div(int64_t{2} * request.threads, split.outer);
-  const int64_t width = std::min({round_up(ceil_div(split.inner, wanted_strips), fewest_lines), split.inner,
-                                  most_scanned_lines});
+  const int64_t width = std::min(
+      {round_up(ceil_div(split.inner, wanted_strips), fewest_lines), split.inner, most_scanned_lines});
   const int64_t strips = ceil_div(split.inner, width);
   const Work work(request, ceil_div(split.outer, rows) * strips, rows * split.length * width * cost);
   return make_kernel("scan", work, [=](std::byte* const* buffers, int64_t item, std::byte* /*scratch*/) {

@@ -46,7 +46,8 @@ void order_best(Ranked* ranked, int64_t count, int64_t total) {
   std::copy_n(best.begin(), count, ranked);
 }
 
-/// An element's rank has its key in the upper half, and its position, which makes the sort stable, in the lower.
+/// An element's rank has its key in the upper half, and its position, which makes the sort stable, in the
+/// lower.
 template <typename T, typename Key>
 class RowSorter {
   using Ranked = std::conditional_t<sizeof(Key) == 4, uint64_t, Wide>;
@@ -61,7 +62,8 @@ class RowSorter {
         sieve_(sieve_loop(x.dtype)) {}
 
   int64_t scratch_bytes() const {
-    return (room() * int64_t{sizeof(Ranked)}) + std::max<int64_t>(groups_ * sizeof(T), stretch * sizeof(int32_t));
+    return (room() * int64_t{sizeof(Ranked)}) +
+           std::max<int64_t>(groups_ * sizeof(T), stretch * sizeof(int32_t));
   }
 
   void run(std::byte* const* buffers, int64_t row, std::byte* scratch) const {
@@ -109,8 +111,9 @@ class RowSorter {
     Ranked worst = ~Ranked{0};
     int64_t total = 0;
     for (int64_t first = 0; first < length_; first += stretch) {
-      const int64_t found = sieve_(reinterpret_cast<const std::byte*>(x + first), std::min(stretch, length_ - first),
-                                   reinterpret_cast<const std::byte*>(&bound), descending_, as<int32_t>(spare));
+      const int64_t found =
+          sieve_(reinterpret_cast<const std::byte*>(x + first), std::min(stretch, length_ - first),
+                 reinterpret_cast<const std::byte*>(&bound), descending_, as<int32_t>(spare));
       for (const int32_t k : std::span(as<int32_t>(spare), found)) {
         ranked[total] = rank(x, first + k);
         total += ranked[total] <= worst ? 1 : 0;
@@ -150,7 +153,8 @@ KernelPointer compile_sort(const Sort& sort, const KernelRequest& request) {
 KernelPointer compile_primitive(const Sort& sort, const KernelRequest& request) {
   return with_type(request.inputs[0].dtype, [&]<typename T>() {
     if constexpr (sizeof(T) <= sizeof(uint32_t)) {
-      if (request.inputs[0].shape.back() <= UINT32_MAX) return compile_sort<Stored<T>, uint32_t>(sort, request);
+      if (request.inputs[0].shape.back() <= UINT32_MAX)
+        return compile_sort<Stored<T>, uint32_t>(sort, request);
     }
     return compile_sort<Stored<T>, uint64_t>(sort, request);
   });

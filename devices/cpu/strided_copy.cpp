@@ -6,8 +6,7 @@
 
 namespace graphrun::cpu {
 
-StridedCopy::StridedCopy(DType dtype, const Shape& shape, const Strides& from,
-                         const Strides& to)
+StridedCopy::StridedCopy(DType dtype, const Shape& shape, const Strides& from, const Strides& to)
     : axes_(blocked_axes(shape, from, to)),
       element_size_(size_of(dtype)),
       loop_(copy_loop(dtype)),
@@ -43,7 +42,8 @@ std::vector<StridedCopy::Axis> StridedCopy::blocked_axes(const Shape& shape, con
   // A call for each tiny plane would cost more than its elements.
   constexpr int64_t tiny_plane = 64;
   if (axes[0].block * axes[1].block < tiny_plane)
-    std::iter_swap(axes.begin() + 1, std::ranges::max_element(axes.begin() + 1, axes.end(), {}, &Axis::block));
+    std::iter_swap(axes.begin() + 1,
+                   std::ranges::max_element(axes.begin() + 1, axes.end(), {}, &Axis::block));
   return axes;
 }
 
@@ -53,31 +53,33 @@ int64_t StridedCopy::count_blocks(const std::vector<Axis>& axes) {
   return count;
 }
 
-void StridedCopy::copy_block(const std::byte* from, std::byte* to, const Extents& extents, size_t axis) const {
+void StridedCopy::copy_block(const std::byte* from, std::byte* to, const Extents& extents,
+                             size_t axis) const {
   if (axis == 1)
-    return loop_({from, axes_[1].from, axes_[0].from}, {to, axes_[1].to, axes_[0].to}, extents[1], extents[0]);
+    return loop_({from, axes_[1].from, axes_[0].from}, {to, axes_[1].to, axes_[0].to}, extents[1],
+                 extents[0]);
   for (int64_t k = 0; k < extents[axis]; ++k) {
-    copy_block(from + (k * axes_[axis].from * element_size_), to + (k * axes_[axis].to * element_size_), extents,
-               axis - 1);
+    copy_block(from + (k * axes_[axis].from * element_size_), to + (k * axes_[axis].to * element_size_),
+               extents, axis - 1);
   }
 }
 
 void StridedCopy::run(const std::byte* from, std::byte* to, int64_t begin, int64_t end) const {
-    for (int64_t item = begin; item < end; ++item) {
-      const std::byte* source = from;
-      std::byte* target = to;
-      Extents extents;
-      int64_t rest = item;
-      for (size_t k = 0; k < axes_.size(); ++k) {
-        const Axis& axis = axes_[k];
-        const int64_t blocks = ceil_div(axis.size, axis.block);
-        const int64_t first = rest % blocks * axis.block;
-        rest /= blocks;
-        source += first * axis.from * element_size_;
-        target += first * axis.to * element_size_;
-        extents[k] = std::min(axis.block, axis.size - first);
-      }
-      copy_block(source, target, extents, axes_.size() - 1);
+  for (int64_t item = begin; item < end; ++item) {
+    const std::byte* source = from;
+    std::byte* target = to;
+    Extents extents;
+    int64_t rest = item;
+    for (size_t k = 0; k < axes_.size(); ++k) {
+      const Axis& axis = axes_[k];
+      const int64_t blocks = ceil_div(axis.size, axis.block);
+      const int64_t first = rest % blocks * axis.block;
+      rest /= blocks;
+      source += first * axis.from * element_size_;
+      target += first * axis.to * element_size_;
+      extents[k] = std::min(axis.block, axis.size - first);
+    }
+    copy_block(source, target, extents, axes_.size() - 1);
   }
 }
 

@@ -12,8 +12,7 @@ namespace graphrun::cpu {
 class StridedCopy {
  public:
   /// `shape` must have at least one element.
-  StridedCopy(DType dtype, const Shape& shape, const Strides& from,
-              const Strides& to);
+  StridedCopy(DType dtype, const Shape& shape, const Strides& from, const Strides& to);
 
   int64_t blocks() const { return blocks_; }
 

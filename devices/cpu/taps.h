@@ -19,12 +19,13 @@ class Taps {
   };
 
   /// The window covers as many spatial axes as `size` and `weight_strides` have, from the first on.
-  Taps(const Window& window, const Shape& size, std::span<const int64_t> weight_strides,
-       const Operand& x, const Shape& result)
+  Taps(const Window& window, const Shape& size, std::span<const int64_t> weight_strides, const Operand& x,
+       const Shape& result)
       : image_stride_(x.strides[0]) {
     for (size_t k = size.size(); k-- > 0;) {
-      Axis& axis = axes_.emplace_back(
-          Axis{.data_stride = x.strides[k + 2], .data_step = window.dilations[k] * x.strides[k + 2], .weight_step = weight_strides[k]});
+      Axis& axis = axes_.emplace_back(Axis{.data_stride = x.strides[k + 2],
+                                           .data_step = window.dilations[k] * x.strides[k + 2],
+                                           .weight_step = weight_strides[k]});
       for (int64_t place = 0; place < result[k + 2]; ++place) {
         const int64_t start = place * window.strides[k] - window.pads_before[k];
         const auto taps_before = [&](int64_t bound) {
@@ -57,8 +58,8 @@ class Taps {
     const std::vector<Stretch>& line = axes_.front().stretches;
     std::vector<Run> runs = {{0, 1}};
     for (int64_t place = 1; place < std::ssize(line); ++place) {
-      const bool follows = line[place].counts == line[place - 1].counts &&
-                           line[place].first - line[place - 1].first == stride;
+      const bool follows =
+          line[place].counts == line[place - 1].counts && line[place].first - line[place - 1].first == stride;
       if (!follows || runs.back().count >= longest) runs.push_back({place, 0});
       ++runs.back().count;
     }

@@ -73,7 +73,8 @@ class Walk {
       if (column == 0 && row == 0 && third.size > height && left > height * plane) {
         const int64_t planes = std::min(left / plane, third.size - ((start + done) / plane % third.size));
         for (int64_t k = 0; k < height; ++k)
-          visit(Rectangle{offset + (k * row_stride), done + (k * length), planes, length, third.stride, plane});
+          visit(
+              Rectangle{offset + (k * row_stride), done + (k * length), planes, length, third.stride, plane});
         done += planes * plane;
         continue;
       }

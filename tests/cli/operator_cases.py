@@ -201,6 +201,14 @@ def resize(d):
     return use("Resize", x, roi, omitted, d.weights(np.array([*x.shape[:2], *sizes])), **attrs)
 
 
+@kind(13)
+def resize_by_whole_factors(d):
+    mapping = d.pick("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
+    rounding = d.pick("round_prefer_floor", "round_prefer_ceil", "floor", "ceil")
+    x, scales = d.floats(2, 3, *d.list(2, 1, 9)), Fixed(np.float32([1, 1, *d.list(2, 1, 4)]))
+    return use("Resize", x, None, scales, coordinate_transformation_mode=mapping, nearest_mode=rounding)
+
+
 @kind(18, peer="reference")
 def resize_any_axes(d):
     x = d.floats(*d.list(3, 3, 12))
@@ -514,6 +522,5 @@ def bit_cast(d):
     limits = np.finfo(real)
     edges = [0, 1, 2, np.inf, limits.max, limits.tiny, limits.smallest_subnormal, 1 - limits.epsneg]
     x = np.concatenate([d.integers(whole, 2000).view(real), real(edges), -real(edges)])
-    x = x[~np.isnan(x)]
     x, dtype = d.pick((x, whole), (x.view(whole), real))
     return use("BitCast", x, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))

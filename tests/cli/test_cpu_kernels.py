@@ -238,3 +238,61 @@ def test_transposes_are_right_in_whole_squares_and_beside_them(outputs, dtype):
     x = np.random.default_rng(0).integers(0, 256, (2, 53, 300)).astype(dtype)
     model = graph(node("y", "Transpose", "x", perm=[0, 2, 1]), inputs=[declare("x", x.shape, dtype)])
     np.testing.assert_array_equal(outputs(model, x=x)["y"], x.transpose(0, 2, 1))
+
+
+def kernels_of(plan, name):
+    return having(plan["nodes"], name=name)[0]["kernels"]
+
+
+def test_a_pool_of_row_major_data_needs_no_copy(explain, outputs):
+    x = normal(2, 20, 9, 30)
+    work = graph(node("y", "MaxPool", "x", kernel_shape=[2, 3]), x=x)
+    assert kernels_of(explain(work), "y") == ["separable pool"]
+    windows = np.lib.stride_tricks.sliding_window_view(x, (2, 3), (2, 3))
+    np.testing.assert_array_equal(outputs(work)["y"], windows.max((4, 5)))
+
+
+def test_weights_that_a_transposed_batch_shares_are_packed_once(explain, outputs):
+    x, w = normal(5, 7, 40), normal(40, 33, seed=1)
+    nodes = [node("w", "Constant", value=tensor(w)), node("turned", "Transpose", "x", perm=[1, 0, 2])]
+    work = graph(*nodes, node("y", "MatMul", "turned", "w"), x=x)
+    assert kernels_of(explain(work), "y") == ["product, packed once"]
+    assert_close(outputs(work), {"y": x.swapaxes(0, 1) @ w})
+
+
+@pytest.mark.parametrize("spelled_out", [False, True])
+def test_a_hard_swish_is_part_of_the_product_before_it(explain, outputs, spelled_out):
+    x, w = normal(9, 20), normal(20, 33, seed=1)
+    steps = [node("up", "Add", "h", 3), node("cut", "Clip", "up", 0, 6), node("gated", "Mul", "h", "cut")]
+    last = [*steps, node("y", "Div", "gated", 6)] if spelled_out else [node("y", "HardSwish", "h")]
+    work = graph(node("w", "Constant", value=tensor(w)), node("h", "MatMul", "x", "w"), *last, x=x)
+    assert kernels_of(explain(work), "h") == ["product, packed once"]
+    assert_close(outputs(work), {"y": x @ w * np.clip(x @ w + 3, 0, 6) / 6})
+
+
+@pytest.mark.parametrize("channels", [3, 16])
+def test_a_computed_image_is_resized_and_padded_in_either_layout(outputs, channels):
+    x = normal(2, channels, 5, 40)
+    nodes = [node("image", "Neg", "x"), node("padded", "Pad", "image", [0, 0, 1, 2] * 2, mode="reflect")]
+    nodes += [node("repeated", "Resize", "image", None, [1.0, 1, 3, 2])]
+    nodes += [node("halved", "Resize", "image", None, [1.0, 1, 1, 0.5], mode="linear")]
+    want = {"padded": np.pad(-x, [(0, 0), (0, 0), (1, 1), (2, 2)], "reflect")}
+    want |= {"repeated": -x.repeat(3, 2).repeat(2, 3), "halved": -(x[..., ::2] + x[..., 1::2]) / 2}
+    assert_close(outputs(graph(*nodes, outputs=list(want), x=x)), want)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 4, 5), (2, 3, 4, 2), (2, 3, 3, 5)])
+def test_expanded_indices_address_whole_rows_where_they_span_them(outputs, shape):
+    x, updates, rows = normal(2, 6, 4, 5), normal(*shape, seed=1), np.int64([[4, -1, 0], [1, 3, 2]])
+    work = graph(
+        node("indices", "Expand", "rows", list(shape)),
+        node("taken", "GatherElements", "x", "indices", axis=1),
+        node("put", "ScatterElements", "x", "indices", "updates", axis=1),
+        outputs=["taken", "put"],
+        x=x,
+        rows=rows[..., None, None],
+        updates=updates,
+    )
+    place, put = np.s_[np.arange(2)[:, None], rows, : shape[2], : shape[3]], x.copy()
+    put[place] = updates
+    assert_close(outputs(work), {"taken": x[place], "put": put}, 0)

@@ -14,15 +14,15 @@ Term flat_index(Term data, const Terms& coordinates) {
   return index;
 }
 
-/// The rows that an operator addresses. Each index names one row of the data, once the data's first `axes` axes
-/// are merged.
+/// The rows that an operator addresses. Each index names one row of the data, once the data's first `axes`
+/// axes are merged.
 struct Rows {
   Term index;
   int axes;
 };
 
-/// Returns the rows of a GatherElements or a ScatterElements. They are single elements, unless the indices were
-/// expanded along the last axes, as exporters do to address whole rows.
+/// Returns the rows of a GatherElements or a ScatterElements. They are single elements, unless the indices
+/// were expanded along the last axes, as exporters do to address whole rows.
 Rows element_rows(const Call& call) {
   const Term data = call.input(0);
   Term index = call.input(1);
@@ -40,7 +40,8 @@ Rows element_rows(const Call& call) {
   if (maker.is<View>() && std::holds_alternative<Broadcast>(maker.as<View>()->how) && !index.type().empty()) {
     const Dims given = graph.type(maker.inputs[0]).dims;
     const Dims source = join(Dims(index.rank() - given.size(), 1), given);
-    while (axes > indexed + 1 && source[axes - 1] == 1 && coincide(index.dim(axes - 1), data.dim(axes - 1))) --axes;
+    while (axes > indexed + 1 && source[axes - 1] == 1 && coincide(index.dim(axes - 1), data.dim(axes - 1)))
+      --axes;
     while (index.rank() > axes) index = pick(index, axes, 0);
   }
   Terms coordinates;
@@ -206,7 +207,8 @@ Term triangle(const Call& call) {
   const Dims matrix = x.dims(x.rank() - 2, x.rank());
   // Each row's diagonal is found first, which leaves one comparison for each element.
   Term diagonal = positions_along(call.builder(), matrix, 0);
-  if (given) diagonal = diagonal + clamp(cast(as_scalar(*given, "k"), DType::int64), 0 - matrix[0], matrix[1]);
+  if (given)
+    diagonal = diagonal + clamp(cast(as_scalar(*given, "k"), DType::int64), 0 - matrix[0], matrix[1]);
   const DType narrow = matrix[0] + matrix[1] <= INT32_MAX ? DType::int32 : DType::int64;
   diagonal = cast(diagonal, narrow);
   const Term column = cast(positions_along(call.builder(), matrix, 1), narrow);

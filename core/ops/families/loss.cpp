@@ -17,9 +17,11 @@ Term negative_log_likelihood(const Call& call, Term logs, int axis) {
   target = checked_index(unless_ignored(target), classes);
 
   const Dims inner = logs.dims(axis + 1, logs.rank());
-  const Term rows = align(reshape(iota(call.builder(), product(logs.dims(0, axis))), logs.dims(0, axis)), 0, last);
+  const Term rows =
+      align(reshape(iota(call.builder(), product(logs.dims(0, axis))), logs.dims(0, axis)), 0, last);
   Term position = rows * classes + target;
-  if (!inner.empty()) position = position * product(inner) + reshape(iota(call.builder(), product(inner)), inner);
+  if (!inner.empty())
+    position = position * product(inner) + reshape(iota(call.builder(), product(inner)), inner);
   Term losses = -take(merge_axes(logs, 0, logs.rank()), 0, position);
   Term weights = filled(call.builder(), logs.dtype(), samples, 1);
   if (const std::optional<Term> per_class = call.optional_input(2)) {

@@ -268,11 +268,13 @@ class KeptBoxes {
         const auto shared = [&](size_t axis) {
           const float high = kept.high[axis][k];
           const float low = kept.low[axis][k];
-          return (high < box.high[axis] ? high : box.high[axis]) - (low > box.low[axis] ? low : box.low[axis]);
+          return (high < box.high[axis] ? high : box.high[axis]) -
+                 (low > box.low[axis] ? low : box.low[axis]);
         };
         const float intersection = shared(0) * shared(1);
         const bool is_large = intersection / (area + kept.area[k] - intersection) > limit;
-        hits += static_cast<int>(shared(0) > 0) & static_cast<int>(shared(1) > 0) & static_cast<int>(is_large);
+        hits +=
+            static_cast<int>(shared(0) > 0) & static_cast<int>(shared(1) > 0) & static_cast<int>(is_large);
       }
       return hits != 0;
     });

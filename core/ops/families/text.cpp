@@ -7,8 +7,8 @@
 namespace graphrun::ops {
 namespace {
 
-/// Returns how many of the sorted `keys` are below each element of `x`, by a binary search. If all are, it gives
-/// the last position.
+/// Returns how many of the sorted `keys` are below each element of `x`, by a binary search. If all are, it
+/// gives the last position.
 Term search_sorted(const Shape& keys, Term x) {
   const Term table = constant(x.builder(), Tensor::of({std::ssize(keys)}, keys));
   Term low = filled(x.builder(), DType::int64, x.dims(), 0);
@@ -19,8 +19,8 @@ Term search_sorted(const Shape& keys, Term x) {
   return low;
 }
 
-/// Returns the place of each element of `x` among the distinct `numbers`, or their count if it is none of them.
-/// The numbers are replaced by their own places.
+/// Returns the place of each element of `x` among the distinct `numbers`, or their count if it is none of
+/// them. The numbers are replaced by their own places.
 Term rank_among(Shape& numbers, Term x) {
   Shape keys = numbers;
   std::ranges::sort(keys);
@@ -31,8 +31,8 @@ Term rank_among(Shape& numbers, Term x) {
   return where(equal(found, x), place, Dim(std::ssize(keys)));
 }
 
-/// Counts how often each of the `grams`, which have `length` tokens, occurs in each row of `tokens`, with up to
-/// `skips` tokens between its own. The result is [grams, rows].
+/// Counts how often each of the `grams`, which have `length` tokens, occurs in each row of `tokens`, with up
+/// to `skips` tokens between its own. The result is [grams, rows].
 Term occurrences(Term tokens, Shape grams, int64_t length, int64_t skips) {
   Builder& builder = tokens.builder();
   const int64_t count = std::ssize(grams) / length;
@@ -55,8 +55,9 @@ Term occurrences(Term tokens, Shape grams, int64_t length, int64_t skips) {
   }
   const Dim places = std::ranges::max(prefixes) + 2;
   const Term cells = merge_axes(prefix * rows + positions_along(builder, prefix.dims(), 0), 0, 3);
-  const Term tally = emit(Scatter{Combiner::sum}, {filled(builder, DType::float32, {places * rows, 1}, 0), cells,
-                                                   filled(builder, DType::float32, {cells.dim(0), 1}, 1)});
+  const Term tally =
+      emit(Scatter{Combiner::sum}, {filled(builder, DType::float32, {places * rows, 1}, 0), cells,
+                                    filled(builder, DType::float32, {cells.dim(0), 1}, 1)});
   return take(reshape(tally, {places, rows}), 0, constant(builder, Tensor::of({count}, prefixes)));
 }
 
@@ -85,11 +86,11 @@ Term tf_idf(const Call& call) {
         divide_evenly(starts[length] - starts[length - 1], length, "size of a part of the pool");
     if (first + count.size() > std::ssize(columns))
       refuse("the pool has more n-grams than ngram_indexes has entries");
-    if (length >= call.integer("min_gram_length") && length <= call.integer("max_gram_length") &&
-        count > 0 && !tokens.type().empty()) {
+    if (length >= call.integer("min_gram_length") && length <= call.integer("max_gram_length") && count > 0 &&
+        !tokens.type().empty()) {
       const Shape grams(pool.begin() + starts[length - 1], pool.begin() + starts[length]);
-      counts = emit(Scatter{Combiner::sum},
-                    {counts, slice_axis(all_columns, 0, first, count), occurrences(tokens, grams, length, skips)});
+      counts = emit(Scatter{Combiner::sum}, {counts, slice_axis(all_columns, 0, first, count),
+                                             occurrences(tokens, grams, length, skips)});
     }
     first += count.size();
   }

@@ -101,7 +101,8 @@ bool keeps_zeros(Function function) {
 bool is_flat(const Primitive& primitive) {
   using enum Function;
   const auto* how = std::get_if<Map>(&primitive);
-  return how != nullptr && std::ranges::count(std::array{sign, floor, ceil, round, bit_cast}, how->function) > 0;
+  return how != nullptr &&
+         std::ranges::count(std::array{sign, floor, ceil, round, bit_cast}, how->function) > 0;
 }
 
 Term without_unused_nans(Term x, Term adjoint) {

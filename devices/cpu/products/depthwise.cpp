@@ -56,8 +56,9 @@ class DepthwiseKernel final : public Kernel {
 
 bool Depthwise::suits(const Conv& conv, const Operand& weights) {
   const Shape& shape = weights.shape;
-  return (conv.groups > 1 || shape[0] == 1) && shape[0] == conv.groups * shape[1] && depthwise_loop(shape[1]) != nullptr &&
-         weights.constant && (shape.size() == 3 || (shape.size() == 4 && shape[2] <= most_lines));
+  return (conv.groups > 1 || shape[0] == 1) && shape[0] == conv.groups * shape[1] &&
+         depthwise_loop(shape[1]) != nullptr && weights.constant &&
+         (shape.size() == 3 || (shape.size() == 4 && shape[2] <= most_lines));
 }
 
 Depthwise::Depthwise(const Conv& conv, const Shape& data, const Operand& w, const Shape& result,

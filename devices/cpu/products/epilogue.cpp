@@ -22,7 +22,8 @@ std::optional<float> bound_of(const PostOp& op, std::span<const Operand> inputs)
 }  // namespace
 
 bool is_supported(const PostOp& op) {
-  constexpr std::array supported = {add, sub, mul, div, max, min, relu, tanh, sigmoid, gelu, gelu_tanh, silu, hard_swish};
+  constexpr std::array supported = {add,  sub,     mul,  div,       max,  min,       relu,
+                                    tanh, sigmoid, gelu, gelu_tanh, silu, hard_swish};
   return !op.casts_input && std::ranges::count(supported, op.function) > 0;
 }
 

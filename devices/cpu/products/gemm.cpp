@@ -91,15 +91,15 @@ void Gemm::pack(const RightFactor& b, float* packed) const {
 void Gemm::run(const LeftRows& a, const float* b, int64_t b_stride, int64_t strip, int64_t chunk,
                const Target& out, Prefetch ahead) const {
   (takes_dots() ? dots_ : loop_.run)({.a = a,
-             .stretches = chunks_[chunk].stretches,
-             .depth = chunks_[chunk].depth,
-             .b = b,
-             .b_stride = b_stride,
-             .out = out.at(0, strips_[strip].first),
-             .columns = strips_[strip].columns,
-             .continues = chunk > 0,
-             .finishes = chunk + 1 == chunk_count(),
-             .ahead = ahead});
+                                      .stretches = chunks_[chunk].stretches,
+                                      .depth = chunks_[chunk].depth,
+                                      .b = b,
+                                      .b_stride = b_stride,
+                                      .out = out.at(0, strips_[strip].first),
+                                      .columns = strips_[strip].columns,
+                                      .continues = chunk > 0,
+                                      .finishes = chunk + 1 == chunk_count(),
+                                      .ahead = ahead});
 }
 
 void Gemm::multiply(const LeftRows& a, const float* packed, int64_t strip, const Target& out,

@@ -30,8 +30,8 @@ class Gemm {
   Gemm(int64_t columns, std::span<const Stretch> terms, int64_t stride = 1);
   Gemm(int64_t columns, int64_t depth) : Gemm(columns, std::array{Stretch{0, depth}}) {}
 
-  /// Computes dot products from now on, if the columns are few and the stretches long. That changes the packed
-  /// layout, so it is only for callers that leave the packing to this class.
+  /// Computes dot products from now on, if the columns are few and the stretches long. That changes the
+  /// packed layout, so it is only for callers that leave the packing to this class.
   void allow_dots(int64_t stride);
   bool takes_dots() const { return dots_ != nullptr; }
 

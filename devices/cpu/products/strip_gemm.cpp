@@ -135,7 +135,8 @@ LeftRows StripGemm::left_rows(const Item& item, const float* a, int64_t* offsets
     const int64_t stride = walk.columns().stride;
     for (int64_t line = 0; line < part.rows; ++line) {
       int64_t* next = offsets + part.done + (line * part.pitch);
-      for (int64_t k = 0; k < part.columns; ++k) next[k] = part.offset + (line * part.row_stride) + (k * stride);
+      for (int64_t k = 0; k < part.columns; ++k)
+        next[k] = part.offset + (line * part.row_stride) + (k * stride);
     }
   });
   left.row_offsets = offsets;
@@ -159,8 +160,7 @@ void StripGemm::run_item(const Item& item, const float* a, std::byte* const* buf
   const Target out = layout_.side_by_side ? whole.at(item.first_row, item.matrix * layout_.columns)
                                           : whole.at(item.matrix * layout_.rows + item.first_row, 0);
   if (packed_) {
-    return gemm_.multiply(left, packed_.get() + item.matrix * packed_step_, item.strip, out,
-                          after(item));
+    return gemm_.multiply(left, packed_.get() + item.matrix * packed_step_, item.strip, out, after(item));
   }
   const RightFactor b = right_factor(layout_, as<float>(buffers[1]), item.matrix);
   if (in_place_) return gemm_.multiply_in_place(left, b.plane, item.strip, out);

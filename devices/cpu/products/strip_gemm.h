@@ -65,7 +65,7 @@ class StripGemm {
   size_t result_;
   Packed packed_;
   int64_t packed_step_;  ///< The packed matrices are this far apart.
-  bool in_place_;  ///< The right factor is read without being packed.
+  bool in_place_;        ///< The right factor is read without being packed.
   int64_t bands_;
   int64_t band_rows_;
   int64_t slices_;  ///< The number of items in one strip of a band.

@@ -99,7 +99,8 @@ template <int Columns, typename T>
 void interleave(Source<T> from, T* to, int64_t rows) {
   const hn::ScalableTag<T> tag;
   cover(rows, lanes_of<T>, [&](int64_t i) HWY_ATTR {
-    const auto part = [&](int column) HWY_ATTR { return hn::LoadU(tag, from.data + i + (column * from.stride)); };
+    const auto part = [&](int column)
+                          HWY_ATTR { return hn::LoadU(tag, from.data + i + (column * from.stride)); };
     T* out = to + (i * Columns);
     if constexpr (Columns == 2) hn::StoreInterleaved2(part(0), part(1), tag, out);
     if constexpr (Columns == 3) hn::StoreInterleaved3(part(0), part(1), part(2), tag, out);

@@ -60,7 +60,8 @@ struct Single {
     for (int64_t v = 0; v < Vectors; ++v) {
       finisher.apply(totals[v], run.first, channel + v * lanes, part);
 #pragma GCC unroll 8
-      for (int64_t p = 0; p < Pixels; ++p) part.store(totals[v][p], target.at(run.first + p, channel + v * lanes).data);
+      for (int64_t p = 0; p < Pixels; ++p)
+        part.store(totals[v][p], target.at(run.first + p, channel + v * lanes).data);
     }
   }
 
@@ -74,9 +75,10 @@ struct Single {
     int64_t done = 0;
     for (; vectors > 1 && done + vectors * lanes <= row.channels; done += vectors * lanes)
       convolve_tile<Pixels, vectors>(row, target, finisher, run, done, Part{});
-    sums::for_each_part(row.channels - done, [&](int64_t at, Part part) HWY_ATTR __attribute__((always_inline)) {
-      convolve_tile<Pixels, 1>(row, target, finisher, run, done + at, part);
-    });
+    sums::for_each_part(row.channels - done,
+                        [&](int64_t at, Part part) HWY_ATTR __attribute__((always_inline)) {
+                          convolve_tile<Pixels, 1>(row, target, finisher, run, done + at, part);
+                        });
   }
 };
 
@@ -99,30 +101,34 @@ struct Sliding {
     const int64_t step = row.dilation * row.channels;
     const int64_t out_step = row.dilation * target.row_stride;
     float* out = target.at(first, 0).data;
-    sums::for_each_part(row.channels, [&](int64_t channel, Part part) HWY_ATTR __attribute__((always_inline)) {
-      Floats totals[Pixels];
+    sums::for_each_part(row.channels,
+                        [&](int64_t channel, Part part) HWY_ATTR __attribute__((always_inline)) {
+                          Floats totals[Pixels];
 #pragma GCC unroll 8
-      for (Floats& total : totals) total = hn::Zero(Tag());
-      const float* weights = row.weights + channel;
-      for (const float* data : row.rows) {
-        Floats weight[Taps];
+                          for (Floats& total : totals) total = hn::Zero(Tag());
+                          const float* weights = row.weights + channel;
+                          for (const float* data : row.rows) {
+                            Floats weight[Taps];
 #pragma GCC unroll 8
-        for (int64_t k = 0; k < Taps; ++k, weights += row.weight_stride) weight[k] = hn::Load(Tag(), weights);
-        int64_t at = start * row.channels + channel;
+                            for (int64_t k = 0; k < Taps; ++k, weights += row.weight_stride)
+                              weight[k] = hn::Load(Tag(), weights);
+                            int64_t at = start * row.channels + channel;
 #pragma GCC unroll 32
-        for (int64_t j = 0; j < reach; ++j, at += step) {
-          if (HWY_UNLIKELY((on_data & (1U << j)) == 0)) continue;
-          const Floats x = part.load(data + at);
+                            for (int64_t j = 0; j < reach; ++j, at += step) {
+                              if (HWY_UNLIKELY((on_data & (1U << j)) == 0)) continue;
+                              const Floats x = part.load(data + at);
 #pragma GCC unroll 8
-          for (int64_t p = 0; p < Pixels; ++p) {
-            if (const int64_t k = j - p * Stride; k >= 0 && k < Taps) totals[p] = hn::MulAdd(x, weight[k], totals[p]);
-          }
-        }
-      }
-      finisher.apply(totals, 0, channel, part);
+                              for (int64_t p = 0; p < Pixels; ++p) {
+                                if (const int64_t k = j - p * Stride; k >= 0 && k < Taps)
+                                  totals[p] = hn::MulAdd(x, weight[k], totals[p]);
+                              }
+                            }
+                          }
+                          finisher.apply(totals, 0, channel, part);
 #pragma GCC unroll 8
-      for (int64_t p = 0; p < Pixels; ++p) part.store(totals[p], out + p * out_step + channel);
-    });
+                          for (int64_t p = 0; p < Pixels; ++p)
+                            part.store(totals[p], out + p * out_step + channel);
+                        });
   }
 
   static constexpr int64_t fewest_pixels = 7;
@@ -182,7 +188,8 @@ void convolve_adjoining(const DepthwiseRow& given, const Target& target, int64_t
     for (int64_t v = 0; v < vectors; ++v) part.store(totals[v], target.data + at[v]);
   }
   if (const Epilogue* epilogue = target.epilogue)
-    finish(target.at(first, 0), std::span(epilogue->ops).first(epilogue->in_registers), end - first, row.channels);
+    finish(target.at(first, 0), std::span(epilogue->ops).first(epilogue->in_registers), end - first,
+           row.channels);
 }
 
 /// Convolves channels whose groups fit in a vector. Each turn is a depthwise convolution, in which lane c

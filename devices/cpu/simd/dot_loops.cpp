@@ -1,4 +1,5 @@
-// This float32 GEMM microkernel is for a few columns. Each result is a dot product, summed across its lanes last.
+// This float32 GEMM microkernel is for a few columns. Each result is a dot product, summed across its lanes
+// last.
 #include <algorithm>
 
 #include "devices/cpu/simd/product_loops.h"
@@ -46,7 +47,8 @@ HWY_INLINE void dot_tile(const Block& block, int64_t first, int64_t column) {
 #pragma GCC unroll 8
   for (int64_t row = 0; row < Rows; ++row) {
     const int64_t index = std::min(first + row, left.count - 1);
-    a[row] = left.plane.data + (left.row_offsets != nullptr ? left.row_offsets[index] : index * left.plane.row_stride);
+    a[row] = left.plane.data +
+             (left.row_offsets != nullptr ? left.row_offsets[index] : index * left.plane.row_stride);
   }
   Floats totals[Rows * Columns];
 #pragma GCC unroll 16

@@ -148,8 +148,8 @@ void look_up_by_loads(const std::byte* entries, int64_t size, const std::byte* i
 }
 #endif
 
-/// Looks up 32-bit entries by 64-bit indices. Indices that lie close together, as those of a resized or padded
-/// line do, take two loads and a permutation.
+/// Looks up 32-bit entries by 64-bit indices. Indices that lie close together, as those of a resized or
+/// padded line do, take two loads and a permutation.
 void look_up_by_wide_indices(const std::byte* entries, int64_t size, const std::byte* indices, std::byte* out,
                              int64_t count) {
   const Tag tag;
@@ -168,9 +168,10 @@ void look_up_by_wide_indices(const std::byte* entries, int64_t size, const std::
       continue;
     }
     was_scattered = false;
-    const auto near = hn::IndicesFromVec(tag, hn::ConcatEven(tag, hn::BitCast(tag, high), hn::BitCast(tag, low)));
-    const Words found =
-        hn::TwoTablesLookupLanes(tag, hn::LoadU(tag, table + base), hn::LoadU(tag, table + base + lanes), near);
+    const auto near =
+        hn::IndicesFromVec(tag, hn::ConcatEven(tag, hn::BitCast(tag, high), hn::BitCast(tag, low)));
+    const Words found = hn::TwoTablesLookupLanes(tag, hn::LoadU(tag, table + base),
+                                                 hn::LoadU(tag, table + base + lanes), near);
     hn::StoreU(found, tag, reinterpret_cast<int32_t*>(out));
   }
   look_up_each<uint32_t, int64_t>(entries, size, indices, out, count);

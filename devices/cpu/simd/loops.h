@@ -36,8 +36,8 @@ MapLoop map_loop(Function function, DType argument, DType result);
 
 // ---- pair_loops.cpp
 
-/// Returns a loop for the float32 second(first(a, b), c), or null if there is none. Each function rounds as it
-/// would alone. `argument` is the type of `a`, which may be bytes that are converted first.
+/// Returns a loop for the float32 second(first(a, b), c), or null if there is none. Each function rounds as
+/// it would alone. `argument` is the type of `a`, which may be bytes that are converted first.
 MapLoop pair_loop(Function first, Function second, DType argument);
 
 // ---- copy_loops.cpp
@@ -104,8 +104,8 @@ PrefixLoop prefix_loop(Combiner combiner, DType dtype);
 /// The two loops above take at most this many lines.
 inline constexpr int64_t most_scanned_lines = 256;
 
-/// Lists the positions of the elements that are not strictly below `*bound`, or strictly above it, and returns
-/// how many they are.
+/// Lists the positions of the elements that are not strictly below `*bound`, or strictly above it, and
+/// returns how many they are.
 using SieveLoop = int64_t (*)(const std::byte* x, int64_t count, const std::byte* bound, bool drops_below,
                               int32_t* positions);
 SieveLoop sieve_loop(DType dtype);

@@ -92,21 +92,24 @@ void checked_loop(const std::byte* a, const std::byte* b, const std::byte* c, st
   plain_loop<Apply<F>, T, T, T>(a, b, c, out, count, repeated);
 }
 
-/// Applies `Compute` to whole vectors. The last elements go through the same code as the rest, so that they get
-/// the same bits.
+/// Applies `Compute` to whole vectors. The last elements go through the same code as the rest, so that they
+/// get the same bits.
 template <auto Compute, typename Tag, typename Out, typename... Ins>
-HWY_FLATTEN void vector_loop(const std::byte* a, const std::byte* b, const std::byte* /*c*/, std::byte* result,
-                             int64_t count, unsigned repeated) {
+HWY_FLATTEN void vector_loop(const std::byte* a, const std::byte* b, const std::byte* /*c*/,
+                             std::byte* result, int64_t count, unsigned repeated) {
   constexpr int64_t lanes = hn::MaxLanes(Tag());
   const hn::Rebind<Out, Tag> out_tag;
   auto* out = reinterpret_cast<Out*>(result);
   const std::array args = {a, b};
   [&]<size_t... K>(std::index_sequence<K...>) HWY_ATTR {
-    const auto place = [&](size_t k, int64_t i) { return i & (((repeated >> k) & 1U) != 0 ? repeat_length - 1 : -1); };
+    const auto place = [&](size_t k, int64_t i) {
+      return i & (((repeated >> k) & 1U) != 0 ? repeat_length - 1 : -1);
+    };
     int64_t i = 0;
     for (; i + lanes <= count; i += lanes) {
-      hn::StoreU(Compute(hn::LoadU(hn::Rebind<Ins, Tag>(), reinterpret_cast<const Ins*>(args[K]) + place(K, i))...),
-                 out_tag, out + i);
+      hn::StoreU(
+          Compute(hn::LoadU(hn::Rebind<Ins, Tag>(), reinterpret_cast<const Ins*>(args[K]) + place(K, i))...),
+          out_tag, out + i);
     }
     if (i == count) return;
     hn::StoreN(Compute(hn::LoadN(hn::Rebind<Ins, Tag>(), reinterpret_cast<const Ins*>(args[K]) + place(K, i),

@@ -173,7 +173,8 @@ HWY_INLINE Floats sinh(Floats x) {
 
 HWY_INLINE Floats cosh(Floats x) {
   const Floats large = exp(hn::Abs(x));
-  return or_library<Function::cosh>(hn::Abs(x) < all(largest_exponent), all(0.5F) * (large + (all(1) / large)), x);
+  return or_library<Function::cosh>(hn::Abs(x) < all(largest_exponent),
+                                    all(0.5F) * (large + (all(1) / large)), x);
 }
 
 using WideTag = hn::Repartition<double, Tag>;
@@ -188,8 +189,9 @@ HWY_INLINE Floats pow(Floats x, Floats y) {
     return hn::DemoteTo(hn::Half<Tag>(), result);
   };
   const Floats size = hn::Abs(x);
-  const Floats magnitude = hn::Combine(Tag(), power(hn::PromoteUpperTo(wide, size), hn::PromoteUpperTo(wide, y)),
-                                       power(hn::PromoteLowerTo(wide, size), hn::PromoteLowerTo(wide, y)));
+  const Floats magnitude =
+      hn::Combine(Tag(), power(hn::PromoteUpperTo(wide, size), hn::PromoteUpperTo(wide, y)),
+                  power(hn::PromoteLowerTo(wide, size), hn::PromoteLowerTo(wide, y)));
   const Floats half = y * all(0.5F);
   const auto is_whole = y == hn::Floor(y);
   const auto is_odd = hn::AndNot(half == hn::Floor(half), is_whole);
@@ -197,7 +199,8 @@ HWY_INLINE Floats pow(Floats x, Floats y) {
   const Floats unsigned_result = hn::IfThenZeroElse(vanishes, magnitude);
   const auto is_real = hn::Or(hn::Or(x > all(0), vanishes), hn::And(x < all(0), is_whole));
   return or_library<Function::pow>(hn::And(is_real, hn::And(hn::IsFinite(x), hn::IsFinite(y))),
-                                   hn::IfThenElse(is_odd, hn::CopySign(unsigned_result, x), unsigned_result), x, y);
+                                   hn::IfThenElse(is_odd, hn::CopySign(unsigned_result, x), unsigned_result),
+                                   x, y);
 }
 
 HWY_INLINE Doubles wide_exp(Doubles x) {

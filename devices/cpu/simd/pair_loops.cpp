@@ -57,7 +57,9 @@ namespace graphrun::cpu {
 
 HWY_EXPORT(find_pair_loop);
 
-MapLoop pair_loop(Function first, Function second, DType argument) { return HWY_DYNAMIC_DISPATCH(find_pair_loop)(first, second, argument); }
+MapLoop pair_loop(Function first, Function second, DType argument) {
+  return HWY_DYNAMIC_DISPATCH(find_pair_loop)(first, second, argument);
+}
 
 }  // namespace graphrun::cpu
 #endif

@@ -75,7 +75,8 @@ struct Pooling {
   }
 
   template <bool Whole>
-  static HWY_INLINE void store(Vector total, const PoolPass& pass, int64_t column, Out* out, Lanes<Whole> part) {
+  static HWY_INLINE void store(Vector total, const PoolPass& pass, int64_t column, Out* out,
+                               Lanes<Whole> part) {
     if constexpr (C == Combiner::sum && Finishes) {
       Vector share = hn::Set(Tag(), pass.share);
       if (pass.shares != nullptr) share *= part.load(Tag(), pass.shares + column);
@@ -118,7 +119,8 @@ PoolLoops loops_of() {
 
 PoolLoops find_pool_loops(Combiner combiner, DType dtype) {
   if (combiner == Combiner::sum) {
-    return dtype == DType::float32 ? loops_of<Combiner::sum, float, double>() : loops_of<Combiner::sum, double>();
+    return dtype == DType::float32 ? loops_of<Combiner::sum, float, double>()
+                                   : loops_of<Combiner::sum, double>();
   }
   return with_type(dtype, []<typename T>() { return loops_of<Combiner::max, Stored<T>>(); });
 }
@@ -162,7 +164,9 @@ namespace graphrun::cpu {
 HWY_EXPORT(find_pool_loops);
 HWY_EXPORT(find_bin_loops);
 
-PoolLoops pool_loops(Combiner combiner, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_pool_loops)(combiner, dtype); }
+PoolLoops pool_loops(Combiner combiner, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_pool_loops)(combiner, dtype);
+}
 
 BinLoops bin_loops(Combiner combiner) { return HWY_DYNAMIC_DISPATCH(find_bin_loops)(combiner); }
 

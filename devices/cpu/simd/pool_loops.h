@@ -23,8 +23,8 @@ struct PoolPass {
   Axis outer;
   Axis inner;
   int64_t width;
-  /// An average is the sum times a share: 1 over the number of its terms. For float64, whose results that would
-  /// round twice, the "share" is that number, and the sum is divided by it.
+  /// An average is the sum times a share: 1 over the number of its terms. For float64, whose results that
+  /// would round twice, the "share" is that number, and the sum is divided by it.
   double share = 1;
   const double* shares = nullptr;  ///< If it is set, each column has this further share.
 };

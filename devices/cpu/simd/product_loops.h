@@ -64,8 +64,8 @@ BlockLoop block_loop();
 
 // ---- dot_loops.cpp
 
-/// Computes a block whose few columns would leave most of a vector empty, with the vectors along the terms. The
-/// left factor's stride must be 1, and `b` holds one whole column after another.
+/// Computes a block whose few columns would leave most of a vector empty, with the vectors along the terms.
+/// The left factor's stride must be 1, and `b` holds one whole column after another.
 using DotLoop = void (*)(const Block& block);
 DotLoop dot_loop();
 

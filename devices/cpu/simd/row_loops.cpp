@@ -108,7 +108,8 @@ struct Rows {
   static constexpr int64_t short_row = 12;
   static constexpr int64_t short_rows = 64;
 
-  /// Takes the softmax, in place, of as many rows as a vector has lanes. Their elements are `short_rows` apart.
+  /// Takes the softmax, in place, of as many rows as a vector has lanes. Their elements are `short_rows`
+  /// apart.
   static HWY_INLINE void softmax_in_lanes(const Softmax& how, T* x, int64_t length) {
     const auto at = [&](int64_t k) HWY_ATTR { return hn::LoadU(Tag(), x + (k * short_rows)); };
     Vector top = at(0);

@@ -59,7 +59,8 @@ struct Extremes {
   static HWY_INLINE int64_t along_row(const T* x, int64_t length) {
     const Tag tag;
     const auto at = [&](int64_t i) HWY_ATTR { return hn::LoadU(tag, x + std::min(i, length - lanes)); };
-    const auto pick = [](Vector a, Vector b) HWY_ATTR { return C == Combiner::max ? hn::Max(a, b) : hn::Min(a, b); };
+    const auto pick = [](Vector a, Vector b)
+                          HWY_ATTR { return C == Combiner::max ? hn::Max(a, b) : hn::Min(a, b); };
     Vector extremes = at(0);
     auto nans = hn::MaskFalse(tag);
     for (int64_t i = 0; i < length; i += 2 * lanes) {
@@ -69,7 +70,8 @@ struct Extremes {
     const bool has_nan = !hn::AllFalse(tag, nans);
     const Vector extreme = C == Combiner::max ? hn::MaxOfLanes(tag, extremes) : hn::MinOfLanes(tag, extremes);
     for (int64_t done = 0;; done += lanes) {
-      const int64_t first = Last ? std::max<int64_t>(length - lanes - done, 0) : std::min(done, length - lanes);
+      const int64_t first =
+          Last ? std::max<int64_t>(length - lanes - done, 0) : std::min(done, length - lanes);
       const Vector values = hn::LoadU(tag, x + first);
       const auto hits = has_nan ? hn::Not(values == values) : values == extreme;
       if (hn::AllFalse(tag, hits)) continue;
@@ -92,17 +94,19 @@ struct Extremes {
   }
 
   template <bool Last>
-  static void find(const T* x, int64_t* positions, int64_t blocks, int64_t length, int64_t stride, int64_t lines) {
+  static void find(const T* x, int64_t* positions, int64_t blocks, int64_t length, int64_t stride,
+                   int64_t lines) {
     if (stride > 1) {
       const auto loop = length <= INT32_MAX ? across_lines<Last, int32_t> : across_lines<Last, int64_t>;
       return loop({x, stride, 1}, positions, length, lines);
     }
     if (length < lanes) return across_rows<Last>(x, positions, blocks, length);
-    for (int64_t block = 0; block < blocks; ++block) positions[block] = along_row<Last>(x + (block * length), length);
+    for (int64_t block = 0; block < blocks; ++block)
+      positions[block] = along_row<Last>(x + (block * length), length);
   }
 
-  static void run(const ArgReduce& how, const std::byte* x, int64_t* positions, int64_t blocks, int64_t length,
-                  int64_t stride, int64_t lines) {
+  static void run(const ArgReduce& how, const std::byte* x, int64_t* positions, int64_t blocks,
+                  int64_t length, int64_t stride, int64_t lines) {
     (how.last_of_ties ? find<true> : find<false>)(reinterpret_cast<const T*>(x), positions, blocks, length,
                                                   stride, lines);
   }
@@ -121,7 +125,8 @@ struct Running {
 
   /// `x` and `out` point to the first element to be visited, and `step` leads to the next.
   template <bool Exclusive>
-  static void scan(const T* HWY_RESTRICT x, T* HWY_RESTRICT out, int64_t length, int64_t step, int64_t lines) {
+  static void scan(const T* HWY_RESTRICT x, T* HWY_RESTRICT out, int64_t length, int64_t step,
+                   int64_t lines) {
     if (lines == 1) {
       Total total = scalar::identity<Total>(C);
 #pragma GCC unroll 4
@@ -148,7 +153,8 @@ struct Running {
 };
 
 template <typename T>
-int64_t sieve(const std::byte* bytes, int64_t count, const std::byte* bound, bool drops_below, int32_t* positions) {
+int64_t sieve(const std::byte* bytes, int64_t count, const std::byte* bound, bool drops_below,
+              int32_t* positions) {
   const hn::ScalableTag<T> tag;
   constexpr int64_t lanes = hn::MaxLanes(tag);
   const auto* x = reinterpret_cast<const T*>(bytes);
@@ -193,9 +199,13 @@ HWY_EXPORT(find_arg_reduce_loop);
 HWY_EXPORT(find_prefix_loop);
 HWY_EXPORT(find_sieve_loop);
 
-ArgReduceLoop arg_reduce_loop(Combiner combiner, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_arg_reduce_loop)(combiner, dtype); }
+ArgReduceLoop arg_reduce_loop(Combiner combiner, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_arg_reduce_loop)(combiner, dtype);
+}
 
-PrefixLoop prefix_loop(Combiner combiner, DType dtype) { return HWY_DYNAMIC_DISPATCH(find_prefix_loop)(combiner, dtype); }
+PrefixLoop prefix_loop(Combiner combiner, DType dtype) {
+  return HWY_DYNAMIC_DISPATCH(find_prefix_loop)(combiner, dtype);
+}
 
 SieveLoop sieve_loop(DType dtype) { return HWY_DYNAMIC_DISPATCH(find_sieve_loop)(dtype); }
 

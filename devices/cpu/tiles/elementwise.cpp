@@ -133,16 +133,17 @@ KernelPointer compile_elementwise(const Fused& fused, const KernelRequest& reque
   const int64_t row = program.row != 0 ? program.row : count;
   const int64_t row_tiles = ceil_div(row, program.tile);
   const Work work(request, count / row * row_tiles, program.tile * program.cost, program.lane_bytes);
-  return make_kernel("tiles", work.scratch_bytes(),
-                     [=, program = std::move(program)](std::byte* const* buffers, const Workspace& workspace) {
-                       work.run(workspace, [&](int64_t begin, int64_t end, std::byte* scratch) {
-                         TileRunner runner(program, buffers, scratch);
-                         for (int64_t tile = begin; tile < end && !workspace.cancellation.requested(); ++tile) {
-                           const int64_t column = tile % row_tiles * program.tile;
-                           runner.run((tile / row_tiles * row) + column, std::min(program.tile, row - column));
-                         }
-                       });
-                     });
+  return make_kernel(
+      "tiles", work.scratch_bytes(),
+      [=, program = std::move(program)](std::byte* const* buffers, const Workspace& workspace) {
+        work.run(workspace, [&](int64_t begin, int64_t end, std::byte* scratch) {
+          TileRunner runner(program, buffers, scratch);
+          for (int64_t tile = begin; tile < end && !workspace.cancellation.requested(); ++tile) {
+            const int64_t column = tile % row_tiles * program.tile;
+            runner.run((tile / row_tiles * row) + column, std::min(program.tile, row - column));
+          }
+        });
+      });
 }
 
 }  // namespace graphrun::cpu

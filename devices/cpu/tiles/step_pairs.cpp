@@ -15,8 +15,11 @@ std::map<int, StepPair> find_pairs(const Fused& fused, std::vector<bool>& absorb
   };
   // A result in between might be stored over an input that the earlier step has yet to read.
   const auto can_wait = [&](int index, int user, int last) {
-    const auto is_between = [&](const Fused::Result& result) { return result.step > index && result.step < last; };
-    return is_open(index) && only_user(fused, index) == user && std::ranges::none_of(fused.results, is_between);
+    const auto is_between = [&](const Fused::Result& result) {
+      return result.step > index && result.step < last;
+    };
+    return is_open(index) && only_user(fused, index) == user &&
+           std::ranges::none_of(fused.results, is_between);
   };
   for (int index = 0; index < std::ssize(fused.steps); ++index) {
     const Step& second = fused.steps[index];

@@ -37,7 +37,11 @@ int64_t enlargement(const Fused& fused, const Traversal& traversal) {
 class TileCompiler {
  public:
   TileCompiler(const Fused& fused, const KernelRequest& request, const Traversal& traversal)
-      : fused_(fused), request_(request), walks_(traversal.walks), enlargement_(enlargement(fused, traversal)), values_(fused.steps.size(), -1) {}
+      : fused_(fused),
+        request_(request),
+        walks_(traversal.walks),
+        enlargement_(enlargement(fused, traversal)),
+        values_(fused.steps.size(), -1) {}
 
   TileProgram compile() && {
     const int64_t widest = widest_element(fused_);
@@ -54,8 +58,9 @@ class TileCompiler {
     }
     emit_results();
     const int64_t count = product(fused_.space).size();
-    program_.tile =
-        count <= capacity && program_.row == 0 ? round_up(std::max<int64_t>(count, 1), program_.period) : choose_tile(capacity);
+    program_.tile = count <= capacity && program_.row == 0
+                        ? round_up(std::max<int64_t>(count, 1), program_.period)
+                        : choose_tile(capacity);
     allocate_registers(round_up(program_.tile * widest, buffer_alignment));
     return std::move(program_);
   }

@@ -62,14 +62,15 @@ struct Instruction {
 
 struct TileProgram {
   std::vector<Instruction> instructions;
-  /// The first `periodic` instructions load what repeats every `period` positions, so that tiles which start a
-  /// multiple of it apart can share them. The rest of the first `invariants` load one number for each `row`.
+  /// The first `periodic` instructions load what repeats every `period` positions, so that tiles which start
+  /// a multiple of it apart can share them. The rest of the first `invariants` load one number for each
+  /// `row`.
   size_t periodic = 0;
   size_t invariants = 0;
   int64_t period = 1;
-  int64_t tile = 1;        ///< The most positions in a tile; a multiple of `period`.
-  /// If this is not 0, no tile may cross a multiple of it. Each long row of an operand is then read where it lies,
-  /// or else is one number that repeats.
+  int64_t tile = 1;  ///< The most positions in a tile; a multiple of `period`.
+  /// If this is not 0, no tile may cross a multiple of it. Each long row of an operand is then read where it
+  /// lies, or else is one number that repeats.
   int64_t row = 0;
   int tail = 0;            ///< The value that the tail reduces, if there is a tail.
   int64_t lane_bytes = 0;  ///< A thread's aligned scratch: a pointer to each value, then the registers.
@@ -91,12 +92,13 @@ class TileRunner {
  private:
   const std::byte** values() const { return reinterpret_cast<const std::byte**>(scratch_); }
   void load_invariants(size_t first, size_t end, int64_t start);
-  const std::byte* execute(const Instruction& instruction, int64_t start, int64_t count, std::byte* out) const;
+  const std::byte* execute(const Instruction& instruction, int64_t start, int64_t count,
+                           std::byte* out) const;
 
   const TileProgram& program_;
   std::byte* const* buffers_;
   std::byte* scratch_;
-  int64_t phase_ = -1;  ///< Where in their period the invariants now start.
+  int64_t phase_ = -1;             ///< Where in their period the invariants now start.
   int64_t row_start_ = INT64_MIN;  ///< The row whose invariants are loaded starts here.
 };
 

@@ -117,7 +117,8 @@ const std::byte* TileRunner::run(int64_t start, int64_t count) {
     for (; index < instructions.size(); ++index) {
       const Instruction& instruction = instructions[index];
       const int64_t offset = start * instruction.element_size;
-      std::byte* out = instruction.output < 0 ? scratch_ + instruction.offset : buffers_[instruction.output] + offset;
+      std::byte* out =
+          instruction.output < 0 ? scratch_ + instruction.offset : buffers_[instruction.output] + offset;
       const auto* load = std::get_if<Instruction::Load>(&instruction.operation);
       if (const auto* apply = std::get_if<Instruction::Apply>(&instruction.operation)) {
         const auto& [a, b, c] = instruction.args;

@@ -70,22 +70,23 @@ std::string write(const RegionPool& pool, Module& module) {
   };
   const std::string bin = plus(times("bin0", result.strides[2]), times("bin1", result.strides[3]));
   const std::string plane = plus(times("region", result.strides[0]), times("channel", result.strides[1]));
-  const Bindings names = {{"T", type_name(x.dtype)},
-                          {"channels", x.shape[1]},
-                          {"bins0", pool.rows},
-                          {"bins1", pool.columns},
-                          {"images", sized(x.shape[0])},
-                          {"check", module.add_check({{}, Function::wrap_index})},
-                          {"image_stride", x.strides[0]},
-                          {"in_plane", times("channel", x.strides[1])},
-                          {"bounds", for_both_axes(bin_bounds)},
-                          {"start", identity(combiner, x.dtype)},
-                          {"loops", for_both_axes(samples ? sample_loop : pixel_loop)},
-                          {"accumulate", x.count() == 0 ? "total = 0;"
-                                         : samples      ? take_sample
-                                                        : take_pixel},
-                          {"weight", averages ? "weight0 / count0 * (weight1 / count1)" : "weight0 * weight1"},
-                          {"destination", plus(plane, bin)}};
+  const Bindings names = {
+      {"T", type_name(x.dtype)},
+      {"channels", x.shape[1]},
+      {"bins0", pool.rows},
+      {"bins1", pool.columns},
+      {"images", sized(x.shape[0])},
+      {"check", module.add_check({{}, Function::wrap_index})},
+      {"image_stride", x.strides[0]},
+      {"in_plane", times("channel", x.strides[1])},
+      {"bounds", for_both_axes(bin_bounds)},
+      {"start", identity(combiner, x.dtype)},
+      {"loops", for_both_axes(samples ? sample_loop : pixel_loop)},
+      {"accumulate", x.count() == 0 ? "total = 0;"
+                     : samples      ? take_sample
+                                    : take_pixel},
+      {"weight", averages ? "weight0 / count0 * (weight1 / count1)" : "weight0 * weight1"},
+      {"destination", plus(plane, bin)}};
   module.define(combiner_definition("combine", combiner, x.dtype));
   module.add_flat_kernel("region_pool", result.count(), expand(pool_bin, names));
   return "region pool";

@@ -40,4 +40,24 @@ Case Cluster::results(const std::vector<int>& steps) const {
   return {whole, inputs};
 }
 
+DType mostly_float32(Dice& dice) {
+  return dice.between(0, 3) > 0 ? DType::float32 : dice.dtype(arithmetic_types);
+}
+
+Window random_window(Shape& data, Shape& size, Dice& dice) {
+  Window window;
+  const auto axes = dice.pick<int64_t>({1, 2, 2, 2, 3, 4});
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    size.push_back(dice.between(1, axes > 2 ? 2 : 4));
+    window.strides.push_back(dice.pick<int64_t>({1, 1, 2, 3}));
+    window.dilations.push_back(dice.pick<int64_t>({1, 1, 2}));
+    window.pads_before.push_back(dice.pick<int64_t>({0, 0, 1, 3}));
+    window.pads_after.push_back(dice.pick<int64_t>({0, 0, 1, 2}));
+    const int64_t least = (size.back() - 1) * window.dilations.back() + 1 - window.pads_before.back() -
+                          window.pads_after.back();
+    data.push_back(std::max<int64_t>(least, 1) + dice.between(0, axes > 2 ? 2 : 9));
+  }
+  return window;
+}
+
 }  // namespace graphrun::testing

@@ -9,6 +9,11 @@ namespace graphrun::testing {
 
 Strides channels_last(const Shape& shape);
 
+DType mostly_float32(Dice& dice);
+
+/// Appends spatial axes to `data`, and returns a window of `size` that fits on them.
+Window random_window(Shape& data, Shape& size, Dice& dice);
+
 /// Builds a Fused, and its inputs, step by step. Each step's origin is its index.
 class Cluster {
  public:

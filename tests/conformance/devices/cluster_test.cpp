@@ -2,6 +2,7 @@
 #include <bit>
 #include <catch2/catch_test_macros.hpp>
 #include <cmath>
+#include <numeric>
 #include <tuple>
 
 #include "core/ir/evaluate.h"
@@ -13,11 +14,9 @@ namespace {
 
 using enum Function;
 
-const std::vector approximated = {exp,  expm1,     log,  tanh,     sigmoid, erf,
-                                  gelu, gelu_tanh, silu, softplus, sin,     cos};
-
-/// The CPU takes these from the C library, as the evaluator does.
-const std::vector borrowed = {tan, asin, acos, atan, sinh, cosh, asinh, acosh, atanh, pow};
+const std::vector approximated = {exp,       expm1, log,      tanh, sigmoid, erf,   gelu,
+                                  gelu_tanh, silu,  softplus, sin,  cos,     tan,   asin,
+                                  acos,      atan,  sinh,     cosh, asinh,   acosh, atanh};
 
 Case one_function(Function function, const std::vector<Tensor>& args) {
   Cluster cluster(args[0].shape());
@@ -29,9 +28,13 @@ Case one_function(Function function, const std::vector<Tensor>& args) {
 /// One unit in the last place for a half. For float32 1e-6, down to where its factors are denormal; but
 /// gelu_tanh's exponent, which reaches -100 with three roundings, passes on up to 100 * 3 * 2^-24.
 Case with_tolerance(Case test, Function function, DType dtype) {
-  if (std::ranges::count(approximated, function) + std::ranges::count(borrowed, function) > 0)
-    test.gpu_ulps = is_half(dtype) ? 1 : cuda_library_ulps;
-  if (std::ranges::count(approximated, function) == 0 || dtype == DType::float64) return test;
+  if (std::ranges::count(approximated, function) == 0 && (function != pow || !is_float(dtype))) return test;
+  test.gpu_ulps = is_half(dtype) ? 1 : cuda_library_ulps;
+  if (dtype == DType::float64) {
+    // The CPU takes the other functions of float64 from the C library, as the evaluator does.
+    if (function == exp || function == tanh) test.relative = 4 * 0x1p-52;
+    return test;
+  }
   test.relative = function == gelu_tanh ? 2e-5 : 1e-6;
   test.absolute = 0x1p-142;
   if (dtype == DType::float16) std::tie(test.relative, test.absolute) = std::pair(0x1p-10, 0x1p-24);
@@ -103,7 +106,7 @@ Case reduction(Argument x, const Reduce& how) {
 
 TEST_CASE("Every function matches the evaluator on every type, special values included") {
   Dice dice(1);
-  for (size_t index = 1; index < function_table.size(); ++index) {
+  for (size_t index = 2; index < function_table.size(); ++index) {
     const auto function = static_cast<Function>(index);
     INFO(info(function).name);
     for (const DType dtype : each_of(info(function).types)) {
@@ -125,11 +128,74 @@ TEST_CASE("Every cast matches the evaluator") {
   }
 }
 
+TEST_CASE("A bit cast keeps every bit, those of NaNs too") {
+  Dice dice(12);
+  for (const DType from : each_of(number_types)) {
+    for (const DType to : each_of(number_types)) {
+      if (size_of(from) != size_of(to) || !(is_float(from) || is_float(to))) continue;
+      const Tensor x = dice.awkward(from, {333});
+      Cluster cluster({333});
+      const Tensor y =
+          run(cluster.results({cluster.add(Step::Kind::apply, to, {cluster.load(x)}, bit_cast)}))[0];
+      CHECK(std::ranges::equal(y.raw(), x.raw()));
+    }
+  }
+}
+
+TEST_CASE("Every float16 is widened exactly, and the numbers between two are rounded to the nearer") {
+  Tensor halves(DType::float16, {1 << 16});
+  const std::span bits(reinterpret_cast<uint16_t*>(halves.mutable_data()), 1 << 16);
+  std::iota(bits.begin(), bits.end(), uint16_t{0});
+  const Tensor exact = halves.cast(DType::float32);
+  std::vector<float> between;
+  for (int64_t k = 1; k < exact.count(); ++k) {
+    const float middle = (exact.values<float>()[k - 1] + exact.values<float>()[k]) / 2;
+    between.insert(between.end(), {std::nextafter(middle, 0.0F), middle, std::nextafter(middle, 2 * middle)});
+  }
+  for (const Tensor& x : {halves, Tensor::of({std::ssize(between)}, between)}) {
+    Cluster cluster(x.shape());
+    check(cluster.results(
+        {cluster.cast(cluster.load(x), is_half(x.dtype()) ? DType::float32 : DType::float16)}));
+  }
+}
+
+TEST_CASE("Integers divide exactly on both sides of the size up to which floats can do it") {
+  Dice dice(13);
+  for (const DType dtype : {DType::int32, DType::uint32, DType::int64, DType::uint64}) {
+    for (const int64_t bound : {int64_t{99}, (int64_t{1} << 30) - 1, int64_t{INT32_MAX}}) {
+      const Tensor x = dice.whole(dtype, {300}, signed_types.contains(dtype) ? -bound - 1 : 0, bound);
+      const Tensor y = dice.flip() ? dice.whole(dtype, {300}, 1, 9) : dice.whole(dtype, {300}, -9, -1);
+      for (const Function function : {div, mod, rem}) check(one_function(function, {x, y}));
+    }
+  }
+}
+
+TEST_CASE("Powers are exact where float32 holds them, and are accurate elsewhere") {
+  Dice dice(14);
+  Case exact =
+      one_function(pow, {dice.whole(DType::float32, {999}, -9, 9), dice.whole(DType::float32, {999}, 0, 7)});
+  exact.gpu_ulps = cuda_library_ulps;
+  check(exact);
+  for (const double spread : {0.1, 3.0, 50.0}) {
+    const Tensor base =
+        evaluate(Map{abs, DType::float32}, std::array{dice.normal(DType::float32, {9999}, 2)})[0];
+    check(with_tolerance(one_function(pow, {base, dice.normal(DType::float32, {9999}, spread)}), pow,
+                         DType::float32));
+  }
+  for (const Function function : {exp, tanh}) {
+    for (const double spread : {1e-9, 0.3, 5.0, 200.0})
+      check(with_tolerance(one_function(function, {dice.normal(DType::float64, {9999}, spread)}), function,
+                           DType::float64));
+  }
+}
+
 TEST_CASE("The approximated functions are accurate over all of float32, and keep the sign of zero") {
   std::vector<float> values;
   for (uint64_t bits = 0; bits <= UINT32_MAX; bits += 100'003)
     values.push_back(std::bit_cast<float>(uint32_t(bits)));
   for (int k = -22'000; k <= 22'000; ++k) values.push_back(static_cast<float>(k) * 0.00499F);
+  // The inverse functions are steepest next to 1.
+  for (int k = -999; k <= 999; ++k) values.push_back(1 + (static_cast<float>(k) * 0x1p-24F));
   const Tensor zeros = Tensor::of<float>({2}, {0.0F, -0.0F});
   for (const Function function : approximated) {
     INFO(info(function).name);
@@ -171,6 +237,50 @@ TEST_CASE("Random clusters over random layouts match the evaluator") {
       test.output_strides.push_back(strides_in_order(shape, dice.order(shape.size())));
     }
     check(test);
+  }
+}
+
+TEST_CASE("Chains of float32 arithmetic round at every step, over long rows that repeat or lie apart") {
+  for (int seed = 0; seed < 40; ++seed) {
+    CAPTURE(seed);
+    Dice dice(seed);
+    const int64_t row = dice.pick<int64_t>({49, 300, 2100});
+    const Shape shape = {dice.between(1, 9), 2, row};
+    Cluster cluster(shape);
+    const bool bytes = seed % 4 == 0;
+    int value = cluster.load(dice.awkward(bytes ? DType::uint8 : DType::float32, shape));
+    if (bytes) value = cluster.cast(value, DType::float32);
+    std::vector<int> results;
+    for (int k = 0; k < 4; ++k) {
+      const auto strides = dice.pick<Strides>(
+          {{0, 0, 0}, {2, 1, 0}, {0, 1, 0}, {0, 0, 1}, {2 * row, -row, 1}, row_major_strides(shape)});
+      const int other = cluster.load({dice.normal(DType::float32, shape), strides});
+      const Function function =
+          bytes && k < 2 ? std::array{sub, mul}[k] : dice.pick<Function>({add, sub, mul, div, max, min});
+      value = cluster.apply(function, dice.one_in(3) ? std::vector{other, value} : std::vector{value, other});
+      if (k == 3 || dice.one_in(5)) results.push_back(value);
+    }
+    Case test = cluster.results(results);
+    test.in_place = !bytes && results.size() == 1;
+    check(test);
+  }
+}
+
+TEST_CASE("Copies that interleave, skip, repeat or reverse a few elements keep every one") {
+  Dice dice(15);
+  for (int trial = 0; trial < 80; ++trial) {
+    const int64_t few = dice.between(2, 5);
+    const auto many = dice.pick<int64_t>({15, 64, 65, 200});
+    const auto [shape, strides] =
+        dice.pick<std::pair<Shape, Strides>>({{{3, few, many}, {few * many, 1, few}},
+                                              {{3, many, few}, {few * many, 1, many}},
+                                              {{3, many, few}, {many, 1, 0}},
+                                              {{many, few, 2}, {2, 0, 1}},
+                                              {{3, many}, {(few * many) + 1, few}},
+                                              {{few, many}, {many, -1}}});
+    Cluster cluster(shape);
+    const auto dtype = dice.pick<DType>({DType::uint8, DType::int16, DType::int32, DType::int64});
+    check(cluster.results({cluster.load({dice.whole(dtype, shape, 0, 9999), strides})}));
   }
 }
 
@@ -238,6 +348,16 @@ TEST_CASE("Lookups and gathers take tables of any size, and indices from either 
       Cluster cluster({1111});
       const int indices = cluster.load(dice.whole(index, {1111}, -size, size - 1));
       check(cluster.results({cluster.lookup(dice.normal(DType::float32, {size}), indices)}));
+    }
+  }
+  // Indices that rise or fall slowly are looked up by permuting, right up to the table's ends.
+  for (const int64_t size : {32, 33, 700}) {
+    Tensor indices = dice.whole(DType::int64, {1111}, dice.flip() ? 0 : -2, size - 1);
+    std::ranges::sort(indices.mutable_values<int64_t>());
+    for (const int64_t step : {1, -1}) {
+      Cluster cluster({1111});
+      check(cluster.results(
+          {cluster.lookup(dice.normal(DType::float32, {size}), cluster.load({indices, {step}}))}));
     }
   }
   for (int trial = 0; trial < 60; ++trial) {

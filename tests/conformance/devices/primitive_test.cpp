@@ -11,7 +11,8 @@
 namespace graphrun::testing {
 namespace {
 
-const std::vector<Shape> row_shapes = {{1}, {3, 5}, {2, 3, 16}, {300, 77}, {5, 1540}, {2, 50'001}};
+const std::vector<Shape> row_shapes = {{1},        {3, 5},    {150, 2},  {70, 12},
+                                       {2, 3, 16}, {300, 77}, {5, 1540}, {2, 50'001}};
 
 /// The rounding of a difference of up to 16 passes through the exponential, and adds to its own error.
 double row_tolerance(DType dtype) { return dtype == DType::float32 ? 2e-6 : 1e-12; }

@@ -29,27 +29,6 @@ Case with_random_steps(Cluster cluster, Dice& dice) {
   return finished(cluster, dice.between(0, 5) == 0 ? std::vector{value, 0} : std::vector{value});
 }
 
-DType mostly_float32(Dice& dice) {
-  return dice.between(0, 3) > 0 ? DType::float32 : dice.dtype(arithmetic_types);
-}
-
-/// Appends spatial axes to `data`, and returns a window of `size` that fits on them.
-Window random_window(Shape& data, Shape& size, Dice& dice) {
-  Window window;
-  const auto axes = dice.pick<int64_t>({1, 2, 2, 2, 3, 4});
-  for (int64_t axis = 0; axis < axes; ++axis) {
-    size.push_back(dice.between(1, axes > 2 ? 2 : 4));
-    window.strides.push_back(dice.pick<int64_t>({1, 1, 2, 3}));
-    window.dilations.push_back(dice.pick<int64_t>({1, 1, 2}));
-    window.pads_before.push_back(dice.pick<int64_t>({0, 0, 1, 3}));
-    window.pads_after.push_back(dice.pick<int64_t>({0, 0, 1, 2}));
-    const int64_t least = (size.back() - 1) * window.dilations.back() + 1 - window.pads_before.back() -
-                          window.pads_after.back();
-    data.push_back(std::max<int64_t>(least, 1) + dice.between(0, axes > 2 ? 2 : 9));
-  }
-  return window;
-}
-
 TEST_CASE("Matrix products of any shape and layout match the evaluator, with the steps after them",
           "[products]") {
   for (int seed = 0; seed < 200; ++seed) {
@@ -84,6 +63,34 @@ TEST_CASE("Convolutions of any geometry match the evaluator, with the steps afte
     w.constant = dice.flip();
     if (w.constant && dice.flip()) w.strides = dice.strides(kernel);
     check(with_random_steps(headed(conv, image(dice.whole(dtype, data)), w), dice));
+  }
+}
+
+TEST_CASE("Depthwise convolutions along long rows match the evaluator, with few channels too", "[products]") {
+  for (int seed = 0; seed < 60; ++seed) {
+    CAPTURE(seed);
+    Dice dice(seed);
+    const auto channels = dice.pick<int64_t>({1, 2, 3, 8, 19, 80});
+    const auto taps = dice.pick<int64_t>({3, 3, 4, 5, 7});
+    const auto stride = dice.pick<int64_t>({1, 1, 2});
+    const Window window{
+        {1, stride}, {1, dice.pick<int64_t>({1, 1, 2})}, {1, dice.between(0, 4)}, {0, dice.between(0, 4)}};
+    const Argument x = image(dice.whole(DType::float32, {1, channels, 2, dice.between(13, 40)}));
+    const Argument w = weights(dice.whole(DType::float32, {channels, 1, 2, taps}));
+    check(with_random_steps(headed(Conv{window, channels}, x, w), dice));
+  }
+}
+
+TEST_CASE("Products and convolutions of a few columns match the evaluator", "[products]") {
+  Dice dice(12);
+  for (int64_t columns = 1; columns <= 8; ++columns) {
+    for (const int64_t depth : {67, 1100}) {
+      const Argument right = factor(DType::float32, {depth, columns}, dice);
+      check(with_random_steps(headed(MatMul{}, dice.whole(DType::float32, {2, 11, depth}), right), dice));
+    }
+    const Argument w = weights(dice.whole(DType::float32, {columns, 21, 3, 3}));
+    const Argument x = image(dice.whole(DType::float32, {2, 21, 5, 6}));
+    check(with_random_steps(headed(Conv{square_window(1, 1, dice)}, x, w), dice));
   }
 }
 
@@ -340,40 +347,6 @@ TEST_CASE("Products of float64 and of wide integers are exact across bands, stri
       const Argument right{b, dice.flip() ? dice.strides(b.shape()) : row_major_strides(b.shape())};
       check(finished(headed(MatMul{}, dice.whole(dtype, {sizes[0], sizes[1]}, -99, 99), right), {0}));
     }
-  }
-}
-
-TEST_CASE("Pooling along long lines of few channels matches the evaluator") {
-  for (int seed = 0; seed < 24; ++seed) {
-    CAPTURE(seed);
-    Dice dice(seed);
-    const auto stride = dice.pick<int64_t>({1, 1, 2, 3});
-    const Pool pool{
-        .kind = static_cast<Pool::Kind>(seed % 3),
-        .size = {2, dice.between(1, 4)},
-        .window = {{1, stride}, {1, dice.between(1, 2)}, {1, dice.between(0, 3)}, {0, dice.between(0, 3)}},
-        .round_up = dice.flip()};
-    const auto channels = dice.pick<int64_t>({1, 2, 3, 7});
-    const Shape data = {1, channels, 2, 1100 / channels};
-    const Tensor x = pool.kind == Pool::Kind::max ? dice.awkward(DType::float32, data)
-                                                  : dice.whole(DType::float32, data, -99, 99);
-    const Type type{x.dtype(), static_dims(data)};
-    check({pool, {image(x)}, {channels_last(result_types(pool, std::array{&type})[0].shape())}});
-  }
-}
-
-TEST_CASE("Pooling of any geometry matches the evaluator") {
-  for (int seed = 0; seed < 150; ++seed) {
-    CAPTURE(seed);
-    Dice dice(seed);
-    Pool pool{.kind = static_cast<Pool::Kind>(seed % 3), .round_up = dice.flip()};
-    Shape data = {dice.between(1, 2), dice.pick<int64_t>({1, 3, 16, 37, 64})};
-    pool.window = random_window(data, pool.size, dice);
-    Tensor x = pool.kind == Pool::Kind::max ? dice.awkward(mostly_float32(dice), data)
-                                            : dice.whole(dice.dtype(real_types), data, -99, 99);
-    if (on_gpu() && seed % 5 == 0) x = x.cast(dice.dtype(half_types));
-    const Type type{x.dtype(), static_dims(data)};
-    check({pool, {image(x)}, {channels_last(result_types(pool, std::array{&type})[0].shape())}});
   }
 }
 
