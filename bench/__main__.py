@@ -24,7 +24,7 @@ from bench.workloads import ALL, MEMORY, PLANNED, QUANTISED, STARTED, LanguageMo
 
 GROUPS = list(dict.fromkeys(workload.group for workload in ALL))
 MAIN_GROUPS = ("synthetic", "models")
-OPTIONAL_GROUPS = ("others", "quantised-batch8", "quantised-avx2", sweep.SECTION)
+OPTIONAL_GROUPS = ("others", "quantised-batch8", "quantised-avx2", "million", sweep.SECTION)
 OPERATOR_SHARE = 0.03
 """An operator's turn lasts this share of a workload's."""
 

@@ -65,34 +65,37 @@ def their_load_ms(workload: Workload, threads: int, patience_ms: float) -> float
 def measure_planning(shape: Workload, binary: Path, threads: int, rounds: int) -> list[Planning]:
     """One result for each format, with rewriting off and on."""
     print(f"{shape.name}: time to load", file=sys.stderr)
-    graphs = [dataclasses.replace(shape, graph=f"{shape.graph}-{size}") for size in PLANNED_SIZES]
+    sizes = list(PLANNED_SIZES[shape.group])
+    graphs = [dataclasses.replace(shape, graph=f"{shape.graph}-{size}") for size in sizes]
     for graph in graphs:
         graph.write_files()
     wanted = [reference_outputs(graph, threads) for graph in graphs]
     results = []
     for rewrites in (False, True):
         sized = [dataclasses.replace(graph, rewrites=rewrites) for graph in graphs]
-        ours: dict[str, tuple[list[float], str | None]] = {}
+        ours: dict[str, tuple[list[float], str | None, list[int]]] = {}
         for suffix in ("json", "onnx"):
             commands = [graphrun_command(binary, "run", graph, threads, suffix) for graph in sized]
             runs = [[run_for_outputs(command, threads) for command in commands] for _ in range(rounds)]
             times = [min(run[k][0].document["load_ms"] for run in runs) for k in range(len(sized))]
             faults = (mismatch(got, want) for run in runs for (_, got), want in zip(run, wanted, strict=True))
-            ours[suffix] = times, next(filter(None, faults), None)
-        patience_ms = PATIENCE * max(times[-1] for times, _ in ours.values())
+            peaks = [finished.document["peak_rss_bytes"] for finished, _ in runs[0]]
+            ours[suffix] = times, next(filter(None, faults), None), peaks
+        patience_ms = PATIENCE * max(times[-1] for times, _, _ in ours.values())
         theirs = their_load_ms(sized[-1], threads, patience_ms)
         results += [
             Planning(
                 shape.name,
                 suffix,
                 rewrites,
-                list(PLANNED_SIZES),
+                sizes,
                 times,
                 theirs or patience_ms,
                 bool(theirs),
                 fault,
+                peaks,
             )
-            for suffix, (times, fault) in ours.items()
+            for suffix, (times, fault, peaks) in ours.items()
         ]
     return results
 

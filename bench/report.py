@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from bench.engines import ENGINES, TITLES, oversubscribed, start_peer
 from bench.results import Comparison, Footprint, Generation, Planning, Results, Start, Timing
 from bench.tables import Row, figure, megabytes, ratio, table
-from bench.workloads import ALL, LANGUAGE, MEAN_TARGET, MODELS, Workload
+from bench.workloads import ALL, LANGUAGE, MEAN_TARGET, MODELS, PLANNED_SIZES, Workload
 
 WORKLOADS = {workload.name: workload for workload in ALL}
 HEADINGS = {
@@ -136,6 +136,7 @@ def start_row(start: Start) -> Row:
 
 def planning_row(planning: Planning) -> Row:
     (few, many), (quick, slow) = planning.nodes, planning.ours_ms
+    less, more = planning.peak_rss_bytes or (0, 0)
     return {
         "shape": f"`{WORKLOADS[planning.workload].graph}`",
         "file": planning.suffix.upper(),
@@ -143,6 +144,8 @@ def planning_row(planning: Planning) -> Row:
         f"{few:,} nodes, ms": figure(quick),
         f"{many:,} nodes, ms": judged(figure(slow), slow < planning.theirs_ms),
         "growth": judged(figure(slow / quick), slow / quick < MOST_GROWTH),
+        f"{many:,} nodes, MB": megabytes(more) if more else "",
+        "growth of memory": judged(figure(more / less), more / less < MOST_GROWTH) if more else "",
         f"ONNX Runtime, {many:,} nodes, ms": ("" if planning.they_finished else "over ")
         + figure(planning.theirs_ms),
     }
@@ -233,7 +236,7 @@ def sections(results: Results) -> list[Section]:
         for group in ("startup", "quantised-start", "tf-start")
     }
     rivals = {"tf-start": {"graphrun", "tensorflow"}}
-    plannings = [planning_row(p) for p in results.plannings if p.workload in WORKLOADS]
+    planned = [(WORKLOADS[p.workload].group, p) for p in results.plannings if p.workload in WORKLOADS]
     found += [
         Section("training", "Training", training, ours, alone),
         *generation_sections(results.generations),
@@ -241,7 +244,10 @@ def sections(results: Results) -> list[Section]:
             Section(group, "First result and peak memory", rows, rivals.get(group, both), [])
             for group, rows in starts.items()
         ),
-        Section("planning", "Planning", plannings, both, []),
+        *(
+            Section(group, "Planning", [planning_row(p) for own, p in planned if own == group], both, [])
+            for group in PLANNED_SIZES
+        ),
         *(Section(f.workload, "Peak memory", [footprint_row(f)], ours, []) for f in results.footprints),
     ]
     return [section for section in found if section.rows]

@@ -95,6 +95,7 @@ class Planning:
     they_finished: bool
     """If not, they were stopped at that time."""
     mismatch: str | None
+    peak_rss_bytes: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

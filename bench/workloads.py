@@ -241,9 +241,10 @@ STARTED += [
 ]
 STARTED += [Workload(model.graph, TENSORFLOW, "tf-start", "startup", 5) for model in SAVED_MODELS]
 
-# Measured for the time to load, at each of these counts of nodes. The graphs are named SHAPE-COUNT.
+# Measured for the time to load, at each of a group's counts of nodes. The graphs are named SHAPE-COUNT.
+PLANNED_SIZES = {"planning": (10_000, 100_000), "million": (100_000, 1_000_000)}
 PLANNED = [Workload(shape, LARGE_GRAPHS, "planning", "planning") for shape in ("chain", "wide", "grid")]
-PLANNED_SIZES = (10_000, 100_000)
+PLANNED += [Workload("chain", LARGE_GRAPHS, "million", "million")]
 
 # Measured for peak memory, not time.
 MEMORY = [

@@ -82,7 +82,9 @@ def indexing(n: int) -> Cases:
     yield case("ScatterElements", x(1000, 64), index(1000, *edges.shape), edges, reduction="add")
     some = index(0, 128 * n, 1).made_by(lambda rng: rng.permutation(256 * n)[: 128 * n])
     yield case("ScatterND", rows, some, x(128 * n, 768))
-    yield case("ScatterND", flat, index(200_000, 50_000 * n, 1), x(50_000 * n), reduction="max")
+    # ONNX Runtime's threads race if two updates meet.
+    places = index(0, 50_000 * n, 1).made_by(lambda rng: rng.permutation(200_000 * n)[: 50_000 * n])
+    yield case("ScatterND", flat, places, x(50_000 * n), reduction="max")
     yield case("TensorScatter", x(n, 8, 512, 64), x(n, 8, 1, 64), index(512, n)).but(opset=24)
     yield case("NonZero", flat.of("bool"))
     yield case("NonZero", x(500 * n, 400).of("bool").made_by(lambda rng: rng.random(200_000 * n) < 0.01))

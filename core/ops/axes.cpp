@@ -250,13 +250,6 @@ Term mean(Term x, const Axes& axes) {
   return estimate + where(close, mean_of_floats(differences, axes, count), 0);
 }
 
-bool is_feature_map(Term x) {
-  constexpr int64_t many_channels = 16;
-  // A graph's input is row-major, and would have to be copied first.
-  return x.rank() >= 3 && !x.dim(1).symbolic() && x.dim(1) >= many_channels && x.dim(1).size() % 8 == 0 &&
-         !x.builder().graph().producer(x.id()).is<Input>();
-}
-
 namespace {
 
 Terms with_common_batch(Term a, Term b) {

@@ -104,9 +104,4 @@ Term batched_matmul(Term a, Term b);
 /// Like batched_matmul(), but the product is quantised. The zero points are as core/ir/primitive.h says.
 Term batched_matmul(Term a, Term b, Term a_zero, Term b_zero);
 
-/// Whether `x` has enough channels to be resampled with them innermost. Whole pixels then move at a time, and
-/// the convolutions around it want that order. An odd number of channels is most likely the scores of
-/// classes.
-bool is_feature_map(Term x);
-
 }  // namespace graphrun::ops

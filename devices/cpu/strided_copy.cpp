@@ -40,7 +40,7 @@ std::vector<StridedCopy::Axis> StridedCopy::blocked_axes(const Shape& shape, con
     room = ceil_div(room, axes[k].block);
   }
   // A call for each tiny plane would cost more than its elements.
-  constexpr int64_t tiny_plane = 64;
+  const int64_t tiny_plane = transposes ? 64 : 512;
   if (axes[0].block * axes[1].block < tiny_plane)
     std::iter_swap(axes.begin() + 1,
                    std::ranges::max_element(axes.begin() + 1, axes.end(), {}, &Axis::block));

@@ -85,6 +85,16 @@ std::vector<Stretch> stretches_by_sizes(const Call& call, const Axes& axes) {
   return stretches;
 }
 
+/// Whether `x` has enough channels to be resampled with them innermost. Whole pixels then move at a time, and
+/// the convolutions around it want that order. An odd number of channels is most likely the scores of
+/// classes.
+bool is_feature_map(Term x) {
+  constexpr int64_t many_channels = 16;
+  // A graph's input is row-major, and would have to be copied first.
+  return x.rank() >= 3 && !x.dim(1).symbolic() && x.dim(1) >= many_channels && x.dim(1).size() % 8 == 0 &&
+         !x.builder().graph().producer(x.id()).is<Input>();
+}
+
 class Resampler {
  public:
   /// `mapping` is a coordinate_transformation_mode. `roi` has a row of starts and a row of ends.

@@ -119,20 +119,30 @@ Term fold_back(Term position, Dim size, std::string_view mode) {
   return min(phase, map(Function::sub, {period, phase}));
 }
 
+/// Returns the padding before an axis or after it, as a view. It must be shorter than the axis.
+Term border(Term x, int axis, Dim amount, bool after, std::string_view mode) {
+  const Dim size = x.dim(axis);
+  if (mode == "wrap") return slice_axis(x, axis, after ? 0 : size - amount, amount);
+  if (mode == "reflect") return flip(slice_axis(x, axis, after ? size - amount - 1 : 1, amount), axis);
+  Dims dims = x.dims();
+  dims[axis] = amount;
+  return broadcast(slice_axis(x, axis, after ? size - 1 : 0, 1), dims);
+}
+
 Term pad_from_inside(Term x, const Pad& amounts, std::string_view mode) {
-  const Dims dims = x.dims();
-  const int last = x.rank() - 1;
-  const auto padded = [&](int axis) { return amounts.before[axis] + dims[axis] + amounts.after[axis]; };
-  const bool by_pixels = is_feature_map(x) && padded(1) == dims[1] && padded(last) != dims[last];
-  if (by_pixels) x = move_axis(x, 1, last);
-  for (int axis = 0; axis <= last; ++axis) {
-    if (padded(axis) == dims[axis]) continue;
-    if (same_size(dims[axis], 0) && padded(axis) > 0)
-      refuse("cannot pad the empty axis {} in {} mode", axis, mode);
-    x = emit(Gather{by_pixels && axis > 1 ? axis - 1 : axis},
-             {x, fold_back(iota(x.builder(), padded(axis)) - amounts.before[axis], dims[axis], mode)});
+  for (int axis = x.rank() - 1; axis >= 0; --axis) {
+    const Dim size = x.dim(axis);
+    const Dim before = amounts.before[axis];
+    const Dim after = amounts.after[axis];
+    if (before + after == 0) continue;
+    if (same_size(size, 0) && before + after > 0) refuse("cannot pad the empty axis {} in {} mode", axis, mode);
+    if (before < size && after < size) {
+      x = concat({border(x, axis, before, false, mode), x, border(x, axis, after, true, mode)}, axis);
+    } else {
+      x = take(x, axis, fold_back(iota(x.builder(), before + size + after) - before, size, mode));
+    }
   }
-  return by_pixels ? move_axis(x, last, 1) : x;
+  return x;
 }
 
 Term pad(const Call& call) {

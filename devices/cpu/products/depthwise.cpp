@@ -22,6 +22,10 @@ class DepthwiseKernel final : public Kernel {
         threads_(request.threads) {}
 
   void run(std::byte* const* buffers, const Workspace& workspace) const override {
+    convolve(as<float>(buffers[0]), buffers, workspace);
+  }
+
+  void convolve(const float* data, std::byte* const* buffers, const Workspace& workspace) const {
     const Depthwise::Lines& lines = depthwise_.lines();
     const DepthwiseRow& row = depthwise_.row();
     const int64_t line_length = row.width * row.channels;
@@ -31,7 +35,7 @@ class DepthwiseKernel final : public Kernel {
               [&](int64_t begin, int64_t end, int /*lane*/) {
                 for (int64_t line = begin; line < end && !workspace.cancellation.requested(); ++line) {
                   const float* image =
-                      as<float>(buffers[0]) + line / lines.results * lines.count * line_length;
+                      data + line / lines.results * lines.count * line_length;
                   depthwise_.run(
                       line % lines.results, [&](int64_t index) { return image + index * line_length; },
                       out.at(line * row.results, 0));
@@ -50,6 +54,36 @@ class DepthwiseKernel final : public Kernel {
   int64_t images_;
   size_t result_;
   int threads_;
+};
+
+/// Gives each filter a copy of its channel, where a channel has a few filters.
+class MultipliedDepthwise final : public Kernel {
+ public:
+  MultipliedDepthwise(const Conv& conv, const HeadRequest& request, int64_t multiplier)
+      : depthwise_(conv, request),
+        multiplier_(multiplier),
+        count_(request.inputs[0].count()),
+        work_(request, count_ / multiplier, multiplier) {}
+
+  void run(std::byte* const* buffers, const Workspace& workspace) const override {
+    work_.run(workspace, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
+      const int64_t offset = begin * int64_t{sizeof(float)};
+      copy_({buffers[0] + offset, 1, 0}, {workspace.scratch + offset * multiplier_, multiplier_, 1}, end - begin,
+            multiplier_);
+    });
+    depthwise_.convolve(as<float>(workspace.scratch), buffers, workspace);
+  }
+
+  std::string name() const override { return depthwise_.name(); }
+  int64_t scratch_bytes() const override { return count_ * int64_t{sizeof(float)}; }
+  int64_t packed_bytes(size_t input) const override { return depthwise_.packed_bytes(input); }
+
+ private:
+  DepthwiseKernel depthwise_;
+  CopyLoop copy_ = copy_loop(DType::float32);
+  int64_t multiplier_;
+  int64_t count_;
+  Work work_;
 };
 
 }  // namespace
@@ -117,8 +151,17 @@ void Depthwise::run(int64_t line, FunctionRef<const float*(int64_t)> data, const
 }
 
 KernelPointer compile_depthwise(const Conv& conv, const HeadRequest& request) {
-  return Depthwise::suits(conv, request.inputs[1]) ? std::make_unique<DepthwiseKernel>(conv, request)
-                                                   : nullptr;
+  constexpr int64_t most_copies = 7;
+  const Operand& weights = request.inputs[1];
+  if (Depthwise::suits(conv, weights)) return std::make_unique<DepthwiseKernel>(conv, request);
+  const int64_t multiplier = weights.shape[0] / conv.groups;
+  Conv spread = conv;
+  spread.groups = weights.shape[0];
+  if (conv.groups == 1 || weights.shape[1] != 1 || multiplier > most_copies || !Depthwise::suits(spread, weights))
+    return nullptr;
+  HeadRequest copied = request;
+  copied.inputs[0].shape[1] = spread.groups;
+  return std::make_unique<MultipliedDepthwise>(spread, copied, multiplier);
 }
 
 }  // namespace graphrun::cpu

@@ -102,7 +102,7 @@ using PrefixLoop = void (*)(const Prefix& how, const std::byte* x, std::byte* ou
 PrefixLoop prefix_loop(Combiner combiner, DType dtype);
 
 /// The two loops above take at most this many lines.
-inline constexpr int64_t most_scanned_lines = 256;
+inline constexpr int64_t most_scanned_lines = 1024;
 
 /// Lists the positions of the elements that are not strictly below `*bound`, or strictly above it, and
 /// returns how many they are.

@@ -91,7 +91,8 @@ class TileRunner {
 
  private:
   const std::byte** values() const { return reinterpret_cast<const std::byte**>(scratch_); }
-  void load_invariants(size_t first, size_t end, int64_t start);
+  void load_periodic(int64_t phase);
+  void load_row_numbers(int64_t row_start);
   const std::byte* execute(const Instruction& instruction, int64_t start, int64_t count,
                            std::byte* out) const;
 

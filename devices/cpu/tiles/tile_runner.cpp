@@ -40,8 +40,10 @@ void copy_out(const Instruction::Store& store, const std::byte* values, Tile til
   });
 }
 
-void gather_rows(const Instruction::GatherRows& gather, std::byte* const* buffers, Tile tile,
-                 std::byte* out) {
+/// Copies the tile to `first`, and returns that; or if `may_point` and the tile lies in one row, its place there.
+const std::byte* gather_rows(const Instruction::GatherRows& gather, std::byte* const* buffers, Tile tile,
+                             std::byte* const first, bool may_point) {
+  std::byte* out = first;
   const AxisSplit& split = gather.split;
   const int64_t row_bytes = split.inner * tile.element_size;
   std::byte* indices = buffers[gather.indices];
@@ -58,6 +60,7 @@ void gather_rows(const Instruction::GatherRows& gather, std::byte* const* buffer
       const int64_t index =
           gather.index_type == DType::int32 ? as<int32_t>(indices)[k] : as<int64_t>(indices)[k];
       const std::byte* row = table + scalar::checked_index(index, split.length) * row_bytes;
+      if (may_point && count == tile.count) return row + column * tile.element_size;
       std::copy_n(row + column * tile.element_size, count * tile.element_size, out);
       ++k;
     }
@@ -68,18 +71,31 @@ void gather_rows(const Instruction::GatherRows& gather, std::byte* const* buffer
       table += split.length * row_bytes;
     }
   }
+  return first;
 }
 
 }  // namespace
 
-void TileRunner::load_invariants(size_t first, size_t end, int64_t start) {
-  for (size_t index = first; index < end; ++index) {
+void TileRunner::load_periodic(int64_t phase) {
+  for (size_t index = 0; index < program_.periodic; ++index) {
     const Instruction& instruction = program_.instructions[index];
     const auto& load = std::get<Instruction::Load>(instruction.operation);
-    const Tile tile{start, load.repeated ? std::min(repeat_length, program_.tile) : program_.tile,
+    const Tile tile{phase, load.repeated ? std::min(repeat_length, program_.tile) : program_.tile,
                     instruction.element_size};
     values()[index] = copy_in(load, buffers_[load.buffer], tile, scratch_ + instruction.offset);
   }
+  phase_ = phase;
+}
+
+void TileRunner::load_row_numbers(int64_t row_start) {
+  for (size_t index = program_.periodic; index < program_.invariants; ++index) {
+    const Instruction& instruction = program_.instructions[index];
+    const auto& load = std::get<Instruction::Load>(instruction.operation);
+    const std::byte* number = buffers_[load.buffer] + load.walk.offset_of(row_start) * instruction.element_size;
+    load.copy({number, 0, 0}, {scratch_ + instruction.offset, 0, 1}, 1, repeat_length);
+    values()[index] = scratch_ + instruction.offset;
+  }
+  row_start_ = row_start;
 }
 
 const std::byte* TileRunner::execute(const Instruction& instruction, int64_t start, int64_t count,
@@ -100,15 +116,15 @@ const std::byte* TileRunner::execute(const Instruction& instruction, int64_t sta
       [&](const Instruction::Lookup& lookup) {
         lookup.loop(buffers_[lookup.table], lookup.table_size, arg(0), out, count);
       },
-      [&](const Instruction::GatherRows& gather) { gather_rows(gather, buffers_, tile, out); });
+      [&](const Instruction::GatherRows& gather) { value = gather_rows(gather, buffers_, tile, out, instruction.output < 0); });
   return value;
 }
 
 const std::byte* TileRunner::run(int64_t start, int64_t count) {
   if (const int64_t phase = program_.period == 1 ? 0 : start % program_.period; phase != phase_)
-    load_invariants(0, program_.periodic, phase_ = phase);
+    load_periodic(phase);
   if (program_.row != 0 && (start < row_start_ || start >= row_start_ + program_.row))
-    load_invariants(program_.periodic, program_.invariants, row_start_ = start - (start % program_.row));
+    load_row_numbers(start - (start % program_.row));
   const std::span<const Instruction> instructions = program_.instructions;
   const std::byte** const values = this->values();
   size_t index = program_.invariants;
