@@ -135,7 +135,8 @@ Term pad_from_inside(Term x, const Pad& amounts, std::string_view mode) {
     const Dim before = amounts.before[axis];
     const Dim after = amounts.after[axis];
     if (before + after == 0) continue;
-    if (same_size(size, 0) && before + after > 0) refuse("cannot pad the empty axis {} in {} mode", axis, mode);
+    if (same_size(size, 0) && before + after > 0)
+      refuse("cannot pad the empty axis {} in {} mode", axis, mode);
     if (before < size && after < size) {
       x = concat({border(x, axis, before, false, mode), x, border(x, axis, after, true, mode)}, axis);
     } else {

@@ -34,8 +34,7 @@ class DepthwiseKernel final : public Kernel {
     share_out(workspace.parallel, threads_, images_ * lines.results, group,
               [&](int64_t begin, int64_t end, int /*lane*/) {
                 for (int64_t line = begin; line < end && !workspace.cancellation.requested(); ++line) {
-                  const float* image =
-                      data + line / lines.results * lines.count * line_length;
+                  const float* image = data + line / lines.results * lines.count * line_length;
                   depthwise_.run(
                       line % lines.results, [&](int64_t index) { return image + index * line_length; },
                       out.at(line * row.results, 0));
@@ -68,8 +67,8 @@ class MultipliedDepthwise final : public Kernel {
   void run(std::byte* const* buffers, const Workspace& workspace) const override {
     work_.run(workspace, [&](int64_t begin, int64_t end, std::byte* /*scratch*/) {
       const int64_t offset = begin * int64_t{sizeof(float)};
-      copy_({buffers[0] + offset, 1, 0}, {workspace.scratch + offset * multiplier_, multiplier_, 1}, end - begin,
-            multiplier_);
+      copy_({buffers[0] + offset, 1, 0}, {workspace.scratch + offset * multiplier_, multiplier_, 1},
+            end - begin, multiplier_);
     });
     depthwise_.convolve(as<float>(workspace.scratch), buffers, workspace);
   }
@@ -157,7 +156,8 @@ KernelPointer compile_depthwise(const Conv& conv, const HeadRequest& request) {
   const int64_t multiplier = weights.shape[0] / conv.groups;
   Conv spread = conv;
   spread.groups = weights.shape[0];
-  if (conv.groups == 1 || weights.shape[1] != 1 || multiplier > most_copies || !Depthwise::suits(spread, weights))
+  if (conv.groups == 1 || weights.shape[1] != 1 || multiplier > most_copies ||
+      !Depthwise::suits(spread, weights))
     return nullptr;
   HeadRequest copied = request;
   copied.inputs[0].shape[1] = spread.groups;

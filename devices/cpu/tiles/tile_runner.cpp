@@ -40,7 +40,8 @@ void copy_out(const Instruction::Store& store, const std::byte* values, Tile til
   });
 }
 
-/// Copies the tile to `first`, and returns that; or if `may_point` and the tile lies in one row, its place there.
+/// Copies the tile to `first`, and returns that; or if `may_point` and the tile lies in one row, its place
+/// there.
 const std::byte* gather_rows(const Instruction::GatherRows& gather, std::byte* const* buffers, Tile tile,
                              std::byte* const first, bool may_point) {
   std::byte* out = first;
@@ -91,7 +92,8 @@ void TileRunner::load_row_numbers(int64_t row_start) {
   for (size_t index = program_.periodic; index < program_.invariants; ++index) {
     const Instruction& instruction = program_.instructions[index];
     const auto& load = std::get<Instruction::Load>(instruction.operation);
-    const std::byte* number = buffers_[load.buffer] + load.walk.offset_of(row_start) * instruction.element_size;
+    const std::byte* number =
+        buffers_[load.buffer] + load.walk.offset_of(row_start) * instruction.element_size;
     load.copy({number, 0, 0}, {scratch_ + instruction.offset, 0, 1}, 1, repeat_length);
     values()[index] = scratch_ + instruction.offset;
   }
@@ -116,7 +118,9 @@ const std::byte* TileRunner::execute(const Instruction& instruction, int64_t sta
       [&](const Instruction::Lookup& lookup) {
         lookup.loop(buffers_[lookup.table], lookup.table_size, arg(0), out, count);
       },
-      [&](const Instruction::GatherRows& gather) { value = gather_rows(gather, buffers_, tile, out, instruction.output < 0); });
+      [&](const Instruction::GatherRows& gather) {
+        value = gather_rows(gather, buffers_, tile, out, instruction.output < 0);
+      });
   return value;
 }
 
