@@ -87,7 +87,7 @@ class Case:
     opset: int = OPSET
     note: str = ""
     slack: float | None = 0
-    """If it is not 0, a result may differ from the peer's by this much. None means that the results are random."""
+    """Unless it is 0, a result may differ from the peer's by this much. None is for random results."""
     sparse: bool = False
     """Whether it reads only as much of its first input as it writes."""
 
@@ -103,7 +103,8 @@ class Case:
     def build(self) -> tuple[onnx.ModelProto, Arrays]:
         """Returns the model and its inputs."""
         rng = np.random.default_rng(0)
-        feeds, constants = {}, {}
+        feeds: Arrays = {}
+        constants: Arrays = {}
         for k, given in enumerate(self.inputs):
             if isinstance(given, Data):
                 (constants if given.constant else feeds)[f"in{k}"] = given.make(rng)

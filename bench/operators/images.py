@@ -69,6 +69,7 @@ def pools(n: int) -> Cases:
     ways = [(x(n, 64, 112, 112), 3, 2, 1), (image, 2, 2, 0), (x(n, 256, 20, 20), 5, 1, 2), (image, 3, 1, 1)]
     ways += [(x(n, 3, 224, 224), 2, 2, 0), (x(n, 1, 480, 640), 9, 1, 4), (x(n, 128, 2000), 4, 4, 0)]
     ways += [(x(n, 16, 16, 32, 32), 2, 2, 0), (x(n, 512, 14, 14), 7, 7, 0)]
+    ways += [(x(n, 16, 16_000), 400, 400, 0), (x(n, 4, 16_000), 400, 160, 0)]
     for op in ("MaxPool", "AveragePool"):
         for data, size, stride, pad in ways:
             axes = len(data.shape) - 2

@@ -55,6 +55,7 @@ class Rig:
 
     def __init__(self, binary: Path, threads: int, rounds: int, seconds: float) -> None:
         self.binary, self.threads, self.rounds, self.seconds = binary, threads, rounds, seconds
+        self.peer_version = ort.__version__
         ort.set_default_logger_severity(4)
         self.gflops_per_s = peak_gflops_per_s(binary, threads, False)
         self.call_us = 0.0

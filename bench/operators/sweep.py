@@ -9,7 +9,7 @@ from pathlib import Path
 from bench import figures, machine
 from bench.operators import catalog
 from bench.operators.case import Case
-from bench.operators.measure import Rig, Times, ort
+from bench.operators.measure import Rig, Times
 from bench.report import judged
 from bench.tables import Row, figure, ratio, table
 
@@ -55,7 +55,7 @@ class Result:
         row |= {"speed": speeds[0], "of the limit": f"{small.limit / small.ours:.0%}"}
         if len(speeds) > 1:
             growth = judged(figure(large.ours / small.ours), not self.grows_too_fast())
-            row |= {f"speed at {FACTOR}×": speeds[1], "growth": growth}
+            row |= {f"speed at {FACTOR} times the size": speeds[1], "growth": growth}
         return row
 
 
@@ -91,7 +91,7 @@ def run(rig: Rig, operators: Collection[str], grown: bool, keep: Path | None) ->
             well = False
     results.sort(key=Result.least_speed)
     caption = f"Operators, {rig.threads} threads. Machine: {machine.describe()}. "
-    caption += f"ONNX Runtime {ort.__version__}. Rounds: {rig.rounds} of {rig.seconds:g} s."
+    caption += f"ONNX Runtime {rig.peer_version}. Rounds: {rig.rounds} of {rig.seconds:g} s."
     rows = [result.row() for result in results]
     print(caption, table(rows), table([summary(results)]), sep="\n\n")
     well &= not any(times.wrong for result in results for times in result.sizes)

@@ -94,7 +94,9 @@ class SeparablePool final : public Kernel {
     if (std::max({window.pads_before.back(), window.pads_after.back(), window.strides.back()}) > modest ||
         images.x.count() == 0)
       return false;
-    if (images.channels() < many_channels) return window.strides.back() <= 4 * images.pool.size.back();
+    if (images.channels() < many_channels)
+      return window.strides.back() <= std::min(4 * images.pool.size.back(), short_stride) ||
+             has_long_windows(images);
     return window.strides.back() == 1 && images.taps(images.pool.size.size()).most() > few_taps;
   }
 
@@ -106,7 +108,8 @@ class SeparablePool final : public Kernel {
         channels_(images.channels()),
         stride_(images.pool.window.strides.back()),
         halves_(stride_ == 2 && channels_ == 1),
-        places_(halves_ ? images.result.back() : ((images.result.back() - 1) * stride_) + 1),
+        reduces_(has_long_windows(images)),
+        places_(halves_ || reduces_ ? images.result.back() : ((images.result.back() - 1) * stride_) + 1),
         margin_(images.pool.window.pads_before.back() * channels_),
         pitch_(round_up(stored_pixels() * channels_, buffer_alignment / size_of(total_))),
         lines_(element_count(images.result) / images.result[0] / channels_ / images.result.back()),
@@ -116,7 +119,7 @@ class SeparablePool final : public Kernel {
         items_per_group_(lines_ / images.result.end()[-2] * std::ssize(runs_)),
         work_(request, ceil_div(images.result[0], group_) * items_per_group_,
               ceil_div(std::min(group_, images.result[0]) * lines_, items_per_group_) * pitch_ *
-                  (down_.most() + images.pool.size.back()),
+                  (down_.most() + (reduces_ ? 1 : images.pool.size.back())),
               (rows_ * pitch_ * (size_of(total_) + size_of(images.x.dtype))) + (down_.most() * 8) + 8) {
     describe_line();
   }
@@ -124,8 +127,7 @@ class SeparablePool final : public Kernel {
   void run(std::byte* const* buffers, const Workspace& workspace) const override {
     work_.run(workspace, [&](int64_t begin, int64_t end, std::byte* scratch) {
       // The first pass leaves the padding as it is.
-      copy_loop(total_)({reinterpret_cast<const std::byte*>(&identity_), 0, 0}, {scratch, 0, 1}, 1,
-                        std::min(rows_, images_.result[0] * lines_) * pitch_);
+      fill_with_identity(scratch, std::min(rows_, images_.result[0] * lines_) * pitch_);
       for (int64_t item = begin; item < end && !workspace.cancellation.requested(); ++item)
         run_item(item, buffers, scratch);
     });
@@ -136,6 +138,41 @@ class SeparablePool final : public Kernel {
 
  private:
   static constexpr int64_t cache_bytes = 16 << 10;
+
+  /// Up to this stride, computing every place of a line takes less time than leaving the vectors empty.
+  static constexpr int64_t short_stride = 8;
+
+  /// Whether the windows along a line are long and far apart, so that each is best reduced as a row.
+  static bool has_long_windows(const PooledImages& images) {
+    const int64_t size = images.pool.size.back();
+    const Window& window = images.pool.window;
+    return size > short_stride && window.strides.back() > short_stride && window.dilations.back() == 1;
+  }
+
+  /// Reduces each window to one total in `spare`, and lets the second pass finish those.
+  void reduce_windows(PoolPass pass, std::byte* spare) const {
+    const int64_t size = size_of(total_);
+    const int64_t rows = pass.outer.count * pass.inner.count;
+    fill_with_identity(spare, rows * pass.width);
+    const ReduceLoop reduce = reduce_loop(images_.combiner, total_);
+    const int64_t length = images_.pool.size.back();
+    const int64_t together = length == stride_ ? places_ : 1;
+    for (int64_t row = 0; row < rows; ++row) {
+      for (int64_t place = 0; place < places_; place += together) {
+        reduce(pass.x + (((row * pitch_) + (place * stride_ * channels_)) * size),
+               spare + (((row * places_) + place) * channels_ * size), together, length, channels_);
+      }
+    }
+    pass.x = spare;
+    pass.taps = pass.taps.first(1);
+    pass.outer.from = pass.inner.count * pass.width;
+    pass.inner.from = pass.width;
+    loops_.second(pass);
+  }
+
+  void fill_with_identity(std::byte* totals, int64_t count) const {
+    copy_loop(total_)({reinterpret_cast<const std::byte*>(&identity_), 0, 0}, {totals, 0, 1}, 1, count);
+  }
 
   int64_t stored_pixels() const {
     const Window& window = images_.pool.window;
@@ -155,7 +192,7 @@ class SeparablePool final : public Kernel {
     if (images_.combiner == Combiner::max) return;
     const Taps taps = images_.taps(pool.size.size());
     for (int64_t place = 0; place < places_; ++place) {
-      const double share = images_.share(taps.along_line(halves_ ? place : place / stride_));
+      const double share = images_.share(taps.along_line(halves_ || reduces_ ? place : place / stride_));
       shares_.insert(shares_.end(), channels_, share);
     }
   }
@@ -188,9 +225,11 @@ class SeparablePool final : public Kernel {
                   .width = places_ * channels_,
                   .share = images_.share(counts),
                   .shares = shares_.data()};
+    auto* spare = reinterpret_cast<std::byte*>(offsets + down_.most());
+    if (reduces_) return reduce_windows(pass, spare);
     if (pass.width == length) return (halves_ ? loops_.second_halving : loops_.second)(pass);
     // The places in between are computed too, and are then left behind.
-    pass.out = reinterpret_cast<std::byte*>(offsets + down_.most());
+    pass.out = spare;
     pass.outer.to = pass.outer.from;
     pass.inner.to = pass.inner.from;
     loops_.second(pass);
@@ -213,6 +252,7 @@ class SeparablePool final : public Kernel {
   int64_t channels_;
   int64_t stride_;
   bool halves_;     ///< The second pass skips every other place by itself.
+  bool reduces_;    ///< The windows are reduced as rows.
   int64_t places_;  ///< The second pass computes this many places of a line.
   int64_t margin_;  ///< A line of totals starts with this many elements of padding.
   int64_t pitch_;   ///< The lines of totals are this many elements apart.

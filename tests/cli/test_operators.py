@@ -244,6 +244,12 @@ def test_a_region_far_larger_than_the_image_takes_no_longer_than_the_image(resul
     np.testing.assert_allclose(y.ravel(), [25e-18, 0], rtol=1e-5)
 
 
+def test_a_region_of_a_long_and_empty_image_is_zero(results):
+    image = np.ones((1, 2, 1 << 40, 0), np.float32)
+    (y,) = results(use("RoiAlign", image, np.float32([[0, 0, 3, 3]]), np.int64([0])))
+    np.testing.assert_array_equal(y, np.zeros((1, 2, 1, 1), np.float32), strict=True)
+
+
 def ones(*shape, dtype=np.float32):
     return np.ones(shape, dtype)
 

@@ -180,6 +180,8 @@ Term deformable_convolution(const Call& call) {
 /// Pools the regions that start at the corners `low` and have these extents. Both are [regions, 2], as x and
 /// y.
 Term pool_regions(const RegionPool& pool, Term x, Term images, Term low, Term extents) {
+  // An empty image may be of any length, for whose taps there would be no room.
+  if (same_size(x.dim(2) * x.dim(3), 0)) x = reshape(x, {x.dim(0), x.dim(1), 0, 0});
   const Term bins = constant(x.builder(), {pool.rows, pool.columns}, {2}, x.dtype());
   return emit(pool, {x, concat({flip(low, 1), flip(extents, 1) / bins}, 1), cast(images, DType::int64)});
 }

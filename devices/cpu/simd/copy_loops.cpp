@@ -172,6 +172,14 @@ void copy(Source<T> from, Plane<T> to, int64_t rows, int64_t columns) {
     return fill_rows(from, to, rows, columns,
                      [](auto tag, const T* row, int64_t /*i*/) HWY_ATTR { return hn::Set(tag, *row); });
   }
+  if (from.stride == -1 && columns == 2 && from.row_stride == 2 && to.row_stride == 2 &&
+      rows >= lanes_of<T>) {
+    // Swapping neighbours, as a rotation of complex numbers does, needs no row of its own for each pair.
+    const hn::ScalableTag<T> tag;
+    return cover(2 * rows, lanes_of<T>, [&](int64_t i) HWY_ATTR {
+      hn::StoreU(hn::Reverse2(tag, hn::LoadU(tag, from.data - 1 + i)), tag, to.data + i);
+    });
+  }
   if (from.stride == -1) {
     return fill_rows(from, to, rows, columns, [](auto tag, const T* row, int64_t i) HWY_ATTR {
       return hn::Reverse(tag, hn::LoadU(tag, row - i - (hn::MaxLanes(tag) - 1)));

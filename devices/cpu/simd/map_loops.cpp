@@ -61,7 +61,8 @@ struct DivideAsFloats {
     const int32_t rest = x - (quotient * y);
     if constexpr (F == Function::div) return static_cast<T>(quotient);
     if constexpr (F == Function::rem) return static_cast<T>(rest);
-    return static_cast<T>(rest + (rest != 0 && (rest ^ y) < 0 ? y : 0));
+    const int32_t modulus = rest + (rest != 0 && (rest ^ y) < 0 ? y : 0);
+    return static_cast<T>(modulus);
   }
 };
 

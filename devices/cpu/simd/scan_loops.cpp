@@ -67,13 +67,14 @@ struct Extremes {
       if constexpr (std::is_floating_point_v<T>) nans = hn::Or(nans, hn::IsEitherNaN(at(i), at(i + lanes)));
       extremes = pick(extremes, pick(at(i), at(i + lanes)));
     }
-    const bool has_nan = !hn::AllFalse(tag, nans);
+    [[maybe_unused]] const bool has_nan = !hn::AllFalse(tag, nans);
     const Vector extreme = C == Combiner::max ? hn::MaxOfLanes(tag, extremes) : hn::MinOfLanes(tag, extremes);
     for (int64_t done = 0;; done += lanes) {
       const int64_t first =
           Last ? std::max<int64_t>(length - lanes - done, 0) : std::min(done, length - lanes);
       const Vector values = hn::LoadU(tag, x + first);
-      const auto hits = has_nan ? hn::Not(values == values) : values == extreme;
+      auto hits = values == extreme;
+      if constexpr (std::is_floating_point_v<T>) hits = has_nan ? hn::IsNaN(values) : hits;
       if (hn::AllFalse(tag, hits)) continue;
       return first + (Last ? hn::FindKnownLastTrue(tag, hits) : hn::FindKnownFirstTrue(tag, hits));
     }

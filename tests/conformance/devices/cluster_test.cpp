@@ -277,6 +277,7 @@ TEST_CASE("Copies that interleave, skip, repeat or reverse a few elements keep e
                                               {{3, many, few}, {many, 1, 0}},
                                               {{many, few, 2}, {2, 0, 1}},
                                               {{3, many}, {(few * many) + 1, few}},
+                                              {{many, 2}, {2, -1}},
                                               {{few, many}, {many, -1}}});
     Cluster cluster(shape);
     const auto dtype = dice.pick<DType>({DType::uint8, DType::int16, DType::int32, DType::int64});

@@ -60,6 +60,19 @@ TEST_CASE("Pooling of more lines and images than the cache holds matches the eva
   }
 }
 
+TEST_CASE("Long windows that lie end to end, or nearly so, match the evaluator") {
+  Dice dice(2);
+  for (int trial = 0; trial < 24; ++trial) {
+    const auto size = dice.pick<int64_t>({9, 20, 300});
+    const Window window{
+        {1, size - (trial % 4 == 0 ? 1 : 0)}, {1, 1}, {0, dice.between(0, 3)}, {1, dice.between(0, 3)}};
+    const Pool pool{static_cast<Pool::Kind>(trial % 3), {2, size}, window, dice.flip()};
+    const Shape data = {2, dice.pick<int64_t>({1, 3}), 3, dice.between(size, 5 * size)};
+    check_pool(pool, pool.kind == Pool::Kind::max ? dice.awkward(mostly_float32(dice), data)
+                                                  : dice.whole(dice.dtype(real_types), data, -99, 99));
+  }
+}
+
 TEST_CASE("The average of the largest numbers does not overflow on the CPU") {
   if (on_gpu()) SKIP("a GPU sums a small window in float32");
   check_pool({Pool::Kind::average, {3, 3}, {{1, 1}, {1, 1}, {1, 1}, {1, 1}}},
