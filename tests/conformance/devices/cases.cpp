@@ -60,4 +60,11 @@ Window random_window(Shape& data, Shape& size, Dice& dice) {
   return window;
 }
 
+Case one_function(Function function, const std::vector<Tensor>& args) {
+  Cluster cluster(args[0].shape());
+  std::vector<int> loads;
+  for (const Tensor& arg : args) loads.push_back(cluster.load(arg));
+  return cluster.results({cluster.apply(function, loads)});
+}
+
 }  // namespace graphrun::testing

@@ -33,6 +33,8 @@ class Cluster {
   std::vector<Argument> inputs;
 };
 
+Case one_function(Function function, const std::vector<Tensor>& args);
+
 /// CUDA's functions are within 5 units in the last place of the truth, and the host's within about 1.
 inline constexpr int cuda_library_ulps = 6;
 
