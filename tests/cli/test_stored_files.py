@@ -160,4 +160,6 @@ def test_a_trace(trace):
 
 def test_benchmark_results():
     read = dataclasses.asdict(results.read(FIXTURES / "bench_v1.json"))
-    assert read | {"version": 1} == stored("bench_v1.json") | {"generations": []}
+    then = stored("bench_v1.json")
+    plannings = [planning | {"peak_rss_bytes": []} for planning in then["plannings"]]
+    assert read | {"version": 1} == then | {"generations": [], "plannings": plannings}
