@@ -21,6 +21,6 @@ elseif(NOT CMAKE_BUILD_TYPE STREQUAL "Debug")
   endif()
   set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "${simd_options}")
   # These are unrolled by hand. -O3 would copy their loops for each combination of the epilogue's branches.
-  list(FILTER simd_sources INCLUDE REGEX "/(attention|block_weight|depthwise|dot|epilogue|product|quantize|quantized_.*|wide_product|winograd)_loops.cpp$")
+  list(FILTER simd_sources INCLUDE REGEX "/(attention|block_weight|depthwise|dot|elimination|epilogue|product|quantize|quantized_.*|wide_product|winograd)_loops.cpp$")
   set_source_files_properties(${simd_sources} PROPERTIES COMPILE_OPTIONS "")
 endif()

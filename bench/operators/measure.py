@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import json
 import math
 import os
@@ -35,6 +36,10 @@ class Times:
     limit: float
     wrong: bool
 
+    def best_with(self, other: "Times") -> "Times":
+        theirs = min(filter(None, [self.theirs, other.theirs]), default=None)
+        return Times(min(self.ours, other.ours), theirs, self.limit, self.wrong or other.wrong)
+
 
 def their_turn(model: Path, feeds: Arrays, threads: int, seconds: float) -> tuple[float, Arrays]:
     """The session ends with the turn, since its idle threads would spin."""
@@ -60,9 +65,13 @@ class Rig:
         self.gflops_per_s = peak_gflops_per_s(binary, threads, False)
         self.call_us = 0.0
         self.streams = {1: 0.0}
-        self.call_us = self.time(case("Neg", x(1))).theirs or 0
+        self.call_us = self.negation(1).theirs or 0
         # The rate at which memory streams depends on which cache holds the data.
-        self.streams = {8 * count: self.time(case("Neg", x(count))).ours for count in STREAMED_ELEMENTS}
+        self.streams = {8 * count: self.negation(count).ours for count in STREAMED_ELEMENTS}
+
+    def negation(self, count: int) -> Times:
+        turns = (self.time(case("Neg", x(count)), False) for _ in range(self.rounds))
+        return functools.reduce(Times.best_with, turns)
 
     def streaming_us(self, size: int) -> float:
         """Returns the time that the simplest loop takes to read and write so many bytes in all."""
@@ -87,25 +96,23 @@ class Rig:
         document, got = self.our_turn(folder, "--save-outputs", str(file))[0], load(file)
         return document, not all(np.allclose(got[name], want[name].astype(float), 0, slack) for name in want)
 
-    def time(self, timed: Case, keep: Path | None = None) -> Times:
-        """The files are written into the folder `keep`, if it is given."""
+    def time(self, timed: Case, checks: bool, keep: Path | None = None) -> Times:
+        """Gives each engine one turn. The files are written into the folder `keep`, if it is given."""
         model, feeds = timed.build()
         with tempfile.TemporaryDirectory() as temporary:
             folder = keep or Path(temporary)
             onnx.save(model, folder / "model.onnx")
             np.savez(folder / "in.npz", allow_pickle=False, **feeds)
-            ours, theirs, wrong = [], [], False
-            for turn in range(self.rounds):
-                want: Arrays = {}
-                with contextlib.suppress(*UNSUPPORTED):
-                    time, want = their_turn(folder / "model.onnx", feeds, self.threads, self.seconds)
-                    theirs.append(max(time - self.call_us, 0.1))
-                if turn > 0 or timed.slack is None or not want:
-                    document = self.our_turn(folder)[0]
-                else:
-                    document, wrong = self.checked_turn(folder, want, timed.slack)
-                ours.append(document["latency_us"]["min"])
-        return Times(min(ours), min(theirs, default=None), self.limit_us(timed, document), wrong)
+            want: Arrays = {}
+            theirs, wrong = None, False
+            with contextlib.suppress(*UNSUPPORTED):
+                time, want = their_turn(folder / "model.onnx", feeds, self.threads, self.seconds)
+                theirs = max(time - self.call_us, 0.1)
+            if checks and want and timed.slack is not None:
+                document, wrong = self.checked_turn(folder, want, timed.slack)
+            else:
+                document = self.our_turn(folder)[0]
+        return Times(document["latency_us"]["min"], theirs, self.limit_us(timed, document), wrong)
 
     def limit_us(self, timed: Case, document: machine.Document) -> float:
         def size(shape: list[int] | tuple[int, ...], dtype: str) -> int:

@@ -1,5 +1,6 @@
 """Runs the sweep, and reports it from the slowest row on."""
 
+import itertools
 import statistics
 import sys
 from collections.abc import Collection
@@ -74,21 +75,33 @@ def summary(results: list[Result]) -> Row:
     }
 
 
-def run(rig: Rig, operators: Collection[str], grown: bool, keep: Path | None) -> bool:
-    """Prints the table, and saves its head if the sweep is whole. Returns whether all went well."""
-    results, well = [], True
-    pairs = zip(catalog.cases(1), catalog.cases(FACTOR), strict=True)
-    for number, (small, large) in enumerate(pairs):
-        if small.op not in operators:
-            continue
+def measure(
+    rig: Rig, operators: Collection[str], grown: bool, keep: Path | None
+) -> tuple[list[Result], bool]:
+    """Returns the results, and whether every case ran.
+
+    A round goes through all the cases. A busy moment on the machine then spoils only one of a case's turns.
+    """
+    pairs = enumerate(zip(catalog.cases(1), catalog.cases(FACTOR), strict=True))
+    chosen = {number: pair for number, pair in pairs if pair[0].op in operators}
+    best: dict[int, list[Times]] = {}
+    failed = set()
+    for turn, (number, (small, large)) in itertools.product(range(rig.rounds), chosen.items()):
         print(f"{number}: {small.op} {small.label}", file=sys.stderr)
         if folder := keep and keep / f"{small.op}-{number}":
             folder.mkdir(parents=True, exist_ok=True)
         try:
-            results.append(Result(small, [rig.time(small, folder), *([rig.time(large)] if grown else [])]))
+            sizes = [rig.time(small, turn == 0, folder), *([rig.time(large, turn == 0)] if grown else [])]
+            best[number] = list(map(Times.best_with, sizes, best.get(number, sizes)))
         except machine.EngineError as error:
             print(f"bench: {small.op} {small.label}: {error}", file=sys.stderr)
-            well = False
+            failed.add(number)
+    return [Result(chosen[number][0], best[number]) for number in best if number not in failed], not failed
+
+
+def run(rig: Rig, operators: Collection[str], grown: bool, keep: Path | None) -> bool:
+    """Prints the table, and saves its head if the sweep is whole. Returns whether all went well."""
+    results, well = measure(rig, operators, grown, keep)
     results.sort(key=Result.least_speed)
     caption = f"Operators, {rig.threads} threads. Machine: {machine.describe()}. "
     caption += f"ONNX Runtime {rig.peer_version}. Rounds: {rig.rounds} of {rig.seconds:g} s."

@@ -102,6 +102,10 @@ Work work_of(const Graph& graph, const Node& node) {
       [&](const Conv&) {
         work.matmul_flops = matmul_flops(graph.type(node.inputs[1]).dims, true, largest_result);
       },
+      [&](const Determinant&) {
+        const auto side = static_cast<double>(graph.type(node.inputs[0]).dims.back().example());
+        per_element(first, 2 * side / 3, side + 32);
+      },
       [&](const Pool& pool) {
         per_element(largest_result * static_cast<double>(element_count(pool.size)), 1, 1);
       },

@@ -1,4 +1,7 @@
-// The evaluator's rules for matrix multiplication, and for the primitives that slide a window.
+// The evaluator's rules for matrices, and for the primitives that slide a window.
+#include <algorithm>
+#include <cmath>
+
 #include "core/ir/evaluate_rules.h"
 #include "core/ir/region_taps.h"
 #include "core/ir/scalar_math.h"
@@ -81,6 +84,27 @@ Tensor compute(const MatMul& product, Inputs in, const Shape& shape) {
     }
     return Tensor::of(shape, out).cast(in[0].dtype());
   });
+}
+
+Tensor compute(const Determinant& /*determinant*/, Inputs in, const Shape& shape) {
+  const int64_t n = in[0].shape().back();
+  std::vector<double> x = elements<double>(in[0]);
+  std::vector<double> results(element_count(shape), 1);
+  for (int64_t matrix = 0; matrix < std::ssize(results); ++matrix) {
+    const auto row = [&](int64_t i) { return x.data() + (((matrix * n) + i) * n); };
+    for (int64_t k = 0; k < n; ++k) {
+      int64_t chosen = k;
+      for (int64_t i = k + 1; i < n; ++i) chosen = std::abs(row(i)[k]) > std::abs(row(chosen)[k]) ? i : chosen;
+      if (chosen != k) std::swap_ranges(row(k), row(k + 1), row(chosen));
+      const double pivot = row(k)[k];
+      results[matrix] *= chosen == k ? pivot : -pivot;
+      for (int64_t i = k + 1; i < n; ++i) {
+        const double multiple = row(i)[k] / (pivot == 0 ? 1 : pivot);
+        for (int64_t j = k + 1; j < n; ++j) row(i)[j] -= multiple * row(k)[j];
+      }
+    }
+  }
+  return Tensor::of(shape, results).cast(in[0].dtype());
 }
 
 Tensor compute(const Conv& conv, Inputs in, const Shape& shape) {

@@ -33,6 +33,7 @@ Tensor compute(const Normalize& normalize, Inputs in, const Shape& shape);
 
 // evaluate_products.cpp
 Tensor compute(const MatMul& product, Inputs in, const Shape& shape);
+Tensor compute(const Determinant& determinant, Inputs in, const Shape& shape);
 Tensor compute(const Conv& conv, Inputs in, const Shape& shape);
 Tensor compute(const Pool& pool, Inputs in, const Shape& shape);
 Tensor compute(const RegionPool& pool, Inputs in, const Shape& shape);

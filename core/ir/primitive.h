@@ -154,6 +154,12 @@ struct MatMul {
   bool operator==(const MatMul&) const = default;
 };
 
+/// Takes float32 or float64 matrices [..., N, N], and gives [...]. It uses Gaussian elimination with partial
+/// pivoting, and multiplies the pivots in float64.
+struct Determinant {
+  bool operator==(const Determinant&) const = default;
+};
+
 /// A window that slides over the axes from 2 on. Each member has one entry for each such axis.
 struct Window {
   Shape strides;
@@ -404,7 +410,7 @@ struct Recv {
   bool operator==(const Recv&) const = default;
 };
 
-using PrimitiveKinds = std::variant<Input, Constant, View, Map, Iota, Reduce, ArgReduce, Prefix, Sort, MatMul,
+using PrimitiveKinds = std::variant<Input, Constant, View, Map, Iota, Reduce, ArgReduce, Prefix, Sort, MatMul, Determinant,
                                     Conv, Pool, RegionPool, Gather, Scatter, Concat, Pad, Softmax, Normalize,
                                     Random, Delay, Fused, Attention, DepthwiseBlock, NormalizeBlock, Read,
                                     Write, If, Loop, AllReduce, Send, Recv, CustomCall>;

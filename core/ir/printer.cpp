@@ -108,6 +108,7 @@ std::string parameters(const Primitive& primitive) {
         if (p.blocks) return to_string(*p.blocks) + flag(p.blocks->may_round_left, "may-round");
         return std::string(p.quantized ? "quantized" : "");
       },
+      [](const Determinant&) { return std::string(); },
       [](const Conv& p) {
         return format("{} groups={}{}{}", text(p.window), p.groups, flag(p.quantized, "quantized"),
                       flag(p.winograd_tile != 0, format("winograd={}", p.winograd_tile)));

@@ -304,6 +304,13 @@ Type rule(const MatMul& product, Inputs in) {
   return {product_type(in, b.back()), std::move(dims)};
 }
 
+Type rule(const Determinant& /*determinant*/, Inputs in) {
+  const Type& x = only_input(in, real_types);
+  require_rank(x, 2);
+  GRAPHRUN_ASSERT(coincide(x.dims.back(), x.dims.end()[-2]));
+  return {x.dtype, Dims(x.dims.begin(), x.dims.end() - 2)};
+}
+
 Type rule(const Conv& conv, Inputs in) {
   require_factors(in, 3, conv.quantized);
   const Type& x = *in[0];

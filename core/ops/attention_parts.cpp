@@ -19,14 +19,4 @@ Term hide_keys(Term scores, const KeyRange& range) {
   return range.end ? where(less(key, *range.end), scores, hidden) : scores;
 }
 
-Term with_new_rows(Term cache, Term rows, Term positions) {
-  const Dim batch = cache.dim(1);
-  const Dim width = product(cache.dims(2, cache.rank()));
-  const Dim count = batch * rows.dim(1);
-  const Term index = positions * batch + unsqueeze(iota(cache.builder(), batch), 1);
-  const Term written = emit(Scatter{}, {reshape(cache, {cache.dim(0) * batch, width}),
-                                        reshape(index, {count}), reshape(rows, {count, width})});
-  return reshape(written, cache.dims());
-}
-
 }  // namespace graphrun::ops

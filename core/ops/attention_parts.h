@@ -23,8 +23,4 @@ struct KeyRange {
 /// Makes the scores outside the range -infinity. An Attention kernel does that without storing a mask.
 Term hide_keys(Term scores, const KeyRange& range);
 
-/// Returns a cache [length, batch, ...] in which `rows` [batch, new, ...] replace those at `positions`
-/// [batch, new]. The positions must lie in [0, length).
-Term with_new_rows(Term cache, Term rows, Term positions);
-
 }  // namespace graphrun::ops

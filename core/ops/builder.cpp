@@ -102,6 +102,8 @@ double Builder::large_work(std::span<const NodeId> nodes) const {
       work *= count(node.inputs[1]) /
               std::max(1.0, static_cast<double>(graph_.type(node.inputs[1]).dims[0].example()));
     if (const auto* pool = node.as<Pool>()) work *= static_cast<double>(element_count(pool->size));
+    if (node.is<Determinant>())
+      work = count(node.inputs[0]) * static_cast<double>(graph_.type(node.inputs[0]).dims.back().example());
     if (node.is<RegionPool>()) work *= count(node.inputs[0]);
     // A view or a Gather reads only what it gives.
     for (const ValueId input : node.inputs) work += node.is<View, Gather>() ? 0 : count(input);

@@ -17,7 +17,11 @@ StageRequest all_of(const Region& region, const Workload& workload) {
   return {workload.outline, workload.origins, region, no_progress, region.results, {}, {}, {}, workload.seed};
 }
 
-void keep_results(const Stage& stage, const Addresses& addresses, Ranks& ranks, HostValues& values) {
+/// With `shares_parameters`, a result that is one of the stage's parameters is not copied.
+void keep_results(const ReadyStage& ready, const Addresses& addresses, Ranks& ranks, bool shares_parameters,
+                  HostValues& values) {
+  const Stage& stage = ready.stage;
+  const Graph& graph = ready.plan.program.graph;
   for (const auto& [key, source] : stage.containers) {
     values.own[key] = match(
         source, [](Assembled) { return Datum(Sequence<Tensor>()); },
@@ -25,8 +29,10 @@ void keep_results(const Stage& stage, const Addresses& addresses, Ranks& ranks, 
   }
   for (size_t k = 0; k < stage.results.size(); ++k) {
     const Use use = stage.results[k];
+    const auto* parameter = shares_parameters ? graph.producer(graph.results[k]).as<Input>() : nullptr;
     // Every rank plans the next stage, and does the host's work before it.
-    Tensor tensor = broadcast(ranks, ranks.is_first() ? addresses.keep_result(k) : Tensor());
+    Tensor tensor = parameter != nullptr ? values.tensor(stage.parameters[parameter->index])
+                                         : broadcast(ranks, ranks.is_first() ? addresses.keep_result(k) : Tensor());
     Datum& place = values.own[{use.item, use.result}];
     if (use.element < 0) {
       place = std::move(tensor);
@@ -266,7 +272,8 @@ void Request::run_stage(const ReadyStage& ready, Executor& executor, HostValues&
   executor.addresses().reclaim();
   execute(executor);
   traffic_.add(ready.plan, executor.binding(), [&](RegionId region) { return executor.runs_of(region); });
-  keep_results(ready.stage, executor.addresses(), ranks_, values);
+  // The memory of a carried value is overwritten as the step ends.
+  keep_results(ready, executor.addresses(), ranks_, carried_.empty(), values);
   for (const HostOperation& step : ready.stage.host_operations) {
     Data inputs;
     for (size_t k = 0; k < step.inputs; ++k)

@@ -32,6 +32,9 @@ KernelPointer compile_primitive(const Delay& delay, const KernelRequest& request
 // custom_call.cpp
 KernelPointer compile_primitive(const CustomCall& call, const KernelRequest& request);
 
+// determinant.cpp
+KernelPointer compile_primitive(const Determinant& determinant, const KernelRequest& request);
+
 // rows.cpp
 KernelPointer compile_primitive(const Softmax& softmax, const KernelRequest& request);
 KernelPointer compile_primitive(const Normalize& normalize, const KernelRequest& request);

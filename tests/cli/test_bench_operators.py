@@ -22,15 +22,15 @@ def test_a_case_is_timed_in_both_engines_and_a_wrong_result_is_noticed(graphrun_
     monkeypatch.setattr(measure, "STREAMED_ELEMENTS", [16, 64])
     rig = measure.Rig(graphrun_binary, 1, 1, 0.001)
     product = case("MatMul", x(100, 50), x(50, 20))
-    times = rig.time(product)
+    times = rig.time(product, True)
     assert times.ours > 0 and times.theirs > 0 and not times.wrong
     assert times.limit >= 2 * 100 * 50 * 20 / 100e3
-    assert rig.time(case("Expm1", x(9)).but(opset=29)).theirs is None
+    assert rig.time(case("Expm1", x(9)).but(opset=29), True).theirs is None
 
     monkeypatch.setattr(measure, "their_turn", lambda *_: (1, {"out0": np.zeros((100, 20), np.float32)}))
-    assert rig.time(product).wrong
-    assert rig.time(product.but(slack=0.5)).wrong
-    assert not rig.time(product.but(slack=1000)).wrong
+    assert rig.time(product, True).wrong
+    assert rig.time(product.but(slack=0.5), True).wrong
+    assert not rig.time(product.but(slack=1000), True).wrong
 
 
 def test_short_rows_do_not_count_and_fast_growth_is_marked():

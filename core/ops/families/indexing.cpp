@@ -1,6 +1,5 @@
 // Operators that read or write elements by position. The general gathers and scatters become one
 // row-major index into flattened data.
-#include "core/ops/attention_parts.h"
 #include "core/ops/call.h"
 
 namespace graphrun::ops {
@@ -181,7 +180,12 @@ Term scatter_into_cache(const Call& call) {
   }
   const bool circular = call.choice("mode", {"linear", "circular"}) == "circular";
   position = circular ? mod(position, capacity) : checked_index(position, capacity);
-  return move_axis(with_new_rows(move_axis(cache, axis, 0), move_axis(update, axis, 1), position), 0, axis);
+  const Dims lines = {cache.dim(0), product(cache.dims(1, axis)), 1};
+  const Term first_rows = reshape(iota(call.builder(), product(lines)) * capacity, lines);
+  const Term rows = merge_axes(first_rows + unsqueeze(position, 1), 0, 3);
+  const Dim width = product(cache.dims(axis + 1, cache.rank()));
+  const Term before = reshape(cache, {product(lines) * capacity, width});
+  return reshape(emit(Scatter{}, {before, rows, reshape(update, {rows.dim(0), width})}), cache.dims());
 }
 
 /// Reverses the start of each sequence, and leaves its padding.

@@ -1,6 +1,5 @@
 // Matrix multiplications and determinants.
 #include "core/ops/call.h"
-#include "core/ops/repeat.h"
 
 namespace graphrun::ops {
 namespace {
@@ -69,34 +68,13 @@ Term grouped_matmul(const Call& call) {
   return y + take(*bias, 0, group);
 }
 
-/// Uses Gaussian elimination with partial pivoting, one column in each iteration. Rows that are done are
-/// never read again.
 Term determinant(const Call& call) {
   const Term x = call.input(0);
   require_least_rank(x, 2, "the input");
   const Dims batch = x.dims(0, x.rank() - 2);
   const Dim n = x.dim(x.rank() - 1);
   require_shape(x, join(batch, {n, n}), "the input, which holds square matrices,");
-  if (same_size(n, 0)) return filled(call.builder(), x.dtype(), batch, 1);
-
-  const Terms first = {merge_axes(x, 0, x.rank() - 2),
-                       filled(call.builder(), x.dtype(), {product(batch), 1}, 1)};
-  const Terms last = repeat(constant(call.builder(), {n}, {}), first, [&](LoopBody& body) -> Terms {
-    const Term k = body.trip();
-    const Term matrices = body.carried()[0];
-    const Term row = iota(k.builder(), n);
-    const Term candidates = abs(take(matrices, 2, k));
-    const Term chosen = emit(ArgReduce{Combiner::max, 1}, {where(less(row, k), -1, candidates)});
-    const Term first_rows = align(iota(k.builder(), product(batch)) * n, 0, 2);
-    const Term pivot_row = take(merge_axes(matrices, 0, 2), 0, first_rows + chosen);
-    const Term pivot = take(pivot_row, 2, k);
-    const Term swapped =
-        where(unsqueeze(equal(row, chosen), 2), take(matrices, 1, reshape(k, {1})), matrices);
-    const Term multiples = take(swapped, 2, k) / where(equal(pivot, 0), 1, pivot);
-    return {swapped - unsqueeze(multiples, 2) * pivot_row,
-            body.carried()[1] * where(equal(chosen, k), pivot, -pivot)};
-  });
-  return reshape(last[1], batch);
+  return emit(Determinant{}, {x});
 }
 
 }  // namespace

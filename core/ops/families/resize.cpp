@@ -237,7 +237,8 @@ class Resampler {
     const Term clamped = clamp(pixels, 0, stretch.from - 1);
 
     const int axis = stretch.axis;
-    if (antialias) {
+    constexpr int64_t longest_spelled_out = 8;
+    if (radius.symbolic() || radius > longest_spelled_out) {
       const Term weighted = take(x, axis, clamped) * align(weights, axis, x.rank() + 1);
       return squeeze(reduce(Combiner::sum, weighted, {axis}), {axis});
     }

@@ -19,6 +19,9 @@ Term search_sorted(const Shape& keys, Term x) {
   return low;
 }
 
+/// Numbers below this are looked up in a table, and are not searched for.
+constexpr int64_t longest_table = 1 << 17;
+
 /// Returns the place of each element of `x` among the distinct `numbers`, or their count if it is none of
 /// them. The numbers are replaced by their own places.
 Term rank_among(Shape& numbers, Term x) {
@@ -26,6 +29,13 @@ Term rank_among(Shape& numbers, Term x) {
   std::ranges::sort(keys);
   keys.erase(std::ranges::unique(keys).begin(), keys.end());
   for (int64_t& number : numbers) number = std::ranges::lower_bound(keys, number) - keys.begin();
+  if (keys.front() >= 0 && keys.back() < longest_table) {
+    // The table has an entry on either side, for the numbers beyond it.
+    Shape places(keys.back() + 3, std::ssize(keys));
+    for (int64_t place = 0; place < std::ssize(keys); ++place) places[keys[place] + 1] = place;
+    const Term table = constant(x.builder(), Tensor::of({std::ssize(places)}, places));
+    return take(table, 0, clamp(x, Dim(-1), Dim(keys.back() + 1)) + Dim(1));
+  }
   const Term place = search_sorted(keys, x);
   const Term found = take(constant(x.builder(), Tensor::of({std::ssize(keys)}, keys)), 0, place);
   return where(equal(found, x), place, Dim(std::ssize(keys)));
@@ -48,7 +58,8 @@ Term occurrences(Term tokens, Shape grams, int64_t length, int64_t skips) {
   Term prefix = filled(builder, DType::int64, {}, 0);
   for (int64_t k = 0; k < length; ++k) {
     const Term at = steps * Dim(k) + iota(builder, width);
-    const Term word = where(less(at, width), take(words, 1, min(at, width - 1)), Dim(unknown));
+    const Term word = length == 1 ? unsqueeze(words, 1)
+                                  : where(less(at, width), take(words, 1, min(at, width - 1)), Dim(unknown));
     for (int64_t gram = 0; gram < count; ++gram)
       prefixes[gram] = (prefixes[gram] * (unknown + 1)) + grams[(gram * length) + k];
     prefix = length == 1 ? word : rank_among(prefixes, prefix * Dim(unknown + 1) + word);

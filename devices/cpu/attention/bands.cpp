@@ -80,8 +80,8 @@ class BandAttention final : public Kernel {
   int64_t row_of(const Band& band) const { return band.head * x_.rows + band.first; }
 
   void pack_panel(Plane<const float> from, int64_t rows, int64_t columns, float* panel, int64_t width) const {
-    if (from.stride == 1 && columns == width)
-      return loop_.pack(from.data, from.row_stride, panel, rows, width);
+    if (from.stride == 1 && round_up(columns, loop_.lanes) == width)
+      return loop_.pack(from.data, from.row_stride, panel, rows, columns);
     if (columns != width) std::fill_n(panel, rows * width, 0.0F);
     copy_(from.as<const std::byte>(), Plane<float>{panel, width, 1}.as<std::byte>(), rows, columns);
   }

@@ -42,7 +42,12 @@ Gemm::Gemm(int64_t columns, std::span<const Stretch> terms, int64_t stride) : co
   }
 }
 
-void Gemm::allow_dots(int64_t stride) {
+void Gemm::allow_dots(int64_t stride, bool many_even_rows) {
+  const std::vector<Stretch>& terms = chunks_[0].stretches;
+  if (many_even_rows && std::max(columns_, depth_) <= DotLoops::few && terms.size() == 1 && terms[0].offset == 0) {
+    dots_ = dot_loops().across_rows;
+    return;
+  }
   // A tile's sums across lanes cost about as much as this many more vectors of terms.
   constexpr int64_t summing = 3;
   int64_t vectors = 0;
@@ -50,7 +55,7 @@ void Gemm::allow_dots(int64_t stride) {
     vectors += summing;
     for (const Stretch& stretch : chunk.stretches) vectors += ceil_div(stretch.length, loop_.lanes);
   }
-  if (stride == 1 && columns_ <= loop_.lanes / 2 && vectors * (columns_ + 1) < depth_) dots_ = dot_loop();
+  if (stride == 1 && columns_ <= loop_.lanes / 2 && vectors * (columns_ + 1) < depth_) dots_ = dot_loops().along_terms;
 }
 
 std::string Gemm::form() const {
@@ -64,7 +69,7 @@ void Gemm::pack_block(const RightFactor& b, int64_t strip, int64_t chunk, float*
     const int64_t columns = std::min(loop_.panel_width, where.columns - column);
     const int64_t width = round_up(columns, loop_.lanes);
     float* panel = block + column * depth;
-    if (width != columns && !takes_dots()) std::fill_n(panel, width * depth, 0.0F);
+    if (width != columns && !takes_dots() && b.plane.stride != 1) std::fill_n(panel, width * depth, 0.0F);
     for_each_piece(
         b.stretches, b.plane.row_stride, chunks_[chunk].first, depth, [&](int64_t done, Stretch piece) {
           Plane<const float> from = b.plane.at(0, where.first + column);
@@ -73,8 +78,8 @@ void Gemm::pack_block(const RightFactor& b, int64_t strip, int64_t chunk, float*
             return copy_(from.as<const std::byte>(), Plane<float>{panel + done, 1, depth}.as<std::byte>(),
                          piece.length, columns);
           }
-          if (from.stride == 1 && width == columns)
-            return loop_.pack(from.data, from.row_stride, panel + done * width, piece.length, width);
+          if (from.stride == 1)
+            return loop_.pack(from.data, from.row_stride, panel + done * width, piece.length, columns);
           copy_(from.as<const std::byte>(), Plane<float>{panel + done * width, width, 1}.as<std::byte>(),
                 piece.length, columns);
         });

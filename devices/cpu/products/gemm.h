@@ -30,9 +30,10 @@ class Gemm {
   Gemm(int64_t columns, std::span<const Stretch> terms, int64_t stride = 1);
   Gemm(int64_t columns, int64_t depth) : Gemm(columns, std::array{Stretch{0, depth}}) {}
 
-  /// Computes dot products from now on, if the columns are few and the stretches long. That changes the
-  /// packed layout, so it is only for callers that leave the packing to this class.
-  void allow_dots(int64_t stride);
+  /// Computes dot products from now on, if the columns are few and the stretches suit that. It changes the
+  /// packed layout, so it is only for callers that leave the packing to this class. `many_even_rows` promises
+  /// that the left factor has enough rows to fill a vector, and no `row_offsets`.
+  void allow_dots(int64_t stride, bool many_even_rows);
   bool takes_dots() const { return dots_ != nullptr; }
 
   int64_t columns() const { return columns_; }
@@ -90,7 +91,7 @@ class Gemm {
            const Target& out, Prefetch ahead) const;
 
   BlockLoop loop_ = block_loop();
-  DotLoop dots_ = nullptr;
+  DotLoops::Loop dots_ = nullptr;
   CopyLoop copy_ = copy_loop(DType::float32);
   int64_t columns_;
   int64_t depth_ = 0;

@@ -36,9 +36,11 @@ bool can_stay_in_place(const GemmLayout& layout, const Gemm& gemm) {
          (layout.b_term_stride <= 2 * Gemm::strip_width || layout.rows < slice_rows);
 }
 
+bool has_evenly_spaced_rows(const GemmLayout& layout) { return layout.a_rows.rows().size == 1; }
+
 Gemm gemm_for(const GemmLayout& layout) {
   Gemm gemm(layout.columns, layout.a_terms, layout.a_stride);
-  gemm.allow_dots(layout.a_stride);
+  gemm.allow_dots(layout.a_stride, has_evenly_spaced_rows(layout) && layout.rows >= slice_rows);
   return gemm;
 }
 
@@ -89,8 +91,7 @@ StripGemm::StripGemm(GemmLayout layout, const HeadRequest& request)
   slices_ = std::max<int64_t>(band_rows_ / slice_rows, 1);
   const int64_t strip_cost = band_rows_ * gemm_.largest_block();
   group_ = slices_ * ceil_div(4 * Work::worth_a_thread, strip_cost + 1024);
-  const bool evenly_spaced = layout_.a_rows.rows().size == 1;
-  offset_bytes_ = evenly_spaced ? 0 : round_up(band_rows_ * int64_t{sizeof(int64_t)}, buffer_alignment);
+  offset_bytes_ = has_evenly_spaced_rows(layout_) ? 0 : round_up(band_rows_ * int64_t{sizeof(int64_t)}, buffer_alignment);
   const int64_t block_bytes = packed_ || in_place_ ? 0 : gemm_.largest_block() * int64_t{sizeof(float)};
   lane_bytes_ = offset_bytes_ + round_up(block_bytes, buffer_alignment);
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <cstring>
+#include <utility>
 
 #include "devices/cpu/simd/loops.h"
 
@@ -23,9 +24,17 @@ using Source = Plane<const T>;
 template <typename T>
 constexpr int64_t lanes_of = hn::MaxLanes(hn::ScalableTag<T>());
 
+/// Lets the rows and the columns of a copy change places.
+template <typename T>
+HWY_INLINE void turn(Source<T>& from, Plane<T>& to, int64_t& rows, int64_t& columns) {
+  from = from.transposed();
+  to = to.transposed();
+  std::swap(rows, columns);
+}
+
 template <typename T>
 void copy_elements(Source<T> from, Plane<T> to, int64_t rows, int64_t columns) {
-  if (columns < 4 && rows > columns) return copy_elements(from.transposed(), to.transposed(), columns, rows);
+  if (columns < 4 && rows > columns) turn(from, to, rows, columns);
   for (; rows > 0; --rows, from.data += from.row_stride, to.data += to.row_stride) {
 #pragma GCC unroll 4
     for (int64_t i = 0; i < columns; ++i) to.data[i * to.stride] = from.data[i * from.stride];
@@ -60,6 +69,39 @@ void copy_rows(Source<T> from, Plane<T> to, int64_t rows, int64_t columns) {
   }
   for (int64_t row = 0; row < rows; ++row)
     std::memmove(to.at(row, 0).data, from.at(row, 0).data, columns * sizeof(T));
+}
+
+/// Fills each of some contiguous rows, which are at least a vector long, with one element. Its stores are
+/// aligned, and run on into the next row, which then writes over them.
+template <typename T>
+void repeat_elements(Source<T> from, T* to, int64_t rows, int64_t columns) {
+  constexpr int64_t lanes = lanes_of<T>;
+  const hn::ScalableTag<T> tag;
+  const auto repeated = [](auto narrow, const T* row, int64_t /*i*/) HWY_ATTR { return hn::Set(narrow, *row); };
+  fill_rows(from, {to, columns, 1}, 1, columns, repeated);
+  // The first row and the last three are filled exactly, so that nothing is written beyond the ends.
+  const int64_t exact = std::max<int64_t>(rows - 3, 1);
+  const int64_t reach = columns + lanes - 1;
+  auto before = hn::Set(tag, *from.data);
+  for (int64_t row = 1; row < exact; ++row) {
+    T* const start = to + (row * columns);
+    const auto early = static_cast<int64_t>(reinterpret_cast<uintptr_t>(start) / sizeof(T) % lanes);
+    const auto own = hn::Set(tag, from.data[row * from.row_stride]);
+    hn::StoreU(hn::IfThenElse(hn::FirstN(tag, early), before, own), tag, start - early);
+    for (int64_t at = lanes; at < reach; at += lanes) hn::StoreU(own, tag, start - early + at);
+    before = own;
+  }
+  fill_rows(from.at(exact, 0), {to + (exact * columns), columns, 1}, rows - exact, columns, repeated);
+}
+
+/// Repeats a row that is shorter than a vector, end to end. Its first copies become one longer row.
+template <typename T>
+void repeat_short_row(Source<T> from, T* to, int64_t rows, int64_t columns) {
+  constexpr int64_t group = lanes_of<T>;
+  const int64_t length = group * columns;
+  copy_rows(from, {to, columns, 1}, group, columns);
+  copy_rows<T>({to, 0, 1}, {to + length, length, 1}, (rows / group) - 1, length);
+  copy_rows(from, {to + (rows / group * length), columns, 1}, rows % group, columns);
 }
 
 /// Copies every second, third or fourth element. The last column is copied by itself, since a vector there
@@ -155,13 +197,17 @@ HWY_INLINE bool with_few(int64_t count, const Visit& visit) {
 }
 
 template <typename T>
-void copy(Source<T> from, Plane<T> to, int64_t rows, int64_t columns) {
-  if (rows > 1 && (columns == 1 || (to.stride != 1 && to.row_stride == 1)))
-    return copy(from.transposed(), to.transposed(), columns, rows);
+HWY_INLINE void copy(Source<T> from, Plane<T> to, int64_t rows, int64_t columns) {
+  if (rows > 1 && (columns == 1 || (to.stride != 1 && to.row_stride == 1))) turn(from, to, rows, columns);
   if (to.stride != 1) return copy_elements(from, to, rows, columns);
+  const bool adjoins = to.row_stride == columns;
+  if (from.stride == 1 && from.row_stride == 0 && adjoins && columns < lanes_of<T> && rows > 2 * lanes_of<T>)
+    return repeat_short_row(from, to.data, rows, columns);
   if (from.stride == 1) return copy_rows(from, to, rows, columns);
+  if (from.stride == 0 && adjoins && columns > lanes_of<T> && columns % lanes_of<T> != 0)
+    return repeat_elements(from, to.data, rows, columns);
   if (from.row_stride == 1) {
-    if (to.row_stride == columns && rows >= lanes_of<T> &&
+    if (adjoins && rows >= lanes_of<T> &&
         with_few(columns, [&]<int Columns>() { interleave<Columns>(from, to.data, rows); }))
       return;
     if (from.stride == rows && columns >= lanes_of<T> &&
@@ -192,12 +238,16 @@ void copy(Source<T> from, Plane<T> to, int64_t rows, int64_t columns) {
   copy_elements(from, to, rows, columns);
 }
 
+template <typename T>
+void copy_members(const std::byte* from, int64_t from_row_stride, int64_t from_stride, std::byte* to,
+                              int64_t to_row_stride, int64_t to_stride, int64_t rows, int64_t columns) {
+  if (rows <= 0 || columns <= 0) return;
+  copy<T>({reinterpret_cast<const T*>(from), from_row_stride, from_stride},
+          {reinterpret_cast<T*>(to), to_row_stride, to_stride}, rows, columns);
+}
+
 CopyLoop find_copy_loop(DType dtype) {
-  return with_bits(dtype, []<typename T>() -> CopyLoop {
-    return [](Plane<const std::byte> from, Plane<std::byte> to, int64_t rows, int64_t columns) {
-      if (rows > 0 && columns > 0) copy(from.as<const T>(), to.as<T>(), rows, columns);
-    };
-  });
+  return with_bits(dtype, []<typename T>() { return CopyLoop{copy_members<T>}; });
 }
 
 }  // namespace

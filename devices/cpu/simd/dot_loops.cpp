@@ -1,6 +1,7 @@
-// This float32 GEMM microkernel is for a few columns. Each result is a dot product, summed across its lanes
-// last.
+// These float32 GEMM microkernels are for a few columns. A vector holds the terms of one result, which are
+// summed across its lanes last; or, if the terms are few too, one term of several rows.
 #include <algorithm>
+#include <array>
 
 #include "devices/cpu/simd/product_loops.h"
 
@@ -90,14 +91,45 @@ void dot_columns(const Block& block, int64_t column, int64_t count) {
   for (int64_t row = 0; row < block.a.count; row += rows) dot_tile<rows, Columns>(block, row, column);
 }
 
-void dot_block(const Block& block) {
-  for (int64_t column = 0; column < block.columns; column += most_columns)
-    dot_columns(block, column, block.columns - column);
+void finish_block(const Block& block) {
   if (block.finishes && block.out.epilogue != nullptr)
     finish(block.out, block.out.epilogue->ops, block.a.count, block.columns);
 }
 
-DotLoop find_dot_loop() { return dot_block; }
+void dot_block(const Block& block) {
+  for (int64_t column = 0; column < block.columns; column += most_columns)
+    dot_columns(block, column, block.columns - column);
+  finish_block(block);
+}
+
+/// Transposes a group of rows, so that each lane has a row, and transposes their results back.
+void multiply_short_rows(const Block& block) {
+  constexpr int64_t group = 256;
+  HWY_ALIGN std::array<float, DotLoops::few * group> terms;
+  HWY_ALIGN std::array<float, DotLoops::few * group> results;
+  const CopyLoop copy = copy_loop(DType::float32);
+  const int64_t depth = block.depth;
+  for (int64_t first = 0; first < block.a.count; first += group) {
+    const int64_t count = std::min(group, block.a.count - first);
+    if (count % lanes != 0) terms.fill(0);
+    copy(block.a.plane.at(first, 0).transposed().as<const std::byte>(),
+         Plane<float>{terms.data(), group, 1}.as<std::byte>(), depth, count);
+    for (int64_t column = 0; column < block.columns; ++column) {
+      const float* b = block.b + (column * depth);
+      for (int64_t at = 0; at < count; at += lanes) {
+        Floats total = hn::Zero(Tag());
+        for (int64_t k = 0; k < depth; ++k)
+          total = hn::MulAdd(hn::Load(Tag(), &terms[(k * group) + at]), hn::Set(Tag(), b[k]), total);
+        hn::Store(total, Tag(), &results[(column * group) + at]);
+      }
+    }
+    copy(Plane<const float>{results.data(), 1, group}.as<const std::byte>(),
+         Plane<float>{block.out.at(first, 0).data, block.out.row_stride, 1}.as<std::byte>(), count, block.columns);
+  }
+  finish_block(block);
+}
+
+DotLoops find_dot_loops() { return {dot_block, multiply_short_rows}; }
 
 }  // namespace
 }  // namespace graphrun::cpu::HWY_NAMESPACE
@@ -106,9 +138,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace graphrun::cpu {
 
-HWY_EXPORT(find_dot_loop);
+HWY_EXPORT(find_dot_loops);
 
-DotLoop dot_loop() { return HWY_DYNAMIC_DISPATCH(find_dot_loop)(); }
+DotLoops dot_loops() { return HWY_DYNAMIC_DISPATCH(find_dot_loops)(); }
 
 }  // namespace graphrun::cpu
 #endif

@@ -177,6 +177,33 @@ void look_up_by_wide_indices(const std::byte* entries, int64_t size, const std::
   look_up_each<uint32_t, int64_t>(entries, size, indices, out, count);
 }
 
+/// A row is moved in pieces, of which the last may overlap the one before it.
+template <typename Index, int64_t Piece>
+void look_up_rows(const std::byte* table, int64_t size, const std::byte* indices, std::byte* out, int64_t count,
+                  int64_t row_bytes) {
+  const hn::CappedTag<uint8_t, Piece> tag;
+  const int64_t last = row_bytes - Piece;
+  auto* to = reinterpret_cast<uint8_t*>(out);
+  for (int64_t i = 0; i < count; ++i, to += row_bytes) {
+    int64_t row = reinterpret_cast<const Index*>(indices)[i];
+    if (HWY_UNLIKELY(static_cast<uint64_t>(row) >= static_cast<uint64_t>(size)))
+      row = scalar::checked_index(row, size);
+    const auto* from = reinterpret_cast<const uint8_t*>(table) + (row * row_bytes);
+    for (int64_t at = 0; at < last; at += Piece) hn::StoreU(hn::LoadU(tag, from + at), tag, to + at);
+    hn::StoreU(hn::LoadU(tag, from + last), tag, to + last);
+  }
+}
+
+template <int64_t Piece = sizeof(Words)>
+RowLookupLoop row_loop_for(DType index, int64_t row_bytes) {
+  if constexpr (Piece > 1) {
+    if (row_bytes < Piece) return row_loop_for<Piece / 2>(index, row_bytes);
+  }
+  return index == DType::int32 ? look_up_rows<int32_t, Piece> : look_up_rows<int64_t, Piece>;
+}
+
+RowLookupLoop find_row_lookup_loop(DType index, int64_t row_bytes) { return row_loop_for(index, row_bytes); }
+
 template <bool Masked>
 LookupLoop word_lookup_loop([[maybe_unused]] int64_t size) {
 #if HWY_TARGET == HWY_AVX2
@@ -210,6 +237,11 @@ namespace graphrun::cpu {
 
 HWY_EXPORT(find_lookup_loop);
 HWY_EXPORT(find_masked_lookup_loop);
+HWY_EXPORT(find_row_lookup_loop);
+
+RowLookupLoop row_lookup_loop(DType index, int64_t row_bytes) {
+  return HWY_DYNAMIC_DISPATCH(find_row_lookup_loop)(index, row_bytes);
+}
 
 LookupLoop lookup_loop(DType entry, DType index, int64_t table_size) {
   return HWY_DYNAMIC_DISPATCH(find_lookup_loop)(entry, index, table_size);

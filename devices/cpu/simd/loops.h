@@ -62,7 +62,17 @@ struct Plane {
 };
 
 /// Copies a plane. `from` and `to` are either disjoint or identical.
-using CopyLoop = void (*)(Plane<const std::byte> from, Plane<std::byte> to, int64_t rows, int64_t columns);
+///
+/// The planes are passed member by member. As structs they would be stored in pieces and loaded whole, which
+/// stalls the processor for as long as a short copy takes.
+struct CopyLoop {
+  void (*run)(const std::byte* from, int64_t from_row_stride, int64_t from_stride, std::byte* to,
+              int64_t to_row_stride, int64_t to_stride, int64_t rows, int64_t columns);
+
+  void operator()(const Plane<const std::byte>& from, const Plane<std::byte>& to, int64_t rows, int64_t columns) const {
+    run(from.data, from.row_stride, from.stride, to.data, to.row_stride, to.stride, rows, columns);
+  }
+};
 CopyLoop copy_loop(DType dtype);
 
 // ---- lookup_loops.cpp
@@ -71,6 +81,11 @@ CopyLoop copy_loop(DType dtype);
 using LookupLoop = void (*)(const std::byte* table, int64_t table_size, const std::byte* indices,
                             std::byte* out, int64_t count);
 LookupLoop lookup_loop(DType entry, DType index, int64_t table_size);
+
+/// Like a LookupLoop, but each entry is a row of `row_bytes`, and `out` lies apart.
+using RowLookupLoop = void (*)(const std::byte* table, int64_t table_size, const std::byte* indices,
+                               std::byte* out, int64_t count, int64_t row_bytes);
+RowLookupLoop row_lookup_loop(DType index, int64_t row_bytes);
 
 /// Returns a loop for 32-bit entries that masks its int32 indices by the size, which must be a power of two.
 LookupLoop masked_lookup_loop(int64_t table_size);
@@ -122,6 +137,13 @@ struct WideProductLoop {
 };
 /// Takes float64, or an integer of 32 or 64 bits, whose sums wrap.
 WideProductLoop wide_product_loop(DType dtype);
+
+// ---- elimination_loops.cpp
+
+/// Does step `k` of Gaussian elimination on `n` rows that are `pitch` apart, and fill whole aligned vectors.
+/// Returns the pivot, negated if two rows changed places. The columns up to `k` are left undefined.
+using EliminationLoop = double (*)(std::byte* matrix, int64_t n, int64_t pitch, int64_t k);
+EliminationLoop elimination_loop(DType dtype);
 
 // ---- row_loops.cpp
 

@@ -189,11 +189,12 @@ void multiply_block(const Block& block) {
 /// Prefetches the rows itself, since the hardware does not foresee reads that are pages apart.
 void pack_rows(const float* from, int64_t row_stride, float* to, int64_t rows, int64_t columns) {
   constexpr int64_t rows_ahead = 12;
-  for (; rows > 0; --rows, from += row_stride, to += columns) {
-    for (int64_t k = 0; k < columns; k += lanes) {
+  const int64_t width = round_up(columns, lanes);
+  for (; rows > 0; --rows, from += row_stride, to += width) {
+    sums::for_each_part(columns, [&](int64_t k, Part part) HWY_ATTR {
       fetch_far(reinterpret_cast<const char*>(from + rows_ahead * row_stride + k));
-      hn::Store(hn::LoadU(Tag(), from + k), Tag(), to + k);
-    }
+      hn::Store(part.load(from + k), Tag(), to + k);
+    });
   }
 }
 

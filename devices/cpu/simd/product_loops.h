@@ -54,7 +54,7 @@ struct Block {
 
 struct BlockLoop {
   void (*run)(const Block& block);
-  /// Copies rows of whole vectors end to end.
+  /// Copies rows end to end, and fills the last vector of each with zeros.
   void (*pack)(const float* from, int64_t row_stride, float* to, int64_t rows, int64_t columns);
   int64_t lanes;
   int64_t panel_width;  ///< The most columns whose sums are in registers at once.
@@ -64,10 +64,17 @@ BlockLoop block_loop();
 
 // ---- dot_loops.cpp
 
-/// Computes a block whose few columns would leave most of a vector empty, with the vectors along the terms.
-/// The left factor's stride must be 1, and `b` holds one whole column after another.
-using DotLoop = void (*)(const Block& block);
-DotLoop dot_loop();
+/// These compute a block whose few columns would leave most of a vector empty. `b` holds one whole column
+/// after another.
+struct DotLoops {
+  using Loop = void (*)(const Block& block);
+  static constexpr int64_t few = 4;
+
+  Loop along_terms;  ///< The left factor's stride must be 1.
+  /// It takes a `few` columns and as few terms, which start each row. The rows must be a stride apart.
+  Loop across_rows;
+};
+DotLoops dot_loops();
 
 // ---- depthwise_loops.cpp
 

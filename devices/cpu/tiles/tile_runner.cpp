@@ -53,11 +53,17 @@ const std::byte* gather_rows(const Instruction::GatherRows& gather, std::byte* c
   const std::byte* table =
       buffers[gather.data] + tile.start / split.inner / gather.index_count * split.length * row_bytes;
   for (int64_t left = tile.count; left > 0; column = 0) {
-    const int64_t count = std::min(left, split.inner == 1 ? gather.index_count - k : split.inner - column);
+    const int64_t rows = column == 0 ? std::min(left / split.inner, gather.index_count - k) : 0;
+    int64_t count = rows * split.inner;
+    const std::byte* next = indices + (k * size_of(gather.index_type));
     if (split.inner == 1) {
-      gather.loop(table, split.length, indices + k * size_of(gather.index_type), out, count);
-      k += count;
+      gather.loop(table, split.length, next, out, rows);
+      k += rows;
+    } else if (rows > 1) {
+      gather.row_loop(table, split.length, next, out, rows, row_bytes);
+      k += rows;
     } else {
+      count = std::min(left, split.inner - column);
       const int64_t index =
           gather.index_type == DType::int32 ? as<int32_t>(indices)[k] : as<int64_t>(indices)[k];
       const std::byte* row = table + scalar::checked_index(index, split.length) * row_bytes;

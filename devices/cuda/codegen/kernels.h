@@ -44,6 +44,9 @@ std::string write_pipelined(const Fused& fused, const Tiling& tiling, Module& mo
 // attention.cpp
 std::string write(const Attention& attention, Module& module);
 
+// determinant.cpp
+std::string write(const Determinant& determinant, Module& module);
+
 // pool.cpp
 std::string write(const Pool& pool, Module& module);
 

@@ -220,7 +220,10 @@ Term cached(const std::optional<Term>& past, Term x, Dim heads, Term positions, 
   Term cache = past ? move_axis(*past, 2, 0) : zeros(length);
   if (cache.dim(0) != length && cache.dim(0) < length)
     cache = reshape(concat({cache, zeros(length - cache.dim(0))}, 0), join({length}, token));
-  return move_axis(with_new_rows(cache, x, positions), 0, 2);
+  const Term rows = merge_axes(positions * x.dim(0) + unsqueeze(iota(x.builder(), x.dim(0)), 1), 0, 2);
+  const Term before = reshape(cache, {cache.dim(0) * x.dim(0), x.dim(2)});
+  const Term written = emit(Scatter{}, {before, rows, merge_axes(x, 0, 2)});
+  return move_axis(reshape(written, cache.dims()), 0, 2);
 }
 
 /// Returns GroupQueryAttention's queries, keys and values, each as [batch, length, heads * size]. The queries

@@ -47,18 +47,29 @@ Term softmax(const Call& call, Term x) {
   return results_of("Softmax", 1, {x}, axis, call.integer("opset") < 13 ? 11 : 13)[0];
 }
 
-Term pooled(const Call& call, Term x, std::string_view op, AttributeList attributes = {}) {
-  require_least_rank(x, 3, "the input");
-  const int channels = call.flag("channels_last") ? x.rank() - 1 : 1;
-  return move_axis(result_of(op, {move_axis(x, channels, 1)}, std::move(attributes)), 1, channels);
+int channel_axis(const Call& call) {
+  require_least_rank(call.input(0), 3, "the input");
+  return call.flag("channels_last") ? call.input(0).rank() - 1 : 1;
 }
 
-Term global_average_pool(const Call& call, Term x) { return pooled(call, x, "GlobalAveragePool"); }
+/// The bytes are added as integers, which is exact and fast.
+Term global_average_pool(const Call& call) {
+  const Term x = call.input(0);
+  const int first = channel_axis(call) == 1 ? 2 : 1;
+  const int end = first + x.rank() - 2;
+  const Dim count = product(x.dims(first, end));
+  const DType wide = count <= INT32_MAX / 256 ? DType::int32 : DType::int64;
+  Term total = reduce(Combiner::sum, cast(x, wide), axis_range(first, end));
+  if (const auto zero = scalar_input(call, 2, "an input's zero point")) total = total - cast(*zero, wide) * count;
+  const Term average = cast(total, DType::float32) / count * as_scalar(call.input(1), "an input's scale");
+  return quantized_result(call, average, 3, call.main_type());
+}
 
 Term average_pool(const Call& call, Term x) {
-  return pooled(call, x, "AveragePool",
-                attributes_from(
-                    call, {"kernel_shape", "strides", "pads", "auto_pad", "ceil_mode", "count_include_pad"}));
+  const int channels = channel_axis(call);
+  const AttributeList window =
+      attributes_from(call, {"kernel_shape", "strides", "pads", "auto_pad", "ceil_mode", "count_include_pad"});
+  return move_axis(result_of("AveragePool", {move_axis(x, channels, 1)}, window), 1, channels);
 }
 
 Term choose(const Call& call) {
@@ -142,7 +153,7 @@ Operators onnxruntime_integer_operators() {
       {"com.microsoft.QLinearSigmoid", 1, byte_types, one, {}, unary<sigmoid>},
       {"com.microsoft.QLinearLeakyRelu", 1, byte_types, one, {"alpha"}, unary<leaky_relu>},
       {"com.microsoft.QLinearSoftmax", 1, byte_types, one, {required("opset"), "axis"}, unary<softmax>},
-      {"com.microsoft.QLinearGlobalAveragePool", 1, byte_types, one, {"channels_last"}, unary<global_average_pool>},
+      {"com.microsoft.QLinearGlobalAveragePool", 1, byte_types, one, {"channels_last"}, global_average_pool},
       {"com.microsoft.QLinearAveragePool", 1, byte_types, one,
        {required("kernel_shape"), "strides", "pads", "auto_pad", "ceil_mode", "count_include_pad", "channels_last"},
        unary<average_pool>},
