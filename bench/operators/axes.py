@@ -42,6 +42,7 @@ def moves(n: int) -> Cases:
     yield case("CenterCropPad", photo, [192, 256], axes=[2, 3])
     yield case("Tile", x(n, 64, 28, 28), [1, 1, 2, 2])
     yield case("Tile", x(25_000 * n, 2), [1, 4])
+    yield case("Tile", x(8 * n, 8, 8, 8), [3] * 4)
     yield case("Expand", x(n, 1, 1, 256), [n, 12, 256, 256])
     yield case("Expand", x(50_000 * n, 1), [50_000 * n, 4])
     yield case("Expand", x(n, 3, 1, 256, 64), [n, 3, 4, 256, 64])
@@ -64,6 +65,7 @@ def indexing(n: int) -> Cases:
         case("Gather", image, index(64, 32), axis=1),
         case("Gather", image, index(56, 56), axis=3),
         case("Gather", x(50_000 * n, 4), 2, axis=1),
+        case("Gather", x(240 * n, 320, 3).of("uint8"), [2, 1, 0], axis=2),
         case("GatherElements", x(256 * n, 768), index(768, 256 * n, 768), axis=1),
         case("GatherElements", tokens, index(256, 1, 128 * n, 768), axis=1),
         case("GatherND", x(64, 64, 256), index(64, 1000 * n, 2)),
@@ -113,6 +115,7 @@ def reductions(n: int) -> Cases:
     yield case("GlobalLpPool", image)
     choices = [(logits, 1), (x(n, 21, 128, 128), 1), (x(2500 * n, 80), 1), (x(50_000 * n, 4), 1)]
     yield from (case("ArgMax", data, axis=axis) for data, axis in choices)
+    yield case("ArgMax", x(5000 * n, 20, 3), axis=1)
     yield case("ArgMin", x(256 * n, 1024), axis=1)
     yield case("ArgMax", x(256 * n, 1024).of("int32"), axis=1)
     yield case("Hardmax", x(256 * n, 1024))
@@ -123,6 +126,7 @@ def reductions(n: int) -> Cases:
     tops = [(logits, 50, 1), (logits, 1, 1), (x(n, 120_000), 1000, 1), (x(256 * n, 1000), 5, 1)]
     tops += [(x(4096 * n, 8), 2, 1), (x(n, 8400), 8400, 1), (x(n, 21, 64, 64), 3, 1)]
     yield from (case("TopK", data, [k], axis=axis).but(results=2, note=f"k={k}") for data, k, axis in tops)
+    yield case("TopK", logits.within(0, 0), [50]).but(results=2, note="of ties")
 
 
 def normalizations(n: int) -> Cases:

@@ -69,7 +69,7 @@ def pools(n: int) -> Cases:
     ways = [(x(n, 64, 112, 112), 3, 2, 1), (image, 2, 2, 0), (x(n, 256, 20, 20), 5, 1, 2), (image, 3, 1, 1)]
     ways += [(x(n, 3, 224, 224), 2, 2, 0), (x(n, 1, 480, 640), 9, 1, 4), (x(n, 128, 2000), 4, 4, 0)]
     ways += [(x(n, 16, 16, 32, 32), 2, 2, 0), (x(n, 512, 14, 14), 7, 7, 0)]
-    ways += [(x(n, 16, 16_000), 400, 400, 0), (x(n, 4, 16_000), 400, 160, 0)]
+    ways += [(x(n, 16, 16_000), 400, 400, 0), (x(n, 4, 16_000), 400, 160, 0), (x(32 * n, 128, 7, 7), 3, 2, 1)]
     for op in ("MaxPool", "AveragePool"):
         for data, size, stride, pad in ways:
             axes = len(data.shape) - 2
@@ -77,6 +77,7 @@ def pools(n: int) -> Cases:
     halving: dict[str, Any] = {"kernel_shape": [2, 2], "strides": [2, 2]}
     yield case("MaxPool", image.of("uint8"), **halving)
     yield case("MaxPool", image, **halving).but(results=2, note="with indices")
+    yield case("MaxPool", x(n, 1, 120, 160), kernel_shape=[9, 9]).but(results=2, note="with indices")
     yield case("LpPool", image, **halving)
     corners = index(0, n, 64, 28, 28).made_by(lambda _: np.arange(n * 64 * 56 * 56).reshape(-1, 56)[::2, ::2])
     yield case("MaxUnpool", x(n, 64, 28, 28), corners, **halving)
@@ -95,11 +96,13 @@ def resizes(n: int) -> Cases:
     yield case("Resize", *pixels, mode="linear").but(note="to 224", sparse=True, slack=ONE_STEP)
     yield case("Resize", x(n, 21, 28, 28), None, [1.0, 1, 8, 8], mode="linear").but(note="eightfold")
     yield case("Resize", x(n, 128, 500), None, [1.0, 1, 4], mode="nearest").but(note="fourfold")
+    yield case("Resize", x(32 * n, 64, 8, 8), None, [1.0, 1, 0.5, 0.5], mode="linear").but(note="halved")
     yield case("Upsample", features, [1.0, 1, 2, 2]).but(opset=9)
     for data, side in ((x(n, 64, 40, 40), 40), (x(n, 3, 224, 224), 224)):
         grid = x(n, side, side, 2).within(-1.05, 1.05)
         yield from (case("GridSample", data, grid, mode=mode) for mode in ("linear", "nearest"))
     yield case("GridSample", x(n, 8, 64, 64), x(n, 64, 64, 2).within(-1, 1), mode="cubic")
+    yield case("GridSample", x(n, 64, 100, 100), x(n, 1, 100, 2).within(-1, 1)).but(sparse=True)
     yield case("AffineGrid", x(n, 2, 3), [n, 3, 256, 256])
 
 
@@ -130,6 +133,8 @@ def regions(n: int) -> Cases:
         output_height=28,
         output_width=28,
     )
+    few = x(n, 64, 200, 200), boxes(5 * n, 200, 20), index(n, 5 * n)
+    yield case("RoiAlign", *few, **bins, sampling_ratio=2).but(sparse=True)
     numbered = x(count, 5).made_by(lambda rng: np.pad(boxes(count, 50, 25).make(rng), ((0, 0), (1, 0))))
     yield case("MaxRoiPool", features, numbered, pooled_shape=[7, 7])
     for classes, candidates, most, least in (

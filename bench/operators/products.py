@@ -18,10 +18,11 @@ def matrices(n: int) -> Cases:
     pairs += [(x(12 * n, 128, 64), x(12 * n, 64, 128)), (x(12 * n, 1, 64), x(12 * n, 64, 512))]
     pairs += [(x(2000 * n, 384), x(384)), (x(2000 * n, 256), w(256, 2)), (x(50_000 * n, 3), w(3, 3))]
     pairs += [(x(5000 * n, 4, 4), x(5000 * n, 4, 4)), (x(256 * n, 26, 32), x(256 * n, 32, 26))]
-    pairs += [(x(16, 20_000 * n), x(20_000 * n, 16)), (x(512 * n, 1), x(1, 512))]
+    pairs += [(x(16, 20_000 * n), x(20_000 * n, 16)), (x(512 * n, 1), x(1, 512)), (x(4, 4), x(4, 50_000 * n))]
     pairs += [(x(256 * n, 256).of(dtype), x(256, 256).of(dtype)) for dtype in ("float64", "int32", "int64")]
     pairs += [
         (x(1000 * n, 256).of("float64"), x(256).of("float64")),
+        (x(512 * n, 512).of("float64"), x(512, 2).of("float64")),
         (tokens.of("float16"), weights.of("float16")),
     ]
     yield from (case("MatMul", a, b) for a, b in pairs)
@@ -29,6 +30,7 @@ def matrices(n: int) -> Cases:
     yield case("Gemm", x(1, 2048), w(1000 * n, 2048), w(1000 * n), transB=1)
     yield case("Gemm", x(128, 512 * n), x(128, 512), transA=1)
     yield case("Gemm", x(64 * n, 512), x(512, 512), transB=1)
+    yield case("Gemm", x(1, 512).of("float64"), x(512 * n, 512).of("float64"), transB=1)
     yield case("com.microsoft.FusedGemm", tokens, weights, w(768), activation="Relu")
     heads = x(n, 12, 128, 64)
     yield case("com.microsoft.FusedMatMul", heads, heads, transB=1, alpha=0.125)
@@ -61,6 +63,7 @@ def attention(n: int) -> Cases:
     yield case("Attention", heads, heads, heads).but(opset=23)
     yield case("Attention", *[x(n, 4, 512, 32)] * 3, is_causal=1).but(opset=23)
     yield case("Attention", x(n, 12, 1, 64), cache, cache).but(opset=23)
+    yield case("Attention", x(n, 8, 7, 16), *[x(n, 8, 1024, 16)] * 2).but(opset=23)
     yield case("ai.onnx.preview.FlexAttention", heads, heads, heads).but(opset=23)
     yield case("com.microsoft.MultiHeadAttention", tokens, tokens, tokens, num_heads=12)
     yield case("com.microsoft.Attention", tokens, w(384, 1152), w(1152), num_heads=12)

@@ -33,7 +33,8 @@ struct Operand {
 /// axes, and none negative;
 /// - a Conv's weights may have any strides if they are constant;
 /// - the data and the results of Conv, Pool and RegionPool have axis 1 innermost, on a device that is
-/// `channels_last`. With `row_major_pools`, a Pool's may both be row-major instead.
+/// `channels_last`. With `row_major_pools`, a Pool's may both be row-major instead, and so may a
+/// RegionPool's data but not its result.
 ///
 /// Inputs may be empty, but some output is not. An output
 /// shares no bytes with an input, unless may_overwrite() holds and it lies exactly on that input.

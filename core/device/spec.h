@@ -49,7 +49,7 @@ struct DeviceSpec {
   bool absent = false;        ///< The graph names the device, but this machine lacks it.
   bool asynchronous = false;  ///< Its work is queued on streams.
   bool channels_last = true;
-  bool row_major_pools = false;     ///< A Pool takes row-major data as it is, and gives a row-major result.
+  bool row_major_pools = false;     ///< A Pool or a RegionPool can take row-major data as it is.
   int64_t memory_bytes = 0;         ///< 0 means that the device uses the host's memory.
   DTypes matmul_types = all_types;  ///< The device runs MatMul and Conv on these types.
   bool half_matmuls = false;        ///< The kernels that primitive.h lists take 16-bit floats as they are.

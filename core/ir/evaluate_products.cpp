@@ -94,7 +94,8 @@ Tensor compute(const Determinant& /*determinant*/, Inputs in, const Shape& shape
     const auto row = [&](int64_t i) { return x.data() + (((matrix * n) + i) * n); };
     for (int64_t k = 0; k < n; ++k) {
       int64_t chosen = k;
-      for (int64_t i = k + 1; i < n; ++i) chosen = std::abs(row(i)[k]) > std::abs(row(chosen)[k]) ? i : chosen;
+      for (int64_t i = k + 1; i < n; ++i)
+        chosen = std::abs(row(i)[k]) > std::abs(row(chosen)[k]) ? i : chosen;
       if (chosen != k) std::swap_ranges(row(k), row(k + 1), row(chosen));
       const double pivot = row(k)[k];
       results[matrix] *= chosen == k ? pivot : -pivot;

@@ -67,12 +67,12 @@ bool Constant::operator==(const Constant& other) const {
 
 std::string_view name_of(const Primitive& primitive) {
   static constexpr std::array names = {
-      "Input",          "Constant", "View",      "Map",    "Iota",      "Reduce",
-      "ArgReduce",      "Prefix",   "Sort",      "MatMul", "Determinant", "Conv",      "Pool",
-      "RegionPool",     "Gather",   "Scatter",   "Concat", "Pad",       "Softmax",
-      "Normalize",      "Random",   "Delay",     "Fused",  "Attention", "DepthwiseBlock",
-      "NormalizeBlock", "Read",     "Write",     "If",     "Loop",      "AllReduce",
-      "Send",           "Recv",     "CustomCall"};
+      "Input",          "Constant",       "View",   "Map",       "Iota",        "Reduce",
+      "ArgReduce",      "Prefix",         "Sort",   "MatMul",    "Determinant", "Conv",
+      "Pool",           "RegionPool",     "Gather", "Scatter",   "Concat",      "Pad",
+      "Softmax",        "Normalize",      "Random", "Delay",     "Fused",       "Attention",
+      "DepthwiseBlock", "NormalizeBlock", "Read",   "Write",     "If",          "Loop",
+      "AllReduce",      "Send",           "Recv",   "CustomCall"};
   static_assert(names.size() == std::variant_size_v<PrimitiveKinds>);
   return names[primitive.index()];
 }

@@ -410,10 +410,10 @@ struct Recv {
   bool operator==(const Recv&) const = default;
 };
 
-using PrimitiveKinds = std::variant<Input, Constant, View, Map, Iota, Reduce, ArgReduce, Prefix, Sort, MatMul, Determinant,
-                                    Conv, Pool, RegionPool, Gather, Scatter, Concat, Pad, Softmax, Normalize,
-                                    Random, Delay, Fused, Attention, DepthwiseBlock, NormalizeBlock, Read,
-                                    Write, If, Loop, AllReduce, Send, Recv, CustomCall>;
+using PrimitiveKinds = std::variant<Input, Constant, View, Map, Iota, Reduce, ArgReduce, Prefix, Sort, MatMul,
+                                    Determinant, Conv, Pool, RegionPool, Gather, Scatter, Concat, Pad,
+                                    Softmax, Normalize, Random, Delay, Fused, Attention, DepthwiseBlock,
+                                    NormalizeBlock, Read, Write, If, Loop, AllReduce, Send, Recv, CustomCall>;
 
 /// These members are compiled once. Left to each file that copies a node, they would double its compile time.
 struct Primitive : PrimitiveKinds {

@@ -95,6 +95,17 @@ class LayoutChooser {
     return context_.devices[node.device].channels_last ? Need::channels_last : Need::row_major;
   }
 
+  /// A RegionPool reads row-major data several times more slowly, which beats a copy only if it reads little.
+  bool reads_little(const Node& node, const RegionPool& pool) const {
+    constexpr double pixels_per_bin = 32;
+    const Shape data = examples(graph_.type(node.inputs[0]).dims);
+    const auto count = [](int64_t a, int64_t b, int64_t c) {
+      return static_cast<double>(a) * static_cast<double>(b) * static_cast<double>(c);
+    };
+    const int64_t regions = graph_.type(node.inputs[1]).dims[0].example();
+    return pixels_per_bin * count(regions, pool.rows, pool.columns) < count(data[0], data[2], data[3]);
+  }
+
   Need pool_need(const Node& pool) const {
     const ValueId data = pool.inputs[0];
     const bool stays = context_.devices[pool.device].row_major_pools &&
@@ -106,7 +117,8 @@ class LayoutChooser {
     if (const ClusterInput taken = cluster_input(node.primitive, input); taken.cluster != nullptr)
       return need_of_fused(graph_, *taken.cluster, taken.input, node.inputs[input], image_need(node));
     if (node.is<Pool>()) return pool_need(node);
-    if (node.is<RegionPool>() && input == 0) return image_need(node);
+    if (const auto* pool = node.as<RegionPool>(); pool != nullptr && input == 0)
+      return reads_little(node, *pool) ? pool_need(node) : image_need(node);
     if (const auto* send = node.as<Send>())
       return program_.transfers[send->transfer].collective ? Need::row_major : Need::dense;
     return node.is<View, Concat, Write, If, Loop>() ? Need::anything : Need::row_major;

@@ -17,7 +17,8 @@ StageRequest all_of(const Region& region, const Workload& workload) {
   return {workload.outline, workload.origins, region, no_progress, region.results, {}, {}, {}, workload.seed};
 }
 
-/// With `shares_parameters`, a result that is one of the stage's parameters is not copied.
+/// With `shares_parameters`, a result that is one of the stage's parameters is not copied, unless the caller
+/// may refill it.
 void keep_results(const ReadyStage& ready, const Addresses& addresses, Ranks& ranks, bool shares_parameters,
                   HostValues& values) {
   const Stage& stage = ready.stage;
@@ -30,9 +31,10 @@ void keep_results(const ReadyStage& ready, const Addresses& addresses, Ranks& ra
   for (size_t k = 0; k < stage.results.size(); ++k) {
     const Use use = stage.results[k];
     const auto* parameter = shares_parameters ? graph.producer(graph.results[k]).as<Input>() : nullptr;
+    const bool shared = parameter != nullptr && !values.is_given(stage.parameters[parameter->index]);
     // Every rank plans the next stage, and does the host's work before it.
-    Tensor tensor = parameter != nullptr ? values.tensor(stage.parameters[parameter->index])
-                                         : broadcast(ranks, ranks.is_first() ? addresses.keep_result(k) : Tensor());
+    Tensor tensor = shared ? values.tensor(stage.parameters[parameter->index])
+                           : broadcast(ranks, ranks.is_first() ? addresses.keep_result(k) : Tensor());
     Datum& place = values.own[{use.item, use.result}];
     if (use.element < 0) {
       place = std::move(tensor);

@@ -1,10 +1,12 @@
-// Pool's two kernels. Both see channels-last images; each plane of row-major data is an image of one channel.
+// Pool's two kernels. Both see channels-last images; each plane of row-major data is an image of one channel,
+// unless the planes are small enough for planes_as_channels.h.
 #include <algorithm>
 #include <cstring>
 
 #include "core/ir/scalar_math.h"
 #include "core/ir/strides.h"
 #include "devices/cpu/kernels.h"
+#include "devices/cpu/planes_as_channels.h"
 #include "devices/cpu/simd/pool_loops.h"
 #include "devices/cpu/taps.h"
 
@@ -270,6 +272,9 @@ class SeparablePool final : public Kernel {
 }  // namespace
 
 KernelPointer compile_primitive(const Pool& pool, const KernelRequest& request) {
+  if (has_small_planes(request))
+    return with_planes_as_channels(
+        request, [&](const KernelRequest& group) { return compile_primitive(pool, group); });
   const PooledImages images(pool, request);
   if (SeparablePool::suits(images)) return std::make_unique<SeparablePool>(images, request);
   return compile_direct_pool(images, request);

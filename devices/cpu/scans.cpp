@@ -8,7 +8,7 @@
 namespace graphrun::cpu {
 namespace {
 
-/// An item is some whole rows if the axis is the last, and otherwise a strip of neighbouring lines.
+/// An item is some whole blocks if few lines lie side by side, and otherwise a strip of neighbouring lines.
 struct Strip {
   int64_t first_line;
   int64_t start;  ///< The position of the first line's first element.
@@ -20,8 +20,9 @@ struct Strip {
 template <typename Scan>
 KernelPointer compile_scan(const AxisSplit& split, const KernelRequest& request, int64_t cost, Scan scan) {
   constexpr int64_t enough_elements = 4096;
+  constexpr int64_t few_lines = 16;
   constexpr int64_t fewest_lines = 64;
-  const int64_t rows = split.inner == 1 ? ceil_div(enough_elements, split.length) : 1;
+  const int64_t rows = split.inner < few_lines ? ceil_div(enough_elements, split.length * split.inner) : 1;
   const int64_t wanted_strips = ceil_div(int64_t{2} * request.threads, split.outer);
   const int64_t width = std::min(
       {round_up(ceil_div(split.inner, wanted_strips), fewest_lines), split.inner, most_scanned_lines});

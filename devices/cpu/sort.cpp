@@ -1,6 +1,8 @@
 // Sort orders only a row's candidates: the elements for which `count` better ones are not yet known.
 #include <algorithm>
 #include <bit>
+#include <cmath>
+#include <limits>
 #include <optional>
 
 #include "core/ir/scalar_math.h"
@@ -95,6 +97,17 @@ class RowSorter {
 
   static int64_t position_of(Ranked rank) { return static_cast<int64_t>(static_cast<Key>(rank)); }
 
+  /// Returns `x` itself if no number is better.
+  T next_better(T x) const {
+    using Limits = std::numeric_limits<T>;
+    if constexpr (std::is_floating_point_v<T>) {
+      return std::nextafter(x, descending_ ? Limits::infinity() : -Limits::infinity());
+    } else {
+      return x == (descending_ ? Limits::max() : Limits::min()) ? x
+                                                                : static_cast<T>(descending_ ? x + 1 : x - 1);
+    }
+  }
+
   /// Deals the row into groups. Each has an element as good as its extreme, so nothing that is worse than the
   /// extremes of `count` groups is wanted.
   T first_bound(const T* x, Ranked* ranked, T* extremes) const {
@@ -121,7 +134,8 @@ class RowSorter {
       if (total < 4 * groups_) continue;
       std::nth_element(ranked, ranked + count_ - 1, ranked + total);
       worst = ranked[count_ - 1];
-      bound = x[position_of(worst)];
+      // A later element must be strictly better, so a row of ties does not all pass the sieve.
+      bound = next_better(x[position_of(worst)]);
       total = count_;
     }
     return total;

@@ -505,14 +505,15 @@ def rearrangements(d):
 @kind(9)
 def tf_idf(d):
     grams = [(1,), (3,), (0, 1), (2, 2), (3, 0), (1, 2, 3), (0, 0, 1)]
-    attrs = {"pool_int64s": [token for gram in grams for token in gram], "ngram_counts": [0, 2, 8]}
+    gap = d.pick(1, 7, -1, 10**9)  # Small tokens are looked up in a table, and others are searched for.
+    attrs = {"pool_int64s": [token * gap for gram in grams for token in gram], "ngram_counts": [0, 2, 8]}
     attrs |= {"ngram_indexes": d.rng.permutation(7).tolist(), "weights": d.maybe(d.floats(7).tolist())}
     attrs |= {
         "min_gram_length": d.int(1, 2),
         "max_gram_length": d.int(2, 3),
         "max_skip_count": d.pick(0, 1, 50),
     }
-    tokens = d.indices(0, 3, *d.pick([], [3]), d.int(1, 30))
+    tokens = d.indices(-1, 4, *d.pick([], [3]), d.int(1, 40)) * gap
     return use("TfIdfVectorizer", tokens, mode=d.pick("TF", "IDF", "TFIDF"), **attrs)
 
 

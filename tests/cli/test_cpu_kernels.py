@@ -296,3 +296,46 @@ def test_expanded_indices_address_whole_rows_where_they_span_them(outputs, shape
     place, put = np.s_[np.arange(2)[:, None], rows, : shape[2], : shape[3]], x.copy()
     put[place] = updates
     assert_close(outputs(work), {"taken": x[place], "put": put}, 0)
+
+
+@pytest.mark.parametrize("points", [3, 20, 200])
+@pytest.mark.parametrize("source", ["x", "computed"])
+def test_a_grid_of_few_points_or_many_samples_alike(outputs, points, source):
+    x = normal(2, 5, 9, 12)
+    x[:, :, 0, 0] = np.nan
+    places = np.random.default_rng(0).integers(-2, 12, (2, points, 2)) + np.array([0.25, 0.5])
+    places[:, 0] = -1.5
+    grid = np.float32((2 * places + 1) / [12, 9] - 1)[:, None]
+    nodes = [node("computed", "Abs", "x"), node("y", "GridSample", source, "grid")]
+    framed = np.pad(x if source == "x" else abs(x), [(0, 0), (0, 0), (2, 4), (2, 4)])
+    left, top = np.moveaxis(np.floor(places).astype(int) + 2, 2, 0)
+    corners = [(0, 0, 0.375), (0, 1, 0.125), (1, 0, 0.375), (1, 1, 0.125)]
+    want = sum(framed[np.arange(2)[:, None], :, top + down, left + right] * k for down, right, k in corners)
+    want[:, 0] = 0
+    got = outputs(graph(*nodes, outputs=["y"], x=x, grid=grid))["y"]
+    np.testing.assert_allclose(got[:, :, 0], want.swapaxes(1, 2), atol=1e-5)
+
+
+def test_the_indices_of_a_wide_pool_take_memory_by_its_side_and_not_its_area(outputs):
+    x = np.round(normal(1, 2, 60, 80) * 3)
+    work = graph(node("y", "MaxPool", "x", kernel_shape=[25, 25]), outputs=["y:1"], x=x)
+    windows = np.lib.stride_tricks.sliding_window_view(x, (25, 25), (2, 3)).reshape(1, 2, 36, 56, -1)
+    down, right = np.divmod(windows.argmax(-1), 25)
+    _, plane, top, left = np.indices(down.shape)
+    (got,) = outputs(work, "--memory-limit=4MiB").values()
+    np.testing.assert_array_equal(got, (plane * 60 + top + down) * 80 + left + right)
+
+
+@pytest.mark.parametrize("boxes", [1, 40])
+def test_a_few_regions_of_row_major_data_need_no_copy(explain, outputs, boxes):
+    x, corners = normal(1, 6, 30, 30), np.float32([[4, 8, 8, 12]] * boxes)
+    pooled = node("y", "RoiAlign", "x", "corners", "images", output_height=2, output_width=2)
+    work = graph(pooled, x=x, corners=corners, images=np.zeros(boxes, np.int64))
+    assert bool(having(explain(work)["decisions"], reason="channels-last")) == (boxes > 1)
+    want = x[:, :, 8:12, 4:8].reshape(1, 6, 2, 2, 2, 2).mean((3, 5))
+    assert_close(outputs(work), {"y": want.repeat(boxes, 0)})
+
+
+def test_an_empty_tile_repeats_nothing(outputs):
+    work = graph(node("y", "Tile", "x", [0, 10**12]), x=normal(2, 2))
+    assert outputs(work)["y"].shape == (0, 2 * 10**12)

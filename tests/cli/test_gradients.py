@@ -502,3 +502,17 @@ def test_onnxs_form_names_the_values_of_its_own_function(outputs, tmp_path):
     )
     onnx.save(model, tmp_path / "calls.onnx")
     assert outputs(tmp_path / "calls.onnx", x=POINT["x"])["y"].tolist() == [12, 16]
+
+
+def test_one_step_of_an_rnn_with_lengths_is_no_loop(outputs):
+    x, w = np.float32([[[1, 2], [3, 4]]]), np.float32([[[0.25, -0.5]]])
+    work = graph(
+        node("y", "RNN", "x", "w", [[[1.0]]], [[0.0, 0.0]], "lengths", hidden_size=1),
+        node("loss", "ReduceSum", "y", keepdims=0),
+        node("g", "Gradient", "loss", "w"),
+        outputs=["g"],
+        x=x,
+        w=w,
+        lengths=np.int32([1, 0]),
+    )
+    assert_close(outputs(work), {"g": x[:, :1] * (1 - np.tanh(np.float32(-0.75)) ** 2)})

@@ -204,27 +204,29 @@ Term reverse_sequences(const Call& call) {
   return take(merge_axes(x, 0, 2), 0, flat_index(x, coordinates));
 }
 
+/// Returns the column at which each row of the matrix meets diagonal `k`, and each column's own number. That
+/// leaves one comparison for each element.
+std::pair<Term, Term> diagonal_and_column(const Dims& matrix, Term k) {
+  const DType narrow = matrix[0] + matrix[1] <= INT32_MAX ? DType::int32 : DType::int64;
+  const Term diagonal = positions_along(k.builder(), matrix, 0) + clamp(k, 0 - matrix[0], matrix[1]);
+  return {cast(diagonal, narrow), cast(positions_along(k.builder(), matrix, 1), narrow)};
+}
+
 Term triangle(const Call& call) {
   const Term x = call.input(0);
   require_least_rank(x, 2, "the input");
   const std::optional<Term> given = call.optional_input(1);
-  const Dims matrix = x.dims(x.rank() - 2, x.rank());
-  // Each row's diagonal is found first, which leaves one comparison for each element.
-  Term diagonal = positions_along(call.builder(), matrix, 0);
-  if (given)
-    diagonal = diagonal + clamp(cast(as_scalar(*given, "k"), DType::int64), 0 - matrix[0], matrix[1]);
-  const DType narrow = matrix[0] + matrix[1] <= INT32_MAX ? DType::int32 : DType::int64;
-  diagonal = cast(diagonal, narrow);
-  const Term column = cast(positions_along(call.builder(), matrix, 1), narrow);
+  const Term k = given ? cast(as_scalar(*given, "k"), DType::int64) : constant(call.builder(), {0}, {});
+  const auto [diagonal, column] = diagonal_and_column(x.dims(x.rank() - 2, x.rank()), k);
   return where(call.flag("upper", true) ? less_equal(diagonal, column) : less_equal(column, diagonal), x, 0);
 }
 
 Term eye_like(const Call& call) {
   const Term x = call.input(0);
   require_rank(x, 2, "the input");
-  const Term row = positions_along(call.builder(), x.dims(), 0);
-  const Term diagonal = positions_along(call.builder(), x.dims(), 1) - row;
-  return cast(equal(diagonal, call.integer("k")), call.dtype("dtype", x.dtype()));
+  const auto [diagonal, column] =
+      diagonal_and_column(x.dims(), constant(call.builder(), {call.integer("k")}, {}));
+  return cast(equal(diagonal, column), call.dtype("dtype", x.dtype()));
 }
 
 Term one_hot(const Call& call) {

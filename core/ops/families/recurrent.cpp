@@ -242,8 +242,12 @@ class Layer {
 
     const bool backwards = direction == 1 || direction_ == "reverse";
     const auto activations = std::span(activations_).subspan(direction * cell_.activations.size());
-    return repeat(constant(builder, {length_}, {}), first, [&](LoopBody& body) {
-      const Term time = backwards ? map(Function::sub, {length_ - 1, body.trip()}) : body.trip();
+    // The steps beyond the longest sequence would change nothing. A single step needs no loop.
+    const Term trips = lengths && length_ != 1 ? max(reshape(reduce(Combiner::max, *lengths, {0}), {}), 0)
+                                               : constant(builder, {length_}, {});
+    const Term last = trips - 1;
+    return repeat(trips, first, [&](LoopBody& body) {
+      const Term time = backwards ? body.bring(last) - body.trip() : body.trip();
       const Term input = take(body.bring(inputs), batch_first_ ? 1 : 0, time);
       const Terms& states = body.carried();
       Terms next = cell_.next({call_, body, direction, hidden_, activations, input}, states);

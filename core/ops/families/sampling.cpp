@@ -25,25 +25,35 @@ Taps taps_around(Term coordinate, bool cubic = false) {
   return taps;
 }
 
-struct Images {
-  Term rows;  ///< There is a row for each pixel of each image, and then a row of zeros.
-  Dims size;
-
-  /// `x` has the shape [N, C, ...].
-  static Images of(Term x) {
-    const Term pixels = merge_axes(move_axis(x, 1, x.rank() - 1), 0, x.rank() - 1);
-    return {fit_axis(pixels, 0, pixels.dim(0) + 1), x.dims(2, x.rank())};
+/// Images [N, C, ...], arranged for reading about `reads` pixels. Where those are few, a copy of the images
+/// would take longer than the reading.
+class Images {
+ public:
+  Images(Term x, Dim reads)
+      : size_(x.dims(2, x.rank())), channels_(x.dim(1)), form_(form_for(x, reads)), data_(x) {
+    if (form_ == Form::planes) {
+      data_ = merge_axes(x, 0, x.rank());
+      return;
+    }
+    data_ = merge_axes(move_axis(x, 1, x.rank() - 1), 0, x.rank() - 1);
+    if (form_ == Form::padded_rows) data_ = fit_axis(data_, 0, data_.dim(0) + 1);
   }
 
   /// Returns the channels of each pixel as a last axis. A pixel outside the image gives zeros.
   Term at(Term image, const Terms& pixels) const {
-    Term row = image * size[0] + pixels[0];
-    Term inside = is_inside(pixels[0], size[0]);
-    for (size_t k = 1; k < size.size(); ++k) {
-      row = row * size[k] + pixels[k];
-      inside = inside & is_inside(pixels[k], size[k]);
+    Term row = (form_ == Form::planes ? image * channels_ : image) * size_[0] + pixels[0];
+    Term inside = is_inside(pixels[0], size_[0]);
+    for (size_t k = 1; k < size_.size(); ++k) {
+      row = row * size_[k] + pixels[k];
+      inside = inside & is_inside(pixels[k], size_[k]);
     }
-    return take(rows, 0, where(inside, row, rows.dim(0) - 1));
+    if (form_ == Form::padded_rows) return take(data_, 0, where(inside, row, data_.dim(0) - 1));
+    row = where(inside, row, 0);
+    if (form_ == Form::planes)
+      row = unsqueeze(row, row.rank()) + iota(row.builder(), channels_) * product(size_);
+    const Term values = take(data_, 0, row);
+    return where(unsqueeze(broadcast(inside, values.dims(0, values.rank() - 1)), values.rank() - 1), values,
+                 0);
   }
 
   /// Adds the weighted pixels of every choice of one tap along each axis.
@@ -70,6 +80,23 @@ struct Images {
     for (int64_t choice = 1; choice < choices; ++choice) total = total + weighted(choice);
     return total;
   }
+
+ private:
+  /// A row holds the channels of one pixel. The padding is one more row, of zeros.
+  enum class Form : uint8_t { padded_rows, rows, planes };
+
+  static Form form_for(Term x, Dim reads) {
+    const int64_t pixels = (x.dim(0) * product(x.dims(2, x.rank()))).example();
+    if (x.type().empty() || reads.example() >= pixels) return Form::padded_rows;
+    // A graph's input is row-major, where most other images are channels-last already.
+    const bool is_input = x.builder().graph().producer(x.id()).is<Input>();
+    return is_input && reads.example() < pixels / 4 ? Form::planes : Form::rows;
+  }
+
+  Dims size_;
+  Dim channels_;
+  Form form_;
+  Term data_;
 };
 
 /// Returns the pixel that a padding_mode puts in the place of one outside the image.
@@ -109,8 +136,10 @@ Term grid_sample(const Call& call) {
     }
   }
   const Term image = positions_along(call.builder(), grid.dims(0, axes + 1), 0);
+  Dim reads = product(grid.dims(0, axes + 1));
+  for (const Taps& along : taps) reads = reads * std::ssize(along);
   const Term y =
-      mode == "nearest" ? Images::of(x).at(image, nearest) : Images::of(as_real(x)).blend(image, taps);
+      mode == "nearest" ? Images(x, reads).at(image, nearest) : Images(as_real(x), reads).blend(image, taps);
   return move_axis(saturate(y, x.dtype()), axes + 1, 1);
 }
 
@@ -164,7 +193,7 @@ Term deformable_convolution(const Call& call) {
   for (const Term regular : tap_coordinates(call.builder(), window, kernel, places))
     around.push_back(
         taps_around(pick(offsets, 4, std::ssize(around)) + unsqueeze(cast(regular, x.dtype()), 2)));
-  Term samples = Images::of(merge_axes(grouped, 0, 2)).blend(image, around);
+  Term samples = Images(merge_axes(grouped, 0, 2), product(offsets.dims()) * 2).blend(image, around);
   if (const auto mask = call.optional_input(4)) samples = samples * per_sample(*mask, 1, "the mask");
 
   const Term columns =

@@ -88,13 +88,7 @@ Term expand(const Call& call) {
   return broadcast(x, common_dims(x.dims(), call.required_list("shape")));
 }
 
-Term tile(const Call& call) {
-  const Term x = call.input(0);
-  const Dims repeats = call.required_list("repeats");
-  if (std::ssize(repeats) != x.rank() || std::ranges::any_of(repeats, [](Dim n) { return n < 0; })) {
-    refuse("{} needs a count of 0 or more for each axis, not {}", to_string(x.shape()),
-           to_string(sizes(repeats)));
-  }
+Term repeated_along_axes(Term x, const Dims& repeats) {
   // Each repeated axis gets a new one before it, which is broadcast and then merged with it.
   Dims spaced;
   Dims repeated;
@@ -109,6 +103,25 @@ Term tile(const Call& call) {
     merged.push_back(repeats[axis] * x.dim(axis));
   }
   return reshape(broadcast(reshape(x, spaced), repeated), merged);
+}
+
+Term tile(const Call& call) {
+  const Term x = call.input(0);
+  const Dims repeats = call.required_list("repeats");
+  if (std::ssize(repeats) != x.rank() || std::ranges::any_of(repeats, [](Dim n) { return n < 0; })) {
+    refuse("{} needs a count of 0 or more for each axis, not {}", to_string(x.shape()),
+           to_string(sizes(repeats)));
+  }
+  // Copying short rows is slow, so the innermost repeats are made first, while the tensor is small.
+  Dims inner(x.rank(), 1);
+  Dims outer = repeats;
+  int last = x.rank() - 1;
+  while (last > 0 && repeats[last] == 1) --last;
+  constexpr int64_t short_row = 64;
+  if (last > 0 && product(x.dims(last, x.rank())).example() < short_row &&
+      std::ranges::none_of(repeats, [](Dim n) { return n.example() == 0; }))
+    std::swap(inner[last], outer[last]);
+  return repeated_along_axes(repeated_along_axes(x, inner), outer);
 }
 
 /// The parts of an image [N, C, H, W], and the side of the blocks that move between depth and space.

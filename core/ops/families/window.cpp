@@ -54,28 +54,53 @@ Term column_major(Term position, const Dims& image) {
   return result;
 }
 
-/// Returns where in the flattened input each maximum first occurs in its window.
-Term positions_of_maxima(const Call& call, const Pool& pool, Term maxima) {
-  const Term x = call.input(0);
+/// Returns the pool that slides along spatial axis `k` only.
+Pool along_one_axis(Pool pool, int k) {
+  Window& window = pool.window;
+  for (int other = 0; other < std::ssize(pool.size); ++other) {
+    if (other == k) continue;
+    pool.size[other] = window.strides[other] = window.dilations[other] = 1;
+    window.pads_before[other] = window.pads_after[other] = 0;
+  }
+  return pool;
+}
+
+/// Returns the maxima, and where in the flattened input each first occurs in its window. The axes are pooled
+/// one after another from the last, so the work follows the window's sides and not its area.
+Terms maxima_with_positions(const Call& call, const Pool& pool) {
+  Term x = call.input(0);
   Builder& builder = call.builder();
   const Dims image = x.dims(2, x.rank());
   const Dim area = product(image);
+  const Term maxima = emit(pool, {x});
   if (same_size(area, 0)) refuse("the input {} is empty, so it has no indices", to_string(x.shape()));
-  const Term taps = tap_positions(builder, pool.window, pool.size, maxima.dims(2, x.rank()), image);
-  const Term values = take(merge_axes(x, 2, x.rank()), 2, min(taps, area - 1));
-  Term wins = equal(values, unsqueeze(merge_axes(maxima, 2, x.rank()), 3));
-  if (is_float(x.dtype())) wins = wins | map(Function::is_nan, {values});
-  const Term first = reduce(Combiner::min, where(wins, taps, area), {3});
-  const Term plane = reshape(iota(builder, x.dim(0) * x.dim(1)), {x.dim(0), x.dim(1), 1, 1});
-  return reshape(plane * area + (call.flag("storage_order") ? column_major(first, image) : first),
-                 maxima.dims());
+  std::optional<Term>
+      first;  // It counts only the axes that are done, and is `area` where no tap was on data.
+  for (int axis = x.rank() - 1; axis >= 2; --axis) {
+    const int k = axis - 2;
+    const Term largest = k == 0 ? maxima : emit(along_one_axis(pool, k), {x});
+    const Dims taps = {pool.size[k], largest.dim(axis)};
+    const Term at = positions_along(builder, taps, 1) * pool.window.strides[k] - pool.window.pads_before[k] +
+                    positions_along(builder, taps, 0) * pool.window.dilations[k];
+    const auto under_taps = [&](Term all) { return take(all, axis, clamp(at, 0, image[k] - 1)); };
+    const Term offsets =
+        where(is_inside(at, image[k]), at * product(call.input(0).dims(axis + 1, x.rank())), area);
+    Term positions = align(offsets, axis, x.rank() + 1);
+    if (first) positions = under_taps(*first) + positions;
+    const Term values = under_taps(x);
+    Term wins = equal(values, unsqueeze(largest, axis));
+    if (is_float(x.dtype())) wins = wins | map(Function::is_nan, {values});
+    first = min(squeeze(reduce(Combiner::min, where(wins, positions, area), {axis}), {axis}), area);
+    x = largest;
+  }
+  const Term plane = align(reshape(iota(builder, x.dim(0) * x.dim(1)), x.dims(0, 2)), 0, x.rank());
+  return {maxima,
+          plane * area + (call.flag("storage_order") ? column_major(first.value(), image) : first.value())};
 }
 
 Terms max_pool(const Call& call) {
   const Pool pool = pool_of(call, Pool::Kind::max);
-  const Term maxima = emit(pool, {call.input(0)});
-  if (call.results_wanted() < 2) return {maxima};
-  return {maxima, positions_of_maxima(call, pool, maxima)};
+  return call.results_wanted() < 2 ? Terms{emit(pool, {call.input(0)})} : maxima_with_positions(call, pool);
 }
 
 /// Returns a Pool that divides by the size of a whole window, even where ceil_mode lets it overhang the pads.

@@ -211,7 +211,8 @@ class FewQueries final : public Kernel {
 }  // namespace
 
 bool suits_few_queries(const AttentionLayout& layout) {
-  constexpr int64_t most_rows = 16;
+  // Each score is summed across its lanes, which costs short heads more than packing the keys would.
+  const int64_t most_rows = std::clamp<int64_t>(layout.depth / 4, 4, 16);
   return layout.rows <= most_rows && !layout.weight_steps && layout.queries.stride == 1 &&
          layout.keys.row_stride == 1 && layout.values.stride == 1 &&
          layout.depth % AttentionLoops::unit == 0 && layout.width % AttentionLoops::unit == 0;

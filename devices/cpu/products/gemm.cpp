@@ -44,7 +44,8 @@ Gemm::Gemm(int64_t columns, std::span<const Stretch> terms, int64_t stride) : co
 
 void Gemm::allow_dots(int64_t stride, bool many_even_rows) {
   const std::vector<Stretch>& terms = chunks_[0].stretches;
-  if (many_even_rows && std::max(columns_, depth_) <= DotLoops::few && terms.size() == 1 && terms[0].offset == 0) {
+  if (many_even_rows && std::max(columns_, depth_) <= DotLoops::few && terms.size() == 1 &&
+      terms[0].offset == 0) {
     dots_ = dot_loops().across_rows;
     return;
   }
@@ -55,7 +56,8 @@ void Gemm::allow_dots(int64_t stride, bool many_even_rows) {
     vectors += summing;
     for (const Stretch& stretch : chunk.stretches) vectors += ceil_div(stretch.length, loop_.lanes);
   }
-  if (stride == 1 && columns_ <= loop_.lanes / 2 && vectors * (columns_ + 1) < depth_) dots_ = dot_loops().along_terms;
+  if (stride == 1 && columns_ <= loop_.lanes / 2 && vectors * (columns_ + 1) < depth_)
+    dots_ = dot_loops().along_terms;
 }
 
 std::string Gemm::form() const {
@@ -93,15 +95,15 @@ void Gemm::pack(const RightFactor& b, float* packed) const {
   }
 }
 
-void Gemm::run(const LeftRows& a, const float* b, int64_t b_stride, int64_t strip, int64_t chunk,
+void Gemm::run(const LeftRows& a, const float* b, int64_t b_stride, const Strip& strip, int64_t chunk,
                const Target& out, Prefetch ahead) const {
   (takes_dots() ? dots_ : loop_.run)({.a = a,
                                       .stretches = chunks_[chunk].stretches,
                                       .depth = chunks_[chunk].depth,
                                       .b = b,
                                       .b_stride = b_stride,
-                                      .out = out.at(0, strips_[strip].first),
-                                      .columns = strips_[strip].columns,
+                                      .out = out.at(0, strip.first),
+                                      .columns = strip.columns,
                                       .continues = chunk > 0,
                                       .finishes = chunk + 1 == chunk_count(),
                                       .ahead = ahead});
@@ -111,7 +113,7 @@ void Gemm::multiply(const LeftRows& a, const float* packed, int64_t strip, const
                     Prefetch next) const {
   for (int64_t chunk = 0; chunk < chunk_count(); ++chunk) {
     const float* block = packed + block_offset(strip, chunk);
-    run(a, block, 0, strip, chunk, out,
+    run(a, block, 0, strips_[strip], chunk, out,
         chunk + 1 == chunk_count()
             ? next
             : Prefetch{block + block_count(strip, chunk), block_count(strip, chunk + 1)});
@@ -122,14 +124,16 @@ void Gemm::multiply(const LeftRows& a, const RightFactor& b, int64_t strip, cons
                     float* scratch) const {
   for (int64_t chunk = 0; chunk < chunk_count(); ++chunk) {
     pack_block(b, strip, chunk, scratch);
-    run(a, scratch, 0, strip, chunk, out, {});
+    run(a, scratch, 0, strips_[strip], chunk, out, {});
   }
 }
 
-void Gemm::multiply_in_place(const LeftRows& a, Plane<const float> b, int64_t strip,
+void Gemm::multiply_in_place(const LeftRows& a, Plane<const float> b, int64_t strip, int64_t end,
                              const Target& out) const {
+  const int64_t first = strips_[strip].first;
+  const int64_t columns = strips_[end - 1].first + strips_[end - 1].columns - first;
   for (int64_t chunk = 0; chunk < chunk_count(); ++chunk)
-    run(a, b.at(chunks_[chunk].first, strips_[strip].first).data, b.row_stride, strip, chunk, out, {});
+    run(a, b.at(chunks_[chunk].first, first).data, b.row_stride, {first, columns, columns}, chunk, out, {});
 }
 
 void Gemm::multiply(const LeftRows& a, const float* packed, const Target& out) const {

@@ -64,7 +64,7 @@ class Gemm {
   void pack_block(const RightFactor& b, int64_t strip, int64_t chunk, float* block) const;
   void pack(const RightFactor& b, float* packed) const;
 
-  // The next three functions compute one strip of the result. `out` points to column 0.
+  // The next two functions compute one strip of the result. `out` always points to column 0.
 
   /// `next` is prefetched during the last chunk.
   void multiply(const LeftRows& a, const float* packed, int64_t strip, const Target& out,
@@ -74,8 +74,10 @@ class Gemm {
   void multiply(const LeftRows& a, const RightFactor& b, int64_t strip, const Target& out,
                 float* scratch) const;
 
-  /// Reads `b` without packing it. Its rows must be whole vectors, with a stride of 1.
-  void multiply_in_place(const LeftRows& a, Plane<const float> b, int64_t strip, const Target& out) const;
+  /// Computes the strips from `strip` to before `end`, without packing `b`. Its rows must be whole vectors,
+  /// with a stride of 1, and takes_dots() must be false.
+  void multiply_in_place(const LeftRows& a, Plane<const float> b, int64_t strip, int64_t end,
+                         const Target& out) const;
 
   /// Computes all the strips.
   void multiply(const LeftRows& a, const float* packed, const Target& out) const;
@@ -87,7 +89,7 @@ class Gemm {
     std::vector<Stretch> stretches;
   };
 
-  void run(const LeftRows& a, const float* b, int64_t b_stride, int64_t strip, int64_t chunk,
+  void run(const LeftRows& a, const float* b, int64_t b_stride, const Strip& strip, int64_t chunk,
            const Target& out, Prefetch ahead) const;
 
   BlockLoop loop_ = block_loop();

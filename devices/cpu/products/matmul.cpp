@@ -43,7 +43,7 @@ Batch batch_of(const Operand& a, const Operand& b) {
   return {x, element_count(shape), Walk(shape, a.strides), Walk(shape, b_strides)};
 }
 
-/// Computes a row of the result at a time. T is double, or an unsigned integer so that overflow wraps.
+/// Computes a row of the result at a time. T is unsigned, so that overflow wraps.
 template <typename T>
 KernelPointer compile_rows(const Batch& batch, const KernelRequest& request) {
   const Matrices x = batch.matrices;
@@ -121,12 +121,13 @@ class StripMatMul final : public Kernel {
 /// Returns true for the shapes on which oneDNN was measured to be faster than StripMatMul.
 bool suits_onednn(const Batch& batch, bool constant_b) {
   constexpr int64_t small = 8192;
+  constexpr int64_t shallow = 8;
   const Matrices& x = batch.matrices;
   if (batch.count > 1) return false;
   // A single column fills one lane of our vectors, unless they can lie along the terms.
   if (x.n == 1) return x.a_stride != 1 && x.m * x.k > small;
   // While b fits in the first-level cache, oneDNN cannot win back the microsecond that its call takes.
-  if (x.k * x.n <= small) return false;
+  if (x.k * x.n <= small || x.k <= shallow) return false;
   // If b is new on every run, packing it a block at a time pays only over many rows.
   return x.a_stride != 1 || (!constant_b && x.m < 128);
 }
@@ -138,9 +139,8 @@ GemmLayout layout_of_matmul(const Operand& a, const Operand& b) { return layout_
 Product compile_head(const MatMul& /*product*/, const HeadRequest& request) {
   const Batch batch = batch_of(request.inputs[0], request.inputs[1]);
   const DType dtype = request.inputs[0].dtype;
-  if (dtype != DType::float32 && size_of(dtype) >= 4 && batch.matrices.k > 0 && batch.matrices.n > 2)
+  if (dtype != DType::float32 && size_of(dtype) >= 4 && batch.matrices.k > 0)
     return {compile_wide(batch, request)};
-  if (dtype == DType::float64) return {compile_rows<double>(batch, request)};
   if (dtype != DType::float32 || batch.matrices.k == 0)
     return {with_bits(dtype, [&]<typename T>() { return compile_rows<T>(batch, request); })};
   if (const auto format = BlockPanels::as_bfloat16(request, block_weight_loops().width))

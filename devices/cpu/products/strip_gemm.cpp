@@ -31,8 +31,8 @@ bool is_worth_packing(const GemmLayout& layout, const Gemm& gemm, const Operand&
 
 /// Far-apart rows compete for a few cache sets. Only packing cures that, and it pays only over many rows.
 bool can_stay_in_place(const GemmLayout& layout, const Gemm& gemm) {
-  return layout.b_stride == 1 && layout.columns % gemm.lanes() == 0 && layout.b_terms.size() == 1 &&
-         layout.b_term_stride > 0 &&
+  return !gemm.takes_dots() && layout.b_stride == 1 && layout.columns % gemm.lanes() == 0 &&
+         layout.b_terms.size() == 1 && layout.b_term_stride > 0 &&
          (layout.b_term_stride <= 2 * Gemm::strip_width || layout.rows < slice_rows);
 }
 
@@ -91,7 +91,8 @@ StripGemm::StripGemm(GemmLayout layout, const HeadRequest& request)
   slices_ = std::max<int64_t>(band_rows_ / slice_rows, 1);
   const int64_t strip_cost = band_rows_ * gemm_.largest_block();
   group_ = slices_ * ceil_div(4 * Work::worth_a_thread, strip_cost + 1024);
-  offset_bytes_ = has_evenly_spaced_rows(layout_) ? 0 : round_up(band_rows_ * int64_t{sizeof(int64_t)}, buffer_alignment);
+  offset_bytes_ =
+      has_evenly_spaced_rows(layout_) ? 0 : round_up(band_rows_ * int64_t{sizeof(int64_t)}, buffer_alignment);
   const int64_t block_bytes = packed_ || in_place_ ? 0 : gemm_.largest_block() * int64_t{sizeof(float)};
   lane_bytes_ = offset_bytes_ + round_up(block_bytes, buffer_alignment);
 }
@@ -116,8 +117,11 @@ void StripGemm::run(const float* a, std::byte* const* buffers, const Workspace& 
       const int64_t height = layout_.rows * (band % bands_ + 1) / bands_ - top;
       const Item item{band / bands_, band % bands_, begin / slices_ % strips, top + height * slice / slices_,
                       top + height * end_slice / slices_};
-      if (item.first_row < item.end_row) run_item(item, a, buffers, workspace.scratch + lane * lane_bytes_);
-      begin += end_slice - slice;
+      // A strip of a few rows takes less time than finding its place, so neighbouring ones share a call.
+      const int64_t run = in_place_ && slices_ == 1 ? std::min(strips - item.strip, end - begin) : 1;
+      if (item.first_row < item.end_row)
+        run_item(item, run, a, buffers, workspace.scratch + lane * lane_bytes_);
+      begin += (end_slice - slice) * run;
     }
   };
   share_out(workspace.parallel, threads_, layout_.matrices * bands_ * strips * slices_, group_, run_items);
@@ -154,7 +158,7 @@ Prefetch StripGemm::after(const Item& item) const {
   return gemm_.start_of(packed + gemm_.packed_count(), 0);
 }
 
-void StripGemm::run_item(const Item& item, const float* a, std::byte* const* buffers,
+void StripGemm::run_item(const Item& item, int64_t strips, const float* a, std::byte* const* buffers,
                          std::byte* scratch) const {
   const LeftRows left = left_rows(item, a, as<int64_t>(scratch));
   const Target whole{as<float>(buffers[result_]), epilogue_.channels, &epilogue_, buffers};
@@ -164,7 +168,7 @@ void StripGemm::run_item(const Item& item, const float* a, std::byte* const* buf
     return gemm_.multiply(left, packed_.get() + item.matrix * packed_step_, item.strip, out, after(item));
   }
   const RightFactor b = right_factor(layout_, as<float>(buffers[1]), item.matrix);
-  if (in_place_) return gemm_.multiply_in_place(left, b.plane, item.strip, out);
+  if (in_place_) return gemm_.multiply_in_place(left, b.plane, item.strip, item.strip + strips, out);
   gemm_.multiply(left, b, item.strip, out, as<float>(scratch + offset_bytes_));
 }
 

@@ -55,7 +55,8 @@ class StripGemm {
     int64_t end_row;
   };
 
-  void run_item(const Item& item, const float* a, std::byte* const* buffers, std::byte* scratch) const;
+  void run_item(const Item& item, int64_t strips, const float* a, std::byte* const* buffers,
+                std::byte* scratch) const;
   LeftRows left_rows(const Item& item, const float* a, int64_t* offsets) const;
   Prefetch after(const Item& item) const;
 

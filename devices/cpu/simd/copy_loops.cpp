@@ -77,7 +77,8 @@ template <typename T>
 void repeat_elements(Source<T> from, T* to, int64_t rows, int64_t columns) {
   constexpr int64_t lanes = lanes_of<T>;
   const hn::ScalableTag<T> tag;
-  const auto repeated = [](auto narrow, const T* row, int64_t /*i*/) HWY_ATTR { return hn::Set(narrow, *row); };
+  const auto repeated = [](auto narrow, const T* row, int64_t /*i*/)
+                            HWY_ATTR { return hn::Set(narrow, *row); };
   fill_rows(from, {to, columns, 1}, 1, columns, repeated);
   // The first row and the last three are filled exactly, so that nothing is written beyond the ends.
   const int64_t exact = std::max<int64_t>(rows - 3, 1);
@@ -150,39 +151,59 @@ void interleave(Source<T> from, T* to, int64_t rows) {
   });
 }
 
-/// Transposes a square. Each round interleaves the first half of its lines with the second.
-template <int64_t Side, typename T>
-HWY_INLINE void transpose_square(const T* in, int64_t in_stride, T* out, int64_t out_stride) {
-  const hn::CappedTag<T, Side> tag;
+/// Loads a vector from pieces of `Piece` elements that are `gap` apart.
+template <int64_t Piece, typename Tag, typename T>
+HWY_INLINE hn::Vec<Tag> load_pieces(Tag tag, const T* from, int64_t gap) {
+  if constexpr (hn::MaxLanes(Tag()) == Piece) {
+    return hn::LoadU(tag, from);
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Combine(tag, load_pieces<Piece>(half, from + (hn::MaxLanes(half) / Piece * gap), gap),
+                       load_pieces<Piece>(half, from, gap));
+  }
+}
+
+/// Transposes `Width` lines of `Side` elements. Each round interleaves the first half of the vectors with the
+/// second. Unless the block is square, `Side` elements must be 16 bytes, which are interleaved separately.
+template <int64_t Side, int64_t Width, typename T>
+HWY_INLINE void transpose_block(const T* in, int64_t in_stride, T* out, int64_t out_stride) {
+  const hn::CappedTag<T, Width> tag;
   using Lines = std::array<hn::Vec<decltype(tag)>, Side>;
   Lines lines;
 #pragma GCC unroll 16
-  for (int64_t k = 0; k < Side; ++k) lines[k] = hn::LoadU(tag, in + (k * in_stride));
+  for (int64_t k = 0; k < Side; ++k)
+    lines[k] = load_pieces<Side>(tag, in + (k * in_stride), Side * in_stride);
 #pragma GCC unroll 4
   for (int64_t done = 1; done < Side; done *= 2) {
     const Lines old = lines;
 #pragma GCC unroll 8
     for (int64_t k = 0; k < Side / 2; ++k) {
-      lines[2 * k] = hn::InterleaveWholeLower(tag, old[k], old[k + (Side / 2)]);
-      lines[(2 * k) + 1] = hn::InterleaveWholeUpper(tag, old[k], old[k + (Side / 2)]);
+      const auto a = old[k];
+      const auto b = old[k + (Side / 2)];
+      lines[2 * k] = Side == Width ? hn::InterleaveWholeLower(tag, a, b) : hn::InterleaveLower(tag, a, b);
+      lines[(2 * k) + 1] =
+          Side == Width ? hn::InterleaveWholeUpper(tag, a, b) : hn::InterleaveUpper(tag, a, b);
     }
   }
 #pragma GCC unroll 16
   for (int64_t k = 0; k < Side; ++k) hn::StoreU(lines[k], tag, out + (k * out_stride));
 }
 
-/// Copies from a plane with contiguous columns to one with contiguous rows, in the largest squares that fit.
-template <typename T, int64_t Side = std::min<int64_t>(lanes_of<T>, 16)>
+/// Copies from a plane with contiguous columns to one with contiguous rows, in the largest blocks that fit.
+template <typename T, int64_t Side = sizeof(T) < 4 ? 16 / sizeof(T) : lanes_of<T>,
+          int64_t Width = lanes_of<T>>
 void transpose(Source<T> from, Plane<T> to, int64_t rows, int64_t columns) {
-  if (rows < Side || columns < Side) {
-    if constexpr (Side > 4) return transpose<T, Side / 2>(from, to, rows, columns);
+  if (rows < Side || columns < Width) {
+    if constexpr (Width > Side) return transpose<T, Side, Side>(from, to, rows, columns);
+    if constexpr (Side > 4) return transpose<T, Side / 2, Side / 2>(from, to, rows, columns);
     return copy_elements(from, to, rows, columns);
   }
   for (int64_t row = 0; row < rows; row += Side) {
     const int64_t top = std::min(row, rows - Side);
-    for (int64_t column = 0; column < columns; column += Side) {
-      const int64_t left = std::min(column, columns - Side);
-      transpose_square<Side>(from.at(top, left).data, from.stride, to.at(top, left).data, to.row_stride);
+    for (int64_t column = 0; column < columns; column += Width) {
+      const int64_t left = std::min(column, columns - Width);
+      transpose_block<Side, Width>(from.at(top, left).data, from.stride, to.at(top, left).data,
+                                   to.row_stride);
     }
   }
 }
@@ -240,7 +261,7 @@ HWY_INLINE void copy(Source<T> from, Plane<T> to, int64_t rows, int64_t columns)
 
 template <typename T>
 void copy_members(const std::byte* from, int64_t from_row_stride, int64_t from_stride, std::byte* to,
-                              int64_t to_row_stride, int64_t to_stride, int64_t rows, int64_t columns) {
+                  int64_t to_row_stride, int64_t to_stride, int64_t rows, int64_t columns) {
   if (rows <= 0 || columns <= 0) return;
   copy<T>({reinterpret_cast<const T*>(from), from_row_stride, from_stride},
           {reinterpret_cast<T*>(to), to_row_stride, to_stride}, rows, columns);

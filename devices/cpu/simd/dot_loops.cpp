@@ -12,6 +12,7 @@
 #include <hwy/highway.h>
 
 #include "devices/cpu/simd/epilogue-inl.h"
+#include "devices/cpu/simd/lanes-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graphrun::cpu::HWY_NAMESPACE {
@@ -23,22 +24,6 @@ using sums::Part;
 using sums::Tag;
 
 constexpr int64_t most_columns = lanes == 16 ? 4 : 3;
-
-/// Stores the sum of each vector's lanes, in order. Each round halves the lanes that belong to a sum.
-template <int64_t Count, int64_t Width = lanes>
-HWY_INLINE void add_across(const Floats* vectors, float* sums) {
-  if constexpr (Width == 1) {
-    for (int64_t k = 0; k < Count; ++k) hn::StoreU(vectors[k], Tag(), sums + (k * lanes));
-  } else {
-    Floats halved[(Count + 1) / 2];
-#pragma GCC unroll 8
-    for (int64_t k = 0; k < Count; k += 2) {
-      const Floats next = vectors[std::min(k + 1, Count - 1)];
-      halved[k / 2] = hn::ConcatEven(Tag(), next, vectors[k]) + hn::ConcatOdd(Tag(), next, vectors[k]);
-    }
-    add_across<(Count + 1) / 2, Width / 2>(halved, sums);
-  }
-}
 
 /// Computes `Columns` columns from `column` on, for the rows from `first` on. A row past the last repeats it.
 template <int64_t Rows, int64_t Columns>
@@ -72,7 +57,7 @@ HWY_INLINE void dot_tile(const Block& block, int64_t first, int64_t column) {
     b += stretch.length;
   }
   float results[(Rows * Columns) + lanes];
-  add_across<Rows * Columns>(totals, results);
+  add_lanes<Rows * Columns, Tag>(totals, results);
   const bool continues = block.continues;
   const int64_t rows = std::min(Rows, left.count - first);
   float* out = block.out.at(first, column).data;
@@ -124,7 +109,8 @@ void multiply_short_rows(const Block& block) {
       }
     }
     copy(Plane<const float>{results.data(), 1, group}.as<const std::byte>(),
-         Plane<float>{block.out.at(first, 0).data, block.out.row_stride, 1}.as<std::byte>(), count, block.columns);
+         Plane<float>{block.out.at(first, 0).data, block.out.row_stride, 1}.as<std::byte>(), count,
+         block.columns);
   }
   finish_block(block);
 }

@@ -179,8 +179,8 @@ void look_up_by_wide_indices(const std::byte* entries, int64_t size, const std::
 
 /// A row is moved in pieces, of which the last may overlap the one before it.
 template <typename Index, int64_t Piece>
-void look_up_rows(const std::byte* table, int64_t size, const std::byte* indices, std::byte* out, int64_t count,
-                  int64_t row_bytes) {
+void look_up_rows(const std::byte* table, int64_t size, const std::byte* indices, std::byte* out,
+                  int64_t count, int64_t row_bytes) {
   const hn::CappedTag<uint8_t, Piece> tag;
   const int64_t last = row_bytes - Piece;
   auto* to = reinterpret_cast<uint8_t*>(out);

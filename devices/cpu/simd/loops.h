@@ -69,7 +69,8 @@ struct CopyLoop {
   void (*run)(const std::byte* from, int64_t from_row_stride, int64_t from_stride, std::byte* to,
               int64_t to_row_stride, int64_t to_stride, int64_t rows, int64_t columns);
 
-  void operator()(const Plane<const std::byte>& from, const Plane<std::byte>& to, int64_t rows, int64_t columns) const {
+  void operator()(const Plane<const std::byte>& from, const Plane<std::byte>& to, int64_t rows,
+                  int64_t columns) const {
     run(from.data, from.row_stride, from.stride, to.data, to.row_stride, to.stride, rows, columns);
   }
 };
@@ -106,7 +107,7 @@ ReduceLoop reduce_loop(Combiner combiner, DType dtype);
 // ---- scan_loops.cpp
 
 /// Finds the extremes of x[blocks, length, stride] along its middle axis, for the first `lines` of the last.
-/// There may be several blocks only if the stride is 1.
+/// There may be several blocks only if those are all the lines.
 using ArgReduceLoop = void (*)(const ArgReduce& how, const std::byte* x, int64_t* positions, int64_t blocks,
                                int64_t length, int64_t stride, int64_t lines);
 ArgReduceLoop arg_reduce_loop(Combiner combiner, DType dtype);

@@ -162,12 +162,14 @@ void multiply_panel(const Block& block, Panel& panel) {
   }
   const int64_t rows = block.a.count;
   const int64_t tiles = ceil_div(rows, tallest(Vectors));
-  const int64_t height = ceil_div(rows, tiles);
+  const int64_t height = tiles == 1 ? rows : ceil_div(rows, tiles);
   const int64_t in_tall_tiles = rows - (tiles * height - rows) * (height - 1);
   if (panel.b_stride == 0) panel.b_stride = Vectors * lanes;
-  const int64_t share = block.ahead.count * int64_t{sizeof(float)} * panel.columns / block.columns;
-  panel.ahead_step =
-      std::min<int64_t>(ceil_div(share, tiles * block.depth), Vectors * lanes > 2 * line ? 128 : 64);
+  if (block.ahead.count > 0) {
+    const int64_t share = block.ahead.count * int64_t{sizeof(float)} * panel.columns / block.columns;
+    panel.ahead_step =
+        std::min<int64_t>(ceil_div(share, tiles * block.depth), Vectors * lanes > 2 * line ? 128 : 64);
+  }
   multiply_rows<Vectors>(block, panel, 0, in_tall_tiles, height);
   if (in_tall_tiles < rows) multiply_rows<Vectors>(block, panel, in_tall_tiles, rows, height - 1);
 }

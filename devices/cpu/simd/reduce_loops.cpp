@@ -20,7 +20,7 @@ namespace {
 namespace hn = hwy::HWY_NAMESPACE;
 
 /// Finds the largest or smallest of many floats in any order. It returns nothing where the order could change
-/// the result's bits: if there is a NaN, or if the result is a zero, which has two signs.
+/// the result's bits: if there is a NaN, or if the result is a zero and the row has zeros of both signs.
 template <Combiner C, typename T>
 HWY_INLINE std::optional<T> plain_extreme(const T* x, int64_t length) {
   const hn::ScalableTag<T> tag;
@@ -43,7 +43,14 @@ HWY_INLINE std::optional<T> plain_extreme(const T* x, int64_t length) {
     extremes = pick(extremes, at(0));
   }
   const T extreme = C == Combiner::max ? hn::ReduceMax(tag, extremes) : hn::ReduceMin(tag, extremes);
-  return hn::AllFalse(tag, has_nan) && extreme != 0 ? std::optional(extreme) : std::nullopt;
+  auto is_unsure = has_nan;
+  for (i = 0; extreme == 0 && i < length; i += lanes) {
+    const hn::RebindToUnsigned<decltype(tag)> bits;
+    const Vector values = hn::LoadU(tag, x + std::min(i, length - lanes));
+    const auto differs = hn::BitCast(bits, values) != hn::BitCast(bits, hn::Set(tag, extreme));
+    is_unsure = hn::Or(is_unsure, hn::And(values == hn::Zero(tag), hn::RebindMask(tag, differs)));
+  }
+  return hn::AllFalse(tag, is_unsure) ? std::optional(extreme) : std::nullopt;
 }
 
 template <Combiner C, typename T>

@@ -14,6 +14,7 @@
 // These must follow foreach_target.h.
 #include <hwy/highway.h>
 
+#include "devices/cpu/simd/lanes-inl.h"
 #include "devices/cpu/simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -145,27 +146,13 @@ struct Rows {
     }
   }
 
-  /// Returns a vector whose lane k combines the lanes of vectors[k]. The vectors are overwritten.
-  template <typename Combine>
-  static HWY_INLINE Vector across(Vector (&vectors)[lanes], const Combine& combine) {
-#pragma GCC unroll 4
-    for (int64_t count = lanes / 2; count > 0; count /= 2) {
-#pragma GCC unroll 8
-      for (int64_t k = 0; k < count; ++k) {
-        const Vector low = vectors[2 * k];
-        const Vector high = vectors[(2 * k) + 1];
-        vectors[k] = combine(hn::ConcatEven(Tag(), high, low), hn::ConcatOdd(Tag(), high, low));
-      }
-    }
-    return vectors[0];
-  }
-
   /// Up to this length, combining each row's lanes by itself would take as long as the exponentials.
   static constexpr int64_t medium_row = 256;
 
-  /// Takes at most as many rows as a vector has lanes, and combines the lanes of all of them together. The end
-  /// of each row is stored last, since a load that overlaps a partial store must wait for it.
-  static HWY_NOINLINE HWY_FLATTEN void softmax_of_medium_rows(const T* x, T* out, int64_t rows, int64_t length) {
+  /// Takes at most as many rows as a vector has lanes, and combines the lanes of all of them together. The
+  /// end of each row is stored last, since a load that overlaps a partial store must wait for it.
+  static HWY_NOINLINE HWY_FLATTEN void softmax_of_medium_rows(const T* x, T* out, int64_t rows,
+                                                              int64_t length) {
     const int64_t whole = (length - 1) / lanes * lanes;
     const Part<false> last{whole, length - whole};
     Vector ends[lanes];
@@ -178,7 +165,8 @@ struct Rows {
       totals[row] = largest;
     }
     for (int64_t row = rows; row < lanes; ++row) totals[row] = all(1);
-    hn::StoreU(across(totals, [](Vector a, Vector b) HWY_ATTR { return hn::Max(a, b); }), Tag(), numbers.data());
+    combine_lanes<lanes, Tag>(totals, numbers.data(),
+                              [](Vector a, Vector b) HWY_ATTR { return hn::Max(a, b); });
     for (int64_t row = 0; row < rows; ++row) {
       const Vector top = hn::Set(Tag(), numbers[row]);
       Vector total = ends[row] = last.padded(exp_of_negative(last.padded(ends[row] - top, all(0))), all(0));
@@ -190,7 +178,8 @@ struct Rows {
       totals[row] = total;
     }
     for (int64_t row = rows; row < lanes; ++row) totals[row] = all(1);
-    hn::StoreU(all(1) / across(totals, [](Vector a, Vector b) HWY_ATTR { return a + b; }), Tag(), numbers.data());
+    add_lanes<lanes, Tag>(totals, numbers.data());
+    hn::StoreU(all(1) / hn::LoadU(Tag(), numbers.data()), Tag(), numbers.data());
     for (int64_t row = 0; row < rows; ++row) {
       const Vector factor = hn::Set(Tag(), numbers[row]);
       for (int64_t at = row * length; at < (row * length) + whole; at += lanes)
@@ -206,7 +195,8 @@ struct Rows {
     if (length <= medium_row && !how.logarithm) {
       for (int64_t row = 0; row < rows; row += lanes) {
         softmax_of_medium_rows(reinterpret_cast<const T*>(in) + (row * length),
-                               reinterpret_cast<T*>(result) + (row * length), std::min(lanes, rows - row), length);
+                               reinterpret_cast<T*>(result) + (row * length), std::min(lanes, rows - row),
+                               length);
       }
       return;
     }

@@ -24,6 +24,8 @@ struct Extremes {
   using Vector = hn::Vec<Tag>;
   static constexpr int64_t lanes = hn::MaxLanes(Tag());
 
+  static constexpr int64_t small_block = 128;
+
   /// This is scalar::displaces() without branches.
   template <bool Last>
   static HWY_INLINE bool displaces(T later, T best) {
@@ -80,30 +82,37 @@ struct Extremes {
     }
   }
 
-  /// Rows shorter than a vector are transposed, a few at a time.
+  /// Blocks whose lines would leave most of a vector empty are transposed, a few at a time.
   template <bool Last>
-  static void across_rows(const T* x, int64_t* positions, int64_t rows, int64_t length) {
+  static void across_blocks(const T* x, int64_t* positions, int64_t blocks, int64_t length, int64_t lines) {
     constexpr int64_t group = 64;
-    std::array<T, lanes * group> columns;
+    std::array<T, small_block * group> columns;
+    std::array<int64_t, group> found;
     const CopyLoop copy = copy_loop(dtype_of<T>());
-    for (int64_t row = 0; row < rows; row += group) {
-      const int64_t count = std::min(group, rows - row);
-      copy(Plane<const T>{x + (row * length), 1, length}.template as<const std::byte>(),
-           Plane<T>{columns.data(), group, 1}.template as<std::byte>(), length, count);
-      across_lines<Last, int32_t>({columns.data(), group, 1}, positions + row, length, count);
+    const int64_t size = length * lines;
+    for (int64_t block = 0; block < blocks; block += group) {
+      const int64_t count = std::min(group, blocks - block);
+      copy(Plane<const T>{x + (block * size), 1, size}.template as<const std::byte>(),
+           Plane<T>{columns.data(), group, 1}.template as<std::byte>(), size, count);
+      for (int64_t line = 0; line < lines; ++line) {
+        int64_t* out = positions + (block * lines) + line;
+        across_lines<Last, int32_t>({&columns[line * group], lines * group, 1},
+                                    lines == 1 ? out : found.data(), length, count);
+        for (int64_t k = 0; lines > 1 && k < count; ++k) out[k * lines] = found[k];
+      }
     }
   }
 
   template <bool Last>
   static void find(const T* x, int64_t* positions, int64_t blocks, int64_t length, int64_t stride,
                    int64_t lines) {
-    if (stride > 1) {
-      const auto loop = length <= INT32_MAX ? across_lines<Last, int32_t> : across_lines<Last, int64_t>;
-      return loop({x, stride, 1}, positions, length, lines);
+    if (stride == 1 ? length < lanes : blocks > 1 && length * stride <= small_block)
+      return across_blocks<Last>(x, positions, blocks, length, stride);
+    const auto loop = length <= INT32_MAX ? across_lines<Last, int32_t> : across_lines<Last, int64_t>;
+    for (int64_t block = 0; block < blocks; ++block, x += length * stride, positions += stride) {
+      if (stride > 1) loop({x, stride, 1}, positions, length, lines);
+      if (stride == 1) *positions = along_row<Last>(x, length);
     }
-    if (length < lanes) return across_rows<Last>(x, positions, blocks, length);
-    for (int64_t block = 0; block < blocks; ++block)
-      positions[block] = along_row<Last>(x + (block * length), length);
   }
 
   static void run(const ArgReduce& how, const std::byte* x, int64_t* positions, int64_t blocks,
@@ -145,7 +154,7 @@ struct Running {
   static void run(const Prefix& how, const std::byte* x, std::byte* out, int64_t blocks, int64_t length,
                   int64_t stride, int64_t lines) {
     for (int64_t block = 0; block < blocks; ++block) {
-      const int64_t first = (block * length) + (how.reverse ? (length - 1) * stride : 0);
+      const int64_t first = (block * length * stride) + (how.reverse ? (length - 1) * stride : 0);
       (how.exclusive ? scan<true> : scan<false>)(reinterpret_cast<const T*>(x) + first,
                                                  reinterpret_cast<T*>(out) + first, length,
                                                  how.reverse ? -stride : stride, lines);

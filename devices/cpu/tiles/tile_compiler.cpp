@@ -242,7 +242,8 @@ class TileCompiler {
     const AxisSplit split(request_.inputs[step.args[0]].shape, step.args[2]);
     const Operand& indices = request_.inputs[step.args[1]];
     const Instruction::GatherRows gather{lookup_loop(step.dtype, indices.dtype, split.length),
- row_lookup_loop(indices.dtype, split.inner * size_of(step.dtype)),
+                                         row_lookup_loop(indices.dtype, split.inner * size_of(step.dtype)),
+                                         copy_loop(step.dtype),
                                          step.args[0],
                                          step.args[1],
                                          split,

@@ -44,6 +44,7 @@ struct Instruction {
   struct GatherRows {
     LookupLoop loop;  ///< This loop is used if a row is one element.
     RowLookupLoop row_loop;
+    CopyLoop copy;
     int data;
     int indices;
     AxisSplit split;  ///< The data's shape, split at the gathered axis.

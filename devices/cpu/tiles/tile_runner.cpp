@@ -40,19 +40,40 @@ void copy_out(const Instruction::Store& store, const std::byte* values, Tile til
   });
 }
 
+/// Returns the offset in bytes of the row that index `k` names.
+int64_t row_offset(const Instruction::GatherRows& gather, std::byte* indices, int64_t k, int64_t row_bytes) {
+  const int64_t index = gather.index_type == DType::int32 ? as<int32_t>(indices)[k] : as<int64_t>(indices)[k];
+  return scalar::checked_index(index, gather.split.length) * row_bytes;
+}
+
 /// Copies the tile to `first`, and returns that; or if `may_point` and the tile lies in one row, its place
 /// there.
 const std::byte* gather_rows(const Instruction::GatherRows& gather, std::byte* const* buffers, Tile tile,
                              std::byte* const first, bool may_point) {
+  constexpr int64_t few_indices = 12;
+  constexpr int64_t many_blocks = 8;
   std::byte* out = first;
   const AxisSplit& split = gather.split;
   const int64_t row_bytes = split.inner * tile.element_size;
+  const int64_t per_block = gather.index_count * split.inner;
   std::byte* indices = buffers[gather.indices];
   int64_t column = tile.start % split.inner;
   int64_t k = tile.start / split.inner % gather.index_count;
   const std::byte* table =
       buffers[gather.data] + tile.start / split.inner / gather.index_count * split.length * row_bytes;
   for (int64_t left = tile.count; left > 0; column = 0) {
+    // If each block of the data gives only a few rows, each index is copied from many blocks at once.
+    if (gather.index_count <= few_indices && k == 0 && column == 0 && left >= many_blocks * per_block) {
+      const int64_t blocks = left / per_block;
+      for (int64_t each = 0; each < gather.index_count; ++each) {
+        gather.copy({table + row_offset(gather, indices, each, row_bytes), split.length * split.inner, 1},
+                    {out + (each * row_bytes), per_block, 1}, blocks, split.inner);
+      }
+      table += blocks * split.length * row_bytes;
+      out += blocks * per_block * tile.element_size;
+      left -= blocks * per_block;
+      continue;
+    }
     const int64_t rows = column == 0 ? std::min(left / split.inner, gather.index_count - k) : 0;
     int64_t count = rows * split.inner;
     const std::byte* next = indices + (k * size_of(gather.index_type));
@@ -64,9 +85,7 @@ const std::byte* gather_rows(const Instruction::GatherRows& gather, std::byte* c
       k += rows;
     } else {
       count = std::min(left, split.inner - column);
-      const int64_t index =
-          gather.index_type == DType::int32 ? as<int32_t>(indices)[k] : as<int64_t>(indices)[k];
-      const std::byte* row = table + scalar::checked_index(index, split.length) * row_bytes;
+      const std::byte* row = table + row_offset(gather, indices, k, row_bytes);
       if (may_point && count == tile.count) return row + column * tile.element_size;
       std::copy_n(row + column * tile.element_size, count * tile.element_size, out);
       ++k;

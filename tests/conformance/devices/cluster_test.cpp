@@ -1,6 +1,7 @@
 // Clusters without a head: layouts, indexing and reductions.
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
+#include <cmath>
 
 #include "core/ir/node_error.h"
 #include "tests/conformance/devices/cases.h"
@@ -116,6 +117,24 @@ TEST_CASE("Copies that interleave, skip, repeat or reverse a few elements keep e
   }
 }
 
+TEST_CASE("Copies that repeat an element or a short row, or transpose narrow elements, keep every one") {
+  Dice dice(16);
+  for (const DType dtype : {DType::uint8, DType::int16, DType::int32, DType::int64}) {
+    for (const auto& [shape, strides] : std::vector<std::pair<Shape, Strides>>{{{2, 5}, {1, 0}},
+                                                                               {{4, 9}, {1, 0}},
+                                                                               {{90, 17}, {2, 0}},
+                                                                               {{31, 49}, {1, 0}},
+                                                                               {{9, 131}, {1, 0}},
+                                                                               {{139, 3}, {0, 1}},
+                                                                               {{2, 301, 7}, {7, 0, 1}},
+                                                                               {{19, 133}, {1, 19}},
+                                                                               {{70, 40}, {1, 70}}}) {
+      Cluster cluster(shape);
+      check(cluster.results({cluster.load({dice.whole(dtype, shape, 0, 9999), strides})}));
+    }
+  }
+}
+
 TEST_CASE("A copy between any two layouts keeps every element") {
   for (int seed = 0; seed < 100; ++seed) {
     Dice dice(seed);
@@ -207,6 +226,19 @@ TEST_CASE("Lookups and gathers take tables of any size, and indices from either 
   }
 }
 
+TEST_CASE("Gathers take short rows of any width, and a few rows from each of many blocks") {
+  Dice dice(17);
+  for (const int64_t width : {1, 2, 3, 5, 12, 16, 33, 70}) {
+    for (const auto& [blocks, count] : {std::pair{1, 700}, std::pair{250, 3}}) {
+      const Tensor data = dice.whole(dice.flip() ? DType::uint8 : DType::int32, {blocks, 9, width}, 0, 255);
+      Cluster cluster({blocks, count, width});
+      const std::array args = {cluster.input(data),
+                               cluster.input(dice.whole(dice.dtype(index_types), {count}, -9, 8)), 1};
+      check(cluster.results({cluster.add(Step::Kind::gather, data.dtype(), args)}));
+    }
+  }
+}
+
 TEST_CASE("A failing step is blamed, with the index and the bound") {
   const Shape shape = {50'000};
   for (const int32_t bad : {200, -201, INT32_MIN}) {
@@ -254,6 +286,17 @@ TEST_CASE("Reductions of any proportions, type and layout match the evaluator") 
         orders && dice.flip() ? dice.awkward(dtype, shape) : dice.whole(dtype, shape, -size, size);
     check(reduction({x, dice.flip() ? channels_last(shape) : dice.strides(shape)},
                     {combiner, first, static_cast<int>(dice.between(first, 4))}));
+  }
+}
+
+TEST_CASE("A row whose extreme is a zero gives that zero's sign") {
+  for (const float zero : {0.0F, -0.0F}) {
+    for (const Combiner combiner : {Combiner::max, Combiner::min}) {
+      Tensor x = Tensor::filled(DType::float32, {1, 83}, combiner == Combiner::max ? -1 : 1);
+      x.mutable_values<float>()[4] = x.mutable_values<float>()[82] = zero;
+      const float extreme = run(reduction(x, {combiner, 1, 2}))[0].values<float>()[0];
+      CHECK((extreme == 0 && std::signbit(extreme) == std::signbit(zero)));
+    }
   }
 }
 

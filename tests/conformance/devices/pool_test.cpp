@@ -51,7 +51,8 @@ TEST_CASE("Pooling of any geometry matches the evaluator") {
 
 TEST_CASE("Pooling of more lines and images than the cache holds matches the evaluator") {
   Dice dice(1);
-  for (const Shape& data : std::vector<Shape>{{1, 1, 70, 130}, {3, 41, 7, 9}, {1, 16, 12, 30}}) {
+  for (const Shape& data :
+       std::vector<Shape>{{1, 1, 70, 130}, {3, 47, 7, 9}, {1, 16, 12, 30}, {1, 35, 20, 24}, {3, 11, 5, 27}}) {
     for (const int64_t stride : {1, 2, 4}) {
       const Pool pool{
           static_cast<Pool::Kind>(dice.between(0, 2)), {5, 4}, {{stride, stride}, {1, 1}, {2, 2}, {2, 1}}};
@@ -100,6 +101,8 @@ TEST_CASE("Regions inside the image, across its edges and far beyond it match th
                            dice.whole(DType::int64, {10}, -2, 1));
     test.relative = dtype == DType::float32 ? 2e-6 : 1e-14;
     check(test);
+    test.inputs[0].strides = row_major_strides(data);
+    if (!on_gpu()) check(test);
   }
 }
 

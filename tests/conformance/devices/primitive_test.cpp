@@ -36,6 +36,22 @@ TEST_CASE("Softmax matches the evaluator, on masked and infinite rows too") {
   }
 }
 
+TEST_CASE("Softmax keeps a NaN or an infinity to its own row, among many rows of any length") {
+  Dice dice(13);
+  for (const int64_t length : {13, 16, 17, 49, 128, 255, 256, 257}) {
+    for (const DType dtype : each_of(real_types)) {
+      Tensor x = dice.normal(DType::float64, {37, length}, 1.5);
+      const std::span<double> values = x.mutable_values<double>();
+      std::fill_n(&values[3 * length], length, -INFINITY);
+      std::fill_n(&values[5 * length], length - 1, -INFINITY);
+      for (int64_t k = 0; k < length; ++k) values[(7 * length) + k] -= 1000;
+      values[(18 * length) - 1] = values[20 * length] = NAN;
+      values[36 * length] = INFINITY;
+      check({.primitive = Softmax{}, .inputs = {x.cast(dtype)}, .relative = row_tolerance(dtype)});
+    }
+  }
+}
+
 TEST_CASE("A GPU's Softmax and Normalize take halves, and round only their results") {
   if (!on_gpu()) SKIP("the CPU's halves are widened first");
   Dice dice(3);
@@ -205,6 +221,29 @@ TEST_CASE("Sort and ArgReduce pass over no candidate in a long row") {
   }
 }
 
+TEST_CASE("Sort takes the first of many ties, and still finds what beats them narrowly") {
+  for (const DType dtype : {DType::float32, DType::uint8, DType::int64}) {
+    for (const double tie : {0.0, 1.0, 255.0, double{INFINITY}, double{NAN}}) {
+      Tensor x = Tensor::filled(DType::float64, {1, 3000}, tie);
+      x.mutable_values<double>()[2500] =
+          is_float(dtype) ? std::nextafter(static_cast<float>(tie), 999.0F) : 2;
+      x.mutable_values<double>()[2900] = 0;
+      for (const bool descending : {false, true}) check({Sort{3, descending}, {x.cast(dtype)}});
+    }
+  }
+}
+
+TEST_CASE("ArgReduce and Prefix take many small blocks of a few lines") {
+  Dice dice(14);
+  for (const Shape& shape : std::vector<Shape>{{150, 20, 3}, {70, 8, 15}, {130, 2, 2}, {40, 43, 3}}) {
+    for (const bool flag : {false, true}) {
+      check({ArgReduce{flag ? Combiner::max : Combiner::min, 1, dice.flip()},
+             {dice.awkward(mostly_float32(dice), shape)}});
+      check({Prefix{Combiner::sum, 1, dice.flip(), flag}, {dice.whole(DType::float32, shape)}});
+    }
+  }
+}
+
 TEST_CASE("ArgReduce and Prefix carry their totals along a few long lines") {
   Dice dice(11);
   for (const Shape& shape : std::vector<Shape>{{2, 70'001, 1}, {1, 20'000, 3}, {1, 2100, 40}}) {
@@ -230,6 +269,28 @@ TEST_CASE("ArgReduce, Prefix and Sort match the evaluator, with ties and NaN") {
     check({Prefix{dice.flip() ? Combiner::sum : Combiner::product, axis, dice.flip(), dice.flip()},
            {dice.whole(dice.dtype(arithmetic_types), shape)}});
   }
+}
+
+TEST_CASE("Determinants match the evaluator, and their pivots' product does not overflow on the way") {
+  Dice dice(15);
+  for (const int64_t n : {0, 1, 2, 3, 16, 17, 41}) {
+    for (const DType dtype : each_of(real_types)) {
+      // The diagonal outweighs the rest, so rounding moves the result little. Its rows are then rotated.
+      const int64_t count = n <= 3 ? 300 : 5;
+      Tensor x = dice.normal(DType::float64, {count, n, n}, 0.02);
+      const std::span<double> values = x.mutable_values<double>();
+      for (int64_t row = 0; row < count * n; ++row) values[(row * n) + ((row + (row / n)) % n)] += 1;
+      if (n > 1) {
+        std::copy_n(&values[0], n, &values[n]);
+        values[(2 * n * n) - 1] = NAN;
+      }
+      check({.primitive = Determinant{},
+             .inputs = {x.cast(dtype)},
+             .relative = dtype == DType::float32 ? 1e-5 : 1e-13});
+    }
+  }
+  const Tensor swapped = Tensor::of<float>({3, 3}, {0, 0x1p100F, 0, 0x1p100F, 5, 0, 1, 2, 0x1p-120F});
+  CHECK(run({Determinant{}, {swapped}})[0].values<float>()[0] == -0x1p80F);
 }
 
 TEST_CASE("Random gives the same numbers however it is divided") {

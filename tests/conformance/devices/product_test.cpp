@@ -94,6 +94,27 @@ TEST_CASE("Products and convolutions of a few columns match the evaluator", "[pr
   }
 }
 
+TEST_CASE("Products of a few terms match the evaluator, with many rows or many columns", "[products]") {
+  Dice dice(14);
+  for (int trial = 0; trial < 24; ++trial) {
+    const int64_t depth = dice.between(1, 4);
+    const int64_t few = dice.between(1, 4);
+    const int64_t many = dice.pick<int64_t>({24, 277, 1040});
+    const Argument left = factor(DType::float32, {trial % 3 == 0 ? few : many, depth}, dice);
+    const Argument right = factor(DType::float32, {depth, trial % 3 == 0 ? many : few}, dice);
+    check(with_random_steps(headed(MatMul{}, left, right), dice));
+  }
+  check(finished(
+      headed(MatMul{}, dice.whole(DType::float32, {2, 3, 3}), dice.whole(DType::float32, {2, 3, 4112})),
+      {0}));
+  check(finished(headed(MatMul{}, dice.whole(DType::float32, {24, 4}), dice.whole(DType::float32, {4, 4})),
+                 {0}));
+  const Argument colours = weights(dice.whole(DType::float32, {3, 3, 1, 1}));
+  const Conv pointwise{{{1, 1}, {1, 1}, {0, 0}, {0, 0}}};
+  check(
+      with_random_steps(headed(pointwise, image(dice.whole(DType::float32, {2, 3, 9, 17})), colours), dice));
+}
+
 TEST_CASE("Narrow groups of any geometry match the evaluator, and keep a NaN to its group", "[products]") {
   for (int seed = 0; seed < 60; ++seed) {
     CAPTURE(seed);
@@ -342,10 +363,12 @@ TEST_CASE("Winograd's convolutions keep NaN and infinities to the windows that h
 TEST_CASE("Products of float64 and of wide integers are exact across bands, strips and panels") {
   Dice dice(0);
   for (const DType dtype : {DType::float64, DType::int32, DType::int64}) {
-    for (const Shape& sizes : std::vector<Shape>{{197, 5, 70}, {5, 131, 67}, {9, 260, 3}}) {
+    for (const Shape& sizes : std::vector<Shape>{
+             {197, 5, 70}, {5, 131, 67}, {9, 260, 3}, {3, 4200, 2}, {1, 70, 37}, {15, 130, 16}, {50, 3, 1}}) {
+      const Tensor a = dice.whole(dtype, {sizes[0], sizes[1]}, -99, 99);
       const Tensor b = dice.whole(dtype, {sizes[1], sizes[2]}, -99, 99);
-      const Argument right{b, dice.flip() ? dice.strides(b.shape()) : row_major_strides(b.shape())};
-      check(finished(headed(MatMul{}, dice.whole(dtype, {sizes[0], sizes[1]}, -99, 99), right), {0}));
+      for (const Strides& strides : {Strides{sizes[2], 1}, Strides{1, sizes[1]}, dice.strides(b.shape())})
+        check(finished(headed(MatMul{}, a, {b, strides}), {0}));
     }
   }
 }

@@ -196,19 +196,22 @@ TEST_CASE("an input that is refilled between steps is read again, on any device"
 }
 
 TEST_CASE("a refilled input is read again by a GPU that gets it through a loop on the host") {
+  Setup setup;
+  setup.plan.placement.leave_data_on_devices = GENERATE(false, true);
   // `grown` changes shape on each trip, so the host runs the loop, and `same` passes through it untouched.
-  Trial trial(R"({
+  const std::string graph = R"({
     "inputs": [{"name": "x", "dtype": "float32", "shape": [2]}],
     "nodes": [
-      {"name": "loop", "op": "While", "inputs": [0, [1.0], [0.0, 0.0]], "attrs": {
+      {"name": "loop", "op": "While", "inputs": [0, [1.0], "x"], "attrs": {
         "cond": {"inputs": ["i", "grown", "same"], "outputs": ["more"],
                  "nodes": [{"name": "more", "op": "Less", "inputs": ["i", 2]}]},
-        "body": {"inputs": ["i", "grown", "same"], "outputs": ["next", "longer", "x"], "nodes": [
+        "body": {"inputs": ["i", "grown", "same"], "outputs": ["next", "longer", ")" +
+                            std::string(GENERATE("x", "same")) + R"("], "nodes": [
           {"name": "next", "op": "Add", "inputs": ["i", 1]},
           {"name": "longer", "op": "Concat", "inputs": ["grown", "grown"], "attrs": {"axis": 0}}]}}},
       {"name": "y", "op": "Neg", "inputs": ["loop:2"], "device": "gpu:0"}],
-    "outputs": ["y", "loop:1"]})",
-              {});
+    "outputs": ["y", "loop:1"]})";
+  Trial trial(graph, setup);
   REQUIRE_FALSE(trial.session().is_static());
   Given given = {Tensor::of<float>({2}, {1, 2})};
   CHECK(trial.step(given).at("y").values<float>()[1] == -2);

@@ -60,15 +60,16 @@ Term global_average_pool(const Call& call) {
   const Dim count = product(x.dims(first, end));
   const DType wide = count <= INT32_MAX / 256 ? DType::int32 : DType::int64;
   Term total = reduce(Combiner::sum, cast(x, wide), axis_range(first, end));
-  if (const auto zero = scalar_input(call, 2, "an input's zero point")) total = total - cast(*zero, wide) * count;
+  if (const auto zero = scalar_input(call, 2, "an input's zero point"))
+    total = total - cast(*zero, wide) * count;
   const Term average = cast(total, DType::float32) / count * as_scalar(call.input(1), "an input's scale");
   return quantized_result(call, average, 3, call.main_type());
 }
 
 Term average_pool(const Call& call, Term x) {
   const int channels = channel_axis(call);
-  const AttributeList window =
-      attributes_from(call, {"kernel_shape", "strides", "pads", "auto_pad", "ceil_mode", "count_include_pad"});
+  const AttributeList window = attributes_from(
+      call, {"kernel_shape", "strides", "pads", "auto_pad", "ceil_mode", "count_include_pad"});
   return move_axis(result_of("AveragePool", {move_axis(x, channels, 1)}, window), 1, channels);
 }
 
