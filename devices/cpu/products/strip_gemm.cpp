@@ -23,17 +23,24 @@ int64_t packed_matrices(const GemmLayout& layout) {
   return layout.matrices == 1 || layout.b_matrices.period() == 1 ? 1 : layout.matrices;
 }
 
-/// A constant is not packed if that would repeat what a broadcast shares.
-bool is_worth_packing(const GemmLayout& layout, const Gemm& gemm, const Operand& b) {
-  const int64_t matrices = packed_matrices(layout);
-  return b.constant && (matrices == 1 || matrices * gemm.depth() * layout.columns <= b.constant.count());
-}
-
 /// Far-apart rows compete for a few cache sets. Only packing cures that, and it pays only over many rows.
 bool can_stay_in_place(const GemmLayout& layout, const Gemm& gemm) {
   return !gemm.takes_dots() && layout.b_stride == 1 && layout.columns % gemm.lanes() == 0 &&
          layout.b_terms.size() == 1 && layout.b_term_stride > 0 &&
-         (layout.b_term_stride <= 2 * Gemm::strip_width || layout.rows < slice_rows);
+         (layout.b_term_stride <= 2 * Gemm::strip_width || layout.rows < slice_rows ||
+          gemm.depth() <= Block::shallow);
+}
+
+/// Such a product is limited by its stores, so it goes along whole rows and not down a strip.
+bool is_shallow_and_wide(const GemmLayout& layout, const Gemm& gemm) {
+  return gemm.depth() <= Block::shallow && gemm.strip_count() > 1 && can_stay_in_place(layout, gemm);
+}
+
+/// A constant is not packed if that would repeat what a broadcast shares.
+bool is_worth_packing(const GemmLayout& layout, const Gemm& gemm, const Operand& b) {
+  const int64_t matrices = packed_matrices(layout);
+  return b.constant && !is_shallow_and_wide(layout, gemm) &&
+         (matrices == 1 || matrices * gemm.depth() * layout.columns <= b.constant.count());
 }
 
 bool has_evenly_spaced_rows(const GemmLayout& layout) { return layout.a_rows.rows().size == 1; }
@@ -82,7 +89,9 @@ StripGemm::StripGemm(GemmLayout layout, const HeadRequest& request)
       packed_step_(packed_matrices(layout_) == 1 ? 0 : gemm_.packed_count()),
       in_place_(!packed_ && can_stay_in_place(layout_, gemm_)),
       threads_(request.threads) {
-  bands_ = ceil_div(layout_.rows, most_band_rows(gemm_.depth(), packed_ != nullptr));
+  bands_ = ceil_div(layout_.rows, is_shallow_and_wide(layout_, gemm_)
+                                      ? slice_rows
+                                      : most_band_rows(gemm_.depth(), packed_ != nullptr));
   // If each thread has rows of its own, it finds them in its cache, and leaves its results there for the next
   // kernel. That is worth reading all the weights on every thread, given enough rows to hide it.
   if (packed_ && layout_.matrices == 1 && layout_.rows / request.threads >= 2 * slice_rows)

@@ -160,36 +160,46 @@ DepthwiseLoop sliding_loop(const DepthwiseRow& row) {
 }
 
 /// With a stride of 1, a vector can hold several adjoining pixels of a few channels. Computes the results
-/// [first, end), which must fill a vector, and none of whose taps may fall on the padding.
+/// [first, end), none of whose taps may fall on the padding.
 void convolve_adjoining(const DepthwiseRow& given, const Target& target, int64_t first, int64_t end) {
-  constexpr int64_t vectors = 4;
   const DepthwiseRow row = given;
   const int64_t pixels = lanes / row.channels;
-  const Part part{pixels * row.channels};
   const int64_t start = Run{0, 0, 0}.start(row);
-  for (int64_t result = first; result < end; result += vectors * pixels) {
-    int64_t at[vectors];
-    Floats totals[vectors];
-#pragma GCC unroll 4
-    for (int64_t v = 0; v < vectors; ++v) {
-      at[v] = std::min(result + v * pixels, end - pixels) * row.channels;
-      totals[v] = hn::Zero(Tag());
-    }
+  sums::Finisher finisher(target);
+  std::array<float, lanes> biases{};
+  if (finisher.bias != nullptr) {
+    for (int64_t lane = 0; lane < lanes; ++lane) biases[lane] = finisher.bias[lane % row.channels];
+    finisher.bias = biases.data();
+  }
+  const auto convolve = [&]<int64_t Vectors>(int64_t result,
+                                             Part part) HWY_ATTR __attribute__((always_inline)) {
+    const int64_t step = pixels * row.channels;
+    Floats totals[Vectors];
+#pragma GCC unroll 8
+    for (Floats& total : totals) total = hn::Zero(Tag());
     const float* weights = row.weights;
     for (const float* data : row.rows) {
-      for (int64_t k = 0; k < row.taps; ++k, weights += row.weight_stride) {
-        const int64_t tap = start + k * row.dilation * row.channels;
-#pragma GCC unroll 4
-        for (int64_t v = 0; v < vectors; ++v)
-          totals[v] = hn::MulAdd(part.load(data + (tap + at[v])), hn::Load(Tag(), weights), totals[v]);
+      const float* x = data + (start + result * row.channels);
+      for (int64_t k = 0; k < row.taps; ++k, weights += row.weight_stride, x += row.dilation * row.channels) {
+#pragma GCC unroll 8
+        for (int64_t v = 0; v < Vectors; ++v)
+          totals[v] = hn::MulAdd(part.load(x + v * step), hn::Load(Tag(), weights), totals[v]);
       }
     }
-#pragma GCC unroll 4
-    for (int64_t v = 0; v < vectors; ++v) part.store(totals[v], target.data + at[v]);
-  }
-  if (const Epilogue* epilogue = target.epilogue)
-    finish(target.at(first, 0), std::span(epilogue->ops).first(epilogue->in_registers), end - first,
-           row.channels);
+#pragma GCC unroll 8
+    for (int64_t v = 0; v < Vectors; ++v) {
+      Floats total[] = {totals[v]};
+      finisher.apply(total, result + v * pixels, 0, part);
+      part.store(total[0], target.at(result + v * pixels, 0).data);
+    }
+  };
+  // A whole vector may reach into the next pixel, whose own vector is stored later.
+  constexpr int64_t vectors = 8;
+  int64_t result = first;
+  for (; result + vectors * pixels < end; result += vectors * pixels)
+    convolve.operator()<vectors>(result, Part{});
+  for (; result + pixels < end; result += pixels) convolve.operator()<1>(result, Part{});
+  convolve.operator()<1>(result, Part{(end - result) * row.channels});
 }
 
 /// Convolves channels whose groups fit in a vector. Each turn is a depthwise convolution, in which lane c

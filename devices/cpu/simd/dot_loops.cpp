@@ -31,11 +31,7 @@ HWY_INLINE void dot_tile(const Block& block, int64_t first, int64_t column) {
   const LeftRows& left = block.a;
   const float* a[Rows];
 #pragma GCC unroll 8
-  for (int64_t row = 0; row < Rows; ++row) {
-    const int64_t index = std::min(first + row, left.count - 1);
-    a[row] = left.plane.data +
-             (left.row_offsets != nullptr ? left.row_offsets[index] : index * left.plane.row_stride);
-  }
+  for (int64_t row = 0; row < Rows; ++row) a[row] = left.row(std::min(first + row, left.count - 1));
   Floats totals[Rows * Columns];
 #pragma GCC unroll 16
   for (Floats& total : totals) total = hn::Zero(Tag());

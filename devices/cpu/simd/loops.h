@@ -40,6 +40,10 @@ MapLoop map_loop(Function function, DType argument, DType result);
 /// it would alone. `argument` is the type of `a`, which may be bytes that are converted first.
 MapLoop pair_loop(Function first, Function second, DType argument);
 
+/// Returns a loop that compares its first two float32 arguments, and gives the one numbered `then` or
+/// `otherwise`; or null if there is none.
+MapLoop choice_loop(Function test, int then, int otherwise);
+
 // ---- copy_loops.cpp
 
 /// A plane is a strided matrix. Both strides count elements.

@@ -45,7 +45,8 @@ HWY_INLINE Floats at_most(Floats x, float bound) { return hn::IfThenElse(x > all
 template <size_t Count>
 HWY_INLINE Floats polynomial(Floats x, const std::array<float, Count>& coefficients) {
   Floats sum = all(coefficients.back());
-  for (size_t k = Count - 1; k-- > 0;) sum = hn::MulAdd(sum, x, all(coefficients[k]));
+#pragma GCC unroll 8
+  for (size_t k = 2; k <= Count; ++k) sum = hn::MulAdd(sum, x, all(coefficients[Count - k]));
   return sum;
 }
 
@@ -56,46 +57,80 @@ HWY_INLINE Floats expm1_near_zero(Floats x) {
   return hn::MulAdd(x * x, polynomial(x, rest), x);
 }
 
-inline constexpr float underflow = -104;
 inline constexpr float ln2_high = 0x1.63p-1F;  // It has few bits, so that its product with a power is exact.
 inline constexpr auto ln2_low = static_cast<float>(std::numbers::ln2 - ln2_high);
 
-/// Returns the whole number nearest to x / ln(2).
-HWY_INLINE Floats nearest_power(Floats x) {
-  const Floats rounder = all(0x1.8p23F);
-  return hn::MulAdd(x, all(std::numbers::log2e_v<float>), rounder) - rounder;
+/// From here down the exponential is 0 without an underflow, which is slow on some processors.
+inline constexpr float vanishing = -111;
+
+/// Holds the whole number n that is nearest to x / ln(2).
+struct Power {
+  static constexpr int bias = 160;  ///< This is -n at `vanishing`.
+  static constexpr float rounder = 0x1.8p23F + bias;
+
+  Floats rounded;  ///< Its last bits are n + bias.
+  Floats n;
+
+  HWY_INLINE explicit Power(Floats x)
+      : rounded(hn::MulAdd(x, all(std::numbers::log2e_v<float>), all(rounder))), n(rounded - all(rounder)) {}
+
+  /// Returns x - n ln(2).
+  HWY_INLINE Floats rest_of(Floats x) const {
+    return hn::NegMulAdd(n, all(ln2_low), hn::NegMulAdd(n, all(ln2_high), x));
+  }
+};
+
+HWY_INLINE Floats exp_near_zero(Floats x, float factor) {
+  std::array terms = {1.0F, 1.0F, 0.5F, 0.16666573F, 0.04166686F, 0.008363733F, 0.0013901531F};
+#pragma GCC unroll 8
+  for (float& term : terms) term *= factor;
+  return polynomial(x, terms);
 }
 
-/// Returns exp(x) from x = n ln(2) + rest. A result that would underflow is never scaled, since underflow is
-/// slow on some processors.
-HWY_INLINE Floats exp_from_parts(Floats x, Floats n, Floats rest) {
-  constexpr std::array terms = {1.0F, 1.0F, 0.5F, 0.16666573F, 0.04166686F, 0.008363733F, 0.0013901531F};
+// exp_from_parts() returns 2^n exp(rest), for an x from `vanishing` to 0.
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
-  return Floats{_mm512_maskz_scalef_ps(hn::Not(x < all(underflow)).raw, polynomial(rest, terms).raw, n.raw)};
-#else
-  // The power is applied as two factors, since 2^n itself may not fit in a float.
-  const hn::RebindToSigned<Tag> integers;
-  const auto biased = hn::ConvertInRangeTo(integers, hn::Max(n, all(-250))) + hn::Set(integers, 2 * 127);
-  const auto half = hn::ShiftRight<1>(biased);
-  return hn::IfThenZeroElse(x < all(underflow), polynomial(rest, terms)) *
-         hn::BitCast(Tag(), hn::ShiftLeft<23>(half)) * hn::BitCast(Tag(), hn::ShiftLeft<23>(biased - half));
-#endif
+HWY_INLINE Floats exp_from_parts(Power power, Floats rest) {
+  return Floats{
+      _mm512_maskz_scalef_ps(hn::Not(power.n < all(-150)).raw, exp_near_zero(rest, 1).raw, power.n.raw)};
 }
 
-/// Returns exp(high + low) for high + low <= 89, without rounding that sum.
-HWY_INLINE Floats exp_of_sum(Floats high, Floats low) {
-  const Floats n = nearest_power(high + low);
-  return exp_from_parts(high + low, n,
-                        hn::NegMulAdd(n, all(ln2_high), high) + hn::NegMulAdd(n, all(ln2_low), low));
-}
-
-/// Returns exp(x) for x <= 89.
-HWY_INLINE Floats exp_of_negative(Floats x) {
-  const Floats n = nearest_power(x);
-  return exp_from_parts(x, n, hn::NegMulAdd(n, all(ln2_low), hn::NegMulAdd(n, all(ln2_high), x)));
-}
-
+HWY_INLINE Floats exp_of_negative(Floats x) { return exp_from_parts(Power(x), Power(x).rest_of(x)); }
 HWY_INLINE Floats exp(Floats x) { return exp_of_negative(at_most(x, 89)); }
+#else
+/// 2^n may be denormal, so it is taken 2^33 times too large, which makes n + bias its exponent's bits.
+HWY_INLINE Floats exp_from_parts(Power power, Floats rest) {
+  const auto bits = hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Tag>(), power.rounded));
+  return exp_near_zero(rest, 0x1p-33F) * hn::BitCast(Tag(), bits);
+}
+
+HWY_INLINE Floats exp_of_negative(Floats x) {
+  x = at_least(x, vanishing);
+  return exp_from_parts(Power(x), Power(x).rest_of(x));
+}
+
+/// A positive power may not fit in the exponent's bits, so a part of it is applied last.
+HWY_INLINE Floats exp(Floats x) {
+  const auto is_large = x > all(0);
+  x = at_most(at_least(x, vanishing), 89);
+  Power power(x);
+  power.rounded -= hn::IfThenElseZero(is_large, all(64));
+  return exp_from_parts(power, power.rest_of(x)) * hn::IfThenElse(is_large, all(0x1p64F), all(1));
+}
+#endif
+
+/// Returns exp(-s^2 / 2), down to `vanishing`. The square is never rounded, since exp() would magnify that.
+HWY_INLINE Floats bell(Floats s) {
+  const Floats half = all(-0.5F) * s;
+  const Power power(half * s);
+  Floats rest = power.n * all(-ln2_high);
+  if constexpr (HWY_NATIVE_FMA) {
+    rest = hn::MulAdd(half, s, rest);
+  } else {
+    const Floats lead = hn::And(s, hn::BitCast(Tag(), hn::Set(hn::RebindToUnsigned<Tag>(), 0xfffff000U)));
+    rest = (rest - (all(0.5F) * lead * lead)) + (all(0.5F) * (lead - s) * (lead + s));
+  }
+  return exp_from_parts(power, hn::NegMulAdd(power.n, all(ln2_low), rest));
+}
 
 HWY_INLINE Floats expm1(Floats x) {
   return hn::CopySign(hn::IfThenElse(hn::Abs(x) < all(near_zero), expm1_near_zero(x), exp(x) - all(1)), x);
@@ -233,8 +268,8 @@ HWY_INLINE Floats erf(Floats x) {
 }
 
 HWY_INLINE Floats sigmoid(Floats x) {
-  const Floats small = exp_of_negative(hn::Neg(hn::Abs(x)));
-  return hn::IfThenElse(x < all(0), small, all(1)) / (all(1) + small);
+  const Floats small = exp_of_negative(hn::Or(x, all(-0.0F)));
+  return hn::IfNegativeThenElse(x, small, all(1)) / (all(1) + small);
 }
 
 HWY_INLINE Floats softplus(Floats x) {
@@ -245,12 +280,10 @@ HWY_INLINE Floats gelu(Floats x) {
   // above / below fits the normal tail beyond s, over exp(-s^2 / 2), up to s = 14.5, where it underflows.
   constexpr std::array above = {0.5F, 0.4382948F, 0.18323503F, 0.04063319F, 0.0041163038F};
   constexpr std::array below = {1.0F, 1.6744746F, 1.2025027F, 0.46947035F, 0.10185875F, 0.0103179235F};
-  const Floats s = hn::Min(hn::Abs(x), all(14.5F));
-  // The exponential would magnify the rounding of s^2, so square only the leading bits, which is exact.
-  const Floats lead = hn::And(s, hn::BitCast(Tag(), hn::Set(hn::RebindToUnsigned<Tag>(), 0xfffff000U)));
-  const Floats bell = exp_of_sum(all(-0.5F) * lead * lead, all(0.5F) * (lead - s) * (lead + s));
-  const Floats tail = bell * (polynomial(s, above) / polynomial(s, below));
-  return x * hn::IfThenElse(x < all(0), tail, all(1) - tail);
+  const Floats s = hn::Min(hn::Abs(x), all(14.9F));
+  const Floats ratio = polynomial(s, above) / polynomial(s, below);
+  const Floats tail = bell(s) * ratio;
+  return x * hn::IfNegativeThenElse(x, tail, all(1) - tail);
 }
 
 HWY_INLINE Floats gelu_tanh(Floats x) {

@@ -22,6 +22,15 @@ struct Pair {
   }
 };
 
+/// The arguments numbered `Then` and `Else` are the choices.
+template <Function Test, int Then, int Else>
+struct Choice {
+  static HWY_INLINE float apply(float a, float b, float c) {
+    const std::array args = {a, b, c};
+    return scalar::apply<Test>(a, b) ? args[Then] : args[Else];
+  }
+};
+
 constexpr bool is_cheap(Function function) {
   using enum Function;
   return function == add || function == sub || function == mul || function == max || function == min;
@@ -48,6 +57,23 @@ MapLoop find_pair_loop(Function first, Function second, DType argument) {
   });
 }
 
+template <Function Test, int Then, int Else>
+constexpr MapLoop choosing = plain_loop<Choice<Test, Then, Else>, float, float, float, float>;
+
+template <Function Test>
+MapLoop choice_by(int then, int otherwise) {
+  constexpr std::array<std::array<MapLoop, 3>, 3> loops = {
+      {{nullptr, choosing<Test, 0, 1>, choosing<Test, 0, 2>},
+       {choosing<Test, 1, 0>, nullptr, choosing<Test, 1, 2>},
+       {choosing<Test, 2, 0>, choosing<Test, 2, 1>, nullptr}}};
+  return loops[then][otherwise];
+}
+
+MapLoop find_choice_loop(Function test, int then, int otherwise) {
+  if (test == Function::less) return choice_by<Function::less>(then, otherwise);
+  return test == Function::less_equal ? choice_by<Function::less_equal>(then, otherwise) : nullptr;
+}
+
 }  // namespace
 }  // namespace graphrun::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -56,9 +82,14 @@ HWY_AFTER_NAMESPACE();
 namespace graphrun::cpu {
 
 HWY_EXPORT(find_pair_loop);
+HWY_EXPORT(find_choice_loop);
 
 MapLoop pair_loop(Function first, Function second, DType argument) {
   return HWY_DYNAMIC_DISPATCH(find_pair_loop)(first, second, argument);
+}
+
+MapLoop choice_loop(Function test, int then, int otherwise) {
+  return HWY_DYNAMIC_DISPATCH(find_choice_loop)(test, then, otherwise);
 }
 
 }  // namespace graphrun::cpu

@@ -34,6 +34,7 @@ HWY_INLINE void fetch_far(const char* address) { __builtin_prefetch(address, 0, 
 struct Panel {
   const float* b;
   int64_t b_stride;
+  int64_t next_b;  ///< The distance to the next panel, which a tile of one or two rows may reach into.
   Target out;
   sums::Finisher finisher;
   int64_t columns;
@@ -57,30 +58,33 @@ HWY_INLINE void add_terms(const Block& block, Panel& panel, int64_t first_row,
   const LeftRows& left = block.a;
   const float* a[Rows];
 #pragma GCC unroll 8
-  for (int64_t row = 0; row < Rows; ++row) {
-    a[row] = left.plane.data + (left.row_offsets != nullptr ? left.row_offsets[first_row + row]
-                                                            : (first_row + row) * left.plane.row_stride);
-  }
+  for (int64_t row = 0; row < Rows; ++row) a[row] = left.row(first_row + row);
   const float* b = panel.b;
   const char* ahead = panel.ahead;
   const int64_t a_stride = left.plane.stride;
   const int64_t b_stride = panel.b_stride;
   const int64_t ahead_step = panel.ahead_step;
+  const auto place = [next = panel.next_b](int64_t v) {
+    return v / most_vectors * next + v % most_vectors * lanes;
+  };
   for (const Stretch& stretch : block.stretches) {
     int64_t at = stretch.offset;
     const float* end = b + stretch.length * b_stride;
     do {
       Floats right[Vectors];
+#pragma GCC unroll 8
+      for (int64_t v = 0; v < Vectors; ++v) right[v] = hn::LoadU(Tag(), b + place(v));
+      if constexpr (Vectors <= most_vectors) {
+        fetch_far(ahead);
+        if constexpr (Vectors * lanes > 2 * line) fetch_far(ahead + line * sizeof(float));
+      }
 #pragma GCC unroll 4
-      for (int64_t v = 0; v < Vectors; ++v) right[v] = hn::LoadU(Tag(), b + v * lanes);
-      fetch_far(ahead);
-      if constexpr (Vectors * lanes > 2 * line) fetch_far(ahead + line * sizeof(float));
-#pragma GCC unroll 4
-      for (int64_t k = 0; k + line <= Vectors * lanes; k += line) fetch_near(b + near_distance + k);
+      for (int64_t k = 0; k + line <= Vectors * lanes; k += line)
+        fetch_near(b + near_distance + place(k / lanes));
 #pragma GCC unroll 8
       for (int64_t row = 0; row < Rows; ++row) {
         const Floats factor = hn::Set(Tag(), a[row][at]);
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (int64_t v = 0; v < Vectors; ++v) totals[v][row] = hn::MulAdd(factor, right[v], totals[v][row]);
       }
       at += a_stride;
@@ -130,7 +134,7 @@ HWY_NOINLINE void multiply_tile(const Block& block, Panel& panel, int64_t row) {
   // This barrier makes the compiler reload what the stores need, and not hold it through the loop.
   asm volatile("" : "+r"(row) : : "memory");
   constexpr int64_t last = Vectors - 1;
-#pragma GCC unroll 4
+#pragma GCC unroll 8
   for (int64_t v = 0; v < last; ++v) store<Rows>(totals[v], block, panel, row, v * lanes, Part{});
   if (panel.columns == Vectors * lanes)
     return store<Rows>(totals[last], block, panel, row, last * lanes, Part{});
@@ -174,17 +178,76 @@ void multiply_panel(const Block& block, Panel& panel) {
   if (in_tall_tiles < rows) multiply_rows<Vectors>(block, panel, in_tall_tiles, rows, height - 1);
 }
 
+/// With fewer sums than this, a tile would wait for each multiply-add, so one or two rows take several
+/// panels.
+constexpr int64_t enough_sums = 8;
+
+template <int64_t Rows>
+void multiply_panels(const Block& block, Panel& panel) {
+  if (panel.b_stride == 0) panel.b_stride = most_vectors * lanes;
+  multiply_tile<Rows, enough_sums / Rows>(block, panel, 0);
+  if (block.finishes) finish_rest(panel.out, Rows, panel.columns);
+}
+
+/// Writes the result a row at a time. The block must have all the terms, in one stretch, and whole panels.
+template <int64_t Depth = Block::shallow>
+void multiply_shallow(const Block& given) {
+  if constexpr (Depth > 1) {
+    if (given.depth < Depth) return multiply_shallow<Depth - 1>(given);
+  }
+  constexpr int64_t width = most_vectors * lanes;
+  const Block block = given;
+  const sums::Finisher finisher(block.out);
+  const int64_t b_stride = block.b_stride == 0 ? width : block.b_stride;
+  const int64_t b_step = block.b_stride == 0 ? Depth : 1;
+  for (int64_t row = 0; row < block.a.count; ++row) {
+    const float* a = block.a.row(row) + block.stretches[0].offset;
+    Floats factors[Depth];
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < Depth; ++k) factors[k] = hn::Set(Tag(), a[k * block.a.plane.stride]);
+    float* out = block.out.at(row, 0).data;
+    for (int64_t column = 0; column < block.columns; column += width) {
+#pragma GCC unroll 4
+      for (int64_t at = 0; at < width; at += lanes) {
+        Floats total[] = {hn::Zero(Tag())};
+#pragma GCC unroll 4
+        for (int64_t k = 0; k < Depth; ++k)
+          total[0] = hn::MulAdd(factors[k], hn::LoadU(Tag(), block.b + column * b_step + k * b_stride + at),
+                                total[0]);
+        finisher.apply(total, row, column + at, Part{});
+        hn::StoreU(total[0], Tag(), out + column + at);
+      }
+    }
+  }
+  finish_rest(block.out, block.a.count, block.columns);
+}
+
 void multiply_block(const Block& block) {
   constexpr int64_t width = most_vectors * lanes;
+  if (block.depth <= Block::shallow && block.stretches.size() == 1 && block.columns % width == 0 &&
+      block.finishes && !block.continues)
+    return multiply_shallow(block);
+  const int64_t rows = block.a.count;
+  const int64_t widest =
+      lanes < 16 && rows <= 2 ? (rows == 1 ? enough_sums : enough_sums / 2) * lanes : width;
+  const int64_t b_step = block.b_stride == 0 ? block.depth : 1;
   const float* ahead = block.ahead.count > 0 ? block.ahead.data : block.b;
-  for (int64_t column = 0; column < block.columns; column += width) {
-    Panel panel{.b = block.b + column * (block.b_stride == 0 ? block.depth : 1),
+  for (int64_t column = 0; column < block.columns;) {
+    const int64_t left = block.columns - column;
+    Panel panel{.b = block.b + column * b_step,
                 .b_stride = block.b_stride,
+                .next_b = width * b_step,
                 .out = block.out.at(0, column),
-                .columns = std::min(width, block.columns - column),
-                .ahead = reinterpret_cast<const char*>(ahead + block.ahead.count * column / block.columns)};
+                .columns = left >= widest ? widest : std::min(width, left),
+                .ahead = reinterpret_cast<const char*>(
+                    block.ahead.count > 0 ? ahead + block.ahead.count * column / block.columns : ahead)};
     if (block.finishes) panel.finisher = sums::Finisher(panel.out);
-    multiply_panel(block, panel);
+    if (lanes == 16 || panel.columns <= width) {
+      multiply_panel(block, panel);
+    } else {
+      rows == 1 ? multiply_panels<1>(block, panel) : multiply_panels<2>(block, panel);
+    }
+    column += panel.columns;
   }
 }
 

@@ -28,6 +28,10 @@ struct LeftRows {
   Plane<const float> plane;
   const int64_t* row_offsets = nullptr;
   int64_t count = 0;
+
+  [[gnu::always_inline]] const float* row(int64_t index) const {
+    return plane.data + (row_offsets != nullptr ? row_offsets[index] : index * plane.row_stride);
+  }
 };
 
 /// Names the floats that will be needed next, which are prefetched little by little during the arithmetic.
@@ -38,6 +42,9 @@ struct Prefetch {
 
 /// A block is one call's share of a GEMM: some terms of the sums, for one strip of the result's columns.
 struct Block {
+  /// Sums of so few terms take no longer than their stores.
+  static constexpr int64_t shallow = 4;
+
   LeftRows a;
   std::span<const Stretch> stretches;
   int64_t depth;  ///< The total length of the stretches.

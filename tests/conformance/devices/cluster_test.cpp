@@ -98,6 +98,21 @@ TEST_CASE("Chains of float32 arithmetic round at every step, over long rows that
   }
 }
 
+TEST_CASE("A selection by a comparison takes any of the compared values, NaNs and zeros included") {
+  Dice dice(3);
+  for (const Function comparison : {less, less_equal, equal}) {
+    for (int choices = 0; choices < 16; ++choices) {
+      CAPTURE(choices);
+      Cluster cluster({667});
+      std::array<int, 4> values{};
+      for (int& value : values)
+        value = cluster.load({dice.awkward(DType::float32, {667}), {dice.one_in(4) ? 0 : 1}});
+      const int holds = cluster.apply(comparison, {values[0], values[1]});
+      check(cluster.results({cluster.apply(select, {holds, values[choices / 4], values[choices % 4]})}));
+    }
+  }
+}
+
 TEST_CASE("Copies that interleave, skip, repeat or reverse a few elements keep every one") {
   Dice dice(15);
   for (int trial = 0; trial < 80; ++trial) {

@@ -75,7 +75,8 @@ TEST_CASE("Depthwise convolutions along long rows match the evaluator, with few 
     const auto stride = dice.pick<int64_t>({1, 1, 2});
     const Window window{
         {1, stride}, {1, dice.pick<int64_t>({1, 1, 2})}, {1, dice.between(0, 4)}, {0, dice.between(0, 4)}};
-    const Argument x = image(dice.whole(DType::float32, {1, channels, 2, dice.between(13, 40)}));
+    const Argument x =
+        image(dice.whole(DType::float32, {1, channels, 2, dice.between(13, channels <= 3 ? 200 : 40)}));
     const Argument w = weights(dice.whole(DType::float32, {channels, 1, 2, taps}));
     check(with_random_steps(headed(Conv{window, channels}, x, w), dice));
   }
@@ -109,6 +110,10 @@ TEST_CASE("Products of a few terms match the evaluator, with many rows or many c
       {0}));
   check(finished(headed(MatMul{}, dice.whole(DType::float32, {24, 4}), dice.whole(DType::float32, {4, 4})),
                  {0}));
+  for (const int64_t depth : {1, 4}) {
+    const Argument left = factor(DType::float32, {53, depth}, dice);
+    check(with_random_steps(headed(MatMul{}, left, weights(dice.whole(DType::float32, {depth, 192}))), dice));
+  }
   const Argument colours = weights(dice.whole(DType::float32, {3, 3, 1, 1}));
   const Conv pointwise{{{1, 1}, {1, 1}, {0, 0}, {0, 0}}};
   check(
