@@ -1,4 +1,4 @@
-// Turns a function of single elements into a MapLoop, which the compiler vectorises.
+// Turns a function into a MapLoop: one of single elements, which the compiler vectorises, or one of vectors.
 //
 // Highway includes this file once for each instruction set.
 #if defined(GRAPHRUN_CPU_ELEMENTS_INL_H) == defined(HWY_TARGET_TOGGLE)
@@ -17,6 +17,8 @@
 
 HWY_BEFORE_NAMESPACE();
 namespace graphrun::cpu::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
 
 template <typename T>
 struct Argument {
@@ -48,6 +50,43 @@ void plain_loop(const std::byte* a, const std::byte* b, const std::byte* c, std:
   [&]<size_t... K>(std::index_sequence<K...>) {
     for_each_element<Op>(reinterpret_cast<Out*>(out), count, Argument<Ins>(args[K], repeated >> K)...);
   }(std::index_sequence_for<Ins...>());
+}
+
+/// Applies `Compute` to whole vectors. The last elements go through the same code as the rest, so that they
+/// get the same bits.
+template <auto Compute, typename Tag, typename Out, typename... Ins>
+HWY_FLATTEN void vector_loop(const std::byte* a, const std::byte* b, const std::byte* c,
+                             std::byte* result, int64_t count, unsigned repeated) {
+  constexpr int64_t lanes = hn::MaxLanes(Tag());
+  const hn::Rebind<Out, Tag> out_tag;
+  auto* out = reinterpret_cast<Out*>(result);
+  const std::array args = {a, b, c};
+  [&]<size_t... K>(std::index_sequence<K...>) HWY_ATTR {
+    const auto place = [&](size_t k, int64_t i) {
+      return i & (((repeated >> k) & 1U) != 0 ? repeat_length - 1 : -1);
+    };
+    int64_t i = 0;
+    for (; i + lanes <= count; i += lanes) {
+      hn::StoreU(
+          Compute(hn::LoadU(hn::Rebind<Ins, Tag>(), reinterpret_cast<const Ins*>(args[K]) + place(K, i))...),
+          out_tag, out + i);
+    }
+    if (i == count) return;
+    hn::StoreN(Compute(hn::LoadN(hn::Rebind<Ins, Tag>(), reinterpret_cast<const Ins*>(args[K]) + place(K, i),
+                                 count - i)...),
+               out_tag, out + i, count - i);
+  }(std::index_sequence_for<Ins...>());
+}
+
+/// The compiler would widen bytes in two stages, where one instruction does it.
+template <typename To, typename Byte>
+HWY_INLINE hn::Vec<hn::ScalableTag<To>> widen_bytes(hn::Vec<hn::Rebind<Byte, hn::ScalableTag<To>>> x) {
+  const auto wide = hn::PromoteTo(hn::ScalableTag<int32_t>(), x);
+  if constexpr (std::is_same_v<To, float>) {
+    return hn::ConvertTo(hn::ScalableTag<float>(), wide);
+  } else {
+    return wide;
+  }
 }
 
 }  // namespace graphrun::cpu::HWY_NAMESPACE

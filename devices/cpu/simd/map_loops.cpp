@@ -93,32 +93,6 @@ void checked_loop(const std::byte* a, const std::byte* b, const std::byte* c, st
   plain_loop<Apply<F>, T, T, T>(a, b, c, out, count, repeated);
 }
 
-/// Applies `Compute` to whole vectors. The last elements go through the same code as the rest, so that they
-/// get the same bits.
-template <auto Compute, typename Tag, typename Out, typename... Ins>
-HWY_FLATTEN void vector_loop(const std::byte* a, const std::byte* b, const std::byte* /*c*/,
-                             std::byte* result, int64_t count, unsigned repeated) {
-  constexpr int64_t lanes = hn::MaxLanes(Tag());
-  const hn::Rebind<Out, Tag> out_tag;
-  auto* out = reinterpret_cast<Out*>(result);
-  const std::array args = {a, b};
-  [&]<size_t... K>(std::index_sequence<K...>) HWY_ATTR {
-    const auto place = [&](size_t k, int64_t i) {
-      return i & (((repeated >> k) & 1U) != 0 ? repeat_length - 1 : -1);
-    };
-    int64_t i = 0;
-    for (; i + lanes <= count; i += lanes) {
-      hn::StoreU(
-          Compute(hn::LoadU(hn::Rebind<Ins, Tag>(), reinterpret_cast<const Ins*>(args[K]) + place(K, i))...),
-          out_tag, out + i);
-    }
-    if (i == count) return;
-    hn::StoreN(Compute(hn::LoadN(hn::Rebind<Ins, Tag>(), reinterpret_cast<const Ins*>(args[K]) + place(K, i),
-                                 count - i)...),
-               out_tag, out + i, count - i);
-  }(std::index_sequence_for<Ins...>());
-}
-
 template <auto Compute>
 constexpr MapLoop of_floats = vector_loop<Compute, math::Tag, float, float>;
 
@@ -190,7 +164,9 @@ MapLoop function_loop() {
 
 template <typename To, typename From>
 MapLoop cast_loop() {
-  if constexpr (std::is_same_v<To, From> || (is_integer(dtype_of<To>()) && std::is_integral_v<From>)) {
+  if constexpr (std::is_integral_v<From> && sizeof(From) == 1 && (std::is_same_v<To, float> || std::is_same_v<To, int32_t>)) {
+    return vector_loop<widen_bytes<To, Stored<From>>, hn::ScalableTag<To>, To, Stored<From>>;
+  } else if constexpr (std::is_same_v<To, From> || (is_integer(dtype_of<To>()) && std::is_integral_v<From>)) {
     return plain_loop<Convert<Signless<To>, Stored<From>>, Signless<To>, Stored<From>>;
   } else if constexpr ((Half<To> && !std::is_same_v<From, float>) ||
                        (Half<From> && !std::is_same_v<To, float>)) {

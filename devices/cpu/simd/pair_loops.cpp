@@ -16,11 +16,17 @@ namespace {
 
 template <Function First, Function Second>
 struct Pair {
-  template <typename T>
-  static HWY_INLINE float apply(T a, float b, float c) {
-    return scalar::apply<Second>(scalar::apply<First>(static_cast<float>(a), b), c);
+  static HWY_INLINE float apply(float a, float b, float c) {
+    return scalar::apply<Second>(scalar::apply<First>(a, b), c);
   }
 };
+
+using Tag = hn::ScalableTag<float>;
+
+template <typename Byte>
+HWY_INLINE hn::Vec<Tag> dequantize(hn::Vec<hn::Rebind<Byte, Tag>> x, hn::Vec<Tag> zero, hn::Vec<Tag> scale) {
+  return (widen_bytes<float, Byte>(x) - zero) * scale;
+}
 
 /// The arguments numbered `Then` and `Else` are the choices.
 template <Function Test, int Then, int Else>
@@ -45,10 +51,9 @@ MapLoop pair_with(Function second) {
 }
 
 MapLoop find_pair_loop(Function first, Function second, DType argument) {
-  using Dequantize = Pair<Function::sub, Function::mul>;
   if (first == Function::sub && second == Function::mul) {
-    if (argument == DType::int8) return plain_loop<Dequantize, float, int8_t, float, float>;
-    if (argument == DType::uint8) return plain_loop<Dequantize, float, uint8_t, float, float>;
+    if (argument == DType::int8) return vector_loop<dequantize<int8_t>, Tag, float, int8_t, float, float>;
+    if (argument == DType::uint8) return vector_loop<dequantize<uint8_t>, Tag, float, uint8_t, float, float>;
   }
   if (argument != DType::float32) return nullptr;
   return with_function(first, [&]<Function First>() -> MapLoop {

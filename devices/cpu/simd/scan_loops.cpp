@@ -38,22 +38,29 @@ struct Extremes {
   /// `Position` is as narrow as the length allows, so that the comparisons' lanes fit it.
   template <bool Last, typename Position>
   static void across_lines(Plane<const T> x, int64_t* positions, int64_t length, int64_t lines) {
-    std::array<T, most_scanned_lines> best;
-    std::array<Position, most_scanned_lines> found;
-    for (int64_t line = 0; line < lines; ++line) {
-      best[line] = x.data[line];
-      found[line] = 0;
-    }
+    struct Leaders {
+      std::array<T, most_scanned_lines> best;
+      std::array<Position, most_scanned_lines> found;
+    };
+    // Updating one set in place would be compiled to branches and masked stores, which are slow with AVX2.
+    std::array<Leaders, 2> sets;
+    std::copy_n(x.data, lines, sets[0].best.begin());
+    std::fill_n(sets[0].found.begin(), lines, 0);
     for (Position k = 1; k < length; ++k) {
       const T* row = x.at(k, 0).data;
+      const Leaders& old = sets[(k - 1) % 2];
+      Leaders& now = sets[k % 2];
+#pragma GCC ivdep
       for (int64_t line = 0; line < lines; ++line) {
         const T value = row[line];
-        const bool wins = displaces<Last>(value, best[line]);
-        best[line] = wins ? value : best[line];
-        found[line] = wins ? k : found[line];
+        const T best = old.best[line];
+        const Position found = old.found[line];
+        const bool wins = displaces<Last>(value, best);
+        now.best[line] = wins ? value : best;
+        now.found[line] = wins ? k : found;
       }
     }
-    std::copy_n(found.begin(), lines, positions);
+    std::copy_n(sets[(length - 1) % 2].found.begin(), lines, positions);
   }
 
   /// Finds the extreme of a row of at least one vector, and then looks for it.
@@ -71,15 +78,21 @@ struct Extremes {
     }
     [[maybe_unused]] const bool has_nan = !hn::AllFalse(tag, nans);
     const Vector extreme = C == Combiner::max ? hn::MaxOfLanes(tag, extremes) : hn::MinOfLanes(tag, extremes);
-    for (int64_t done = 0;; done += lanes) {
-      const int64_t first =
-          Last ? std::max<int64_t>(length - lanes - done, 0) : std::min(done, length - lanes);
-      const Vector values = hn::LoadU(tag, x + first);
-      auto hits = values == extreme;
-      if constexpr (std::is_floating_point_v<T>) hits = has_nan ? hn::IsNaN(values) : hits;
-      if (hn::AllFalse(tag, hits)) continue;
-      return first + (Last ? hn::FindKnownLastTrue(tag, hits) : hn::FindKnownFirstTrue(tag, hits));
+    const auto place = [&](int64_t done) { return Last ? std::max<int64_t>(length - lanes - done, 0) : std::min(done, length - lanes); };
+    const auto hits = [&](int64_t done) HWY_ATTR {
+      const Vector values = hn::LoadU(tag, x + place(done));
+      if constexpr (std::is_floating_point_v<T>) return has_nan ? hn::IsNaN(values) : values == extreme;
+      return values == extreme;
+    };
+    int64_t done = 0;
+    if (length <= 16 * lanes) {
+      // Looking at all of a short row is faster than one mispredicted branch.
+      int64_t step = lanes;
+      for (int64_t i = 0; i + lanes < length; i += lanes, done += step) step *= int64_t{hn::AllFalse(tag, hits(i))};
+    } else {
+      while (hn::AllFalse(tag, hits(done))) done += lanes;
     }
+    return place(done) + (Last ? hn::FindKnownLastTrue(tag, hits(done)) : hn::FindKnownFirstTrue(tag, hits(done)));
   }
 
   /// Blocks whose lines would leave most of a vector empty are transposed, a few at a time.
