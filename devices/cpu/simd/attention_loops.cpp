@@ -10,6 +10,8 @@
 // These must follow foreach_target.h.
 #include <hwy/highway.h>
 
+#include "devices/cpu/simd/lanes-inl.h"
+
 #include "devices/cpu/simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -79,7 +81,7 @@ HWY_NOINLINE void score_rows(Plane<const float> queries, const CachedRows& given
       const auto four = sums_of(Tag(), sums[row]);
       float* out = scores.data + row * scores.row_stride + first;
       first + widest <= keys.count ? hn::StoreU(four, FourTag(), out)
-                                   : hn::StoreN(four, FourTag(), out, keys.count - first);
+                                   : store_lanes(four, FourTag(), out, keys.count - first);
     }
   }
 }
@@ -120,7 +122,7 @@ HWY_FLATTEN void weigh(float* scores, int64_t rows, int64_t length, float* talli
     const math::Floats factor = math::all(tallies[1] == 0 ? 0 : 1 / tallies[1]);
     for (int64_t at = 0; at < whole; at += step)
       hn::StoreU(hn::LoadU(tag, scores + at) * factor, tag, scores + at);
-    if (rest > 0) hn::StoreN(last * factor, tag, scores + whole, rest);
+    if (rest > 0) store_lanes(last * factor, tag, scores + whole, rest);
   }
 }
 

@@ -10,6 +10,8 @@
 
 #include <hwy/highway.h>
 
+#include "devices/cpu/simd/lanes-inl.h"
+
 #include <array>
 #include <utility>
 
@@ -55,8 +57,8 @@ void plain_loop(const std::byte* a, const std::byte* b, const std::byte* c, std:
 /// Applies `Compute` to whole vectors. The last elements go through the same code as the rest, so that they
 /// get the same bits.
 template <auto Compute, typename Tag, typename Out, typename... Ins>
-HWY_FLATTEN void vector_loop(const std::byte* a, const std::byte* b, const std::byte* c,
-                             std::byte* result, int64_t count, unsigned repeated) {
+HWY_FLATTEN void vector_loop(const std::byte* a, const std::byte* b, const std::byte* c, std::byte* result,
+                             int64_t count, unsigned repeated) {
   constexpr int64_t lanes = hn::MaxLanes(Tag());
   const hn::Rebind<Out, Tag> out_tag;
   auto* out = reinterpret_cast<Out*>(result);
@@ -72,9 +74,9 @@ HWY_FLATTEN void vector_loop(const std::byte* a, const std::byte* b, const std::
           out_tag, out + i);
     }
     if (i == count) return;
-    hn::StoreN(Compute(hn::LoadN(hn::Rebind<Ins, Tag>(), reinterpret_cast<const Ins*>(args[K]) + place(K, i),
-                                 count - i)...),
-               out_tag, out + i, count - i);
+    store_lanes(Compute(hn::LoadN(hn::Rebind<Ins, Tag>(), reinterpret_cast<const Ins*>(args[K]) + place(K, i),
+                                  count - i)...),
+                out_tag, out + i, count - i);
   }(std::index_sequence_for<Ins...>());
 }
 

@@ -10,6 +10,8 @@
 
 #include <hwy/highway.h>
 
+#include "devices/cpu/simd/lanes-inl.h"
+
 #include "devices/cpu/simd/product_loops.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -31,7 +33,7 @@ inline constexpr int64_t lanes = hn::MaxLanes(Tag());
 #endif
 GRAPHRUN_RAGGED Floats load_first(const float* from, int64_t count) { return hn::LoadN(Tag(), from, count); }
 GRAPHRUN_RAGGED void store_first(Floats values, float* to, int64_t count) {
-  hn::StoreN(values, Tag(), to, count);
+  store_lanes(values, Tag(), to, count);
 }
 #undef GRAPHRUN_RAGGED
 

@@ -164,7 +164,8 @@ MapLoop function_loop() {
 
 template <typename To, typename From>
 MapLoop cast_loop() {
-  if constexpr (std::is_integral_v<From> && sizeof(From) == 1 && (std::is_same_v<To, float> || std::is_same_v<To, int32_t>)) {
+  if constexpr (std::is_integral_v<From> && sizeof(From) == 1 &&
+                (std::is_same_v<To, float> || std::is_same_v<To, int32_t>)) {
     return vector_loop<widen_bytes<To, Stored<From>>, hn::ScalableTag<To>, To, Stored<From>>;
   } else if constexpr (std::is_same_v<To, From> || (is_integer(dtype_of<To>()) && std::is_integral_v<From>)) {
     return plain_loop<Convert<Signless<To>, Stored<From>>, Signless<To>, Stored<From>>;

@@ -11,6 +11,8 @@
 // These must follow foreach_target.h.
 #include <hwy/highway.h>
 
+#include "devices/cpu/simd/lanes-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace graphrun::cpu::HWY_NAMESPACE {
 namespace {
@@ -38,7 +40,7 @@ struct Lanes {
 
   template <typename Tag>
   HWY_INLINE void store(hn::Vec<Tag> values, Tag tag, hn::TFromD<Tag>* to) const {
-    Whole ? hn::StoreU(values, tag, to) : hn::StoreN(values, tag, to, count);
+    Whole ? hn::StoreU(values, tag, to) : store_lanes(values, tag, to, count);
   }
 };
 

@@ -37,7 +37,7 @@ struct Rows {
       return Whole ? hn::LoadU(Tag(), row + start) : hn::LoadN(Tag(), row + start, count);
     }
     HWY_INLINE void store(Vector values, T* row) const {
-      Whole ? hn::StoreU(values, Tag(), row + start) : hn::StoreN(values, Tag(), row + start, count);
+      Whole ? hn::StoreU(values, Tag(), row + start) : store_lanes(values, Tag(), row + start, count);
     }
     HWY_INLINE Vector padded(Vector values, Vector padding) const {
       return Whole ? values : hn::IfThenElse(hn::FirstN(Tag(), count), values, padding);

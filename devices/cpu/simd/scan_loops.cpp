@@ -78,7 +78,9 @@ struct Extremes {
     }
     [[maybe_unused]] const bool has_nan = !hn::AllFalse(tag, nans);
     const Vector extreme = C == Combiner::max ? hn::MaxOfLanes(tag, extremes) : hn::MinOfLanes(tag, extremes);
-    const auto place = [&](int64_t done) { return Last ? std::max<int64_t>(length - lanes - done, 0) : std::min(done, length - lanes); };
+    const auto place = [&](int64_t done) {
+      return Last ? std::max<int64_t>(length - lanes - done, 0) : std::min(done, length - lanes);
+    };
     const auto hits = [&](int64_t done) HWY_ATTR {
       const Vector values = hn::LoadU(tag, x + place(done));
       if constexpr (std::is_floating_point_v<T>) return has_nan ? hn::IsNaN(values) : values == extreme;
@@ -88,11 +90,13 @@ struct Extremes {
     if (length <= 16 * lanes) {
       // Looking at all of a short row is faster than one mispredicted branch.
       int64_t step = lanes;
-      for (int64_t i = 0; i + lanes < length; i += lanes, done += step) step *= int64_t{hn::AllFalse(tag, hits(i))};
+      for (int64_t i = 0; i + lanes < length; i += lanes, done += step)
+        step *= int64_t{hn::AllFalse(tag, hits(i))};
     } else {
       while (hn::AllFalse(tag, hits(done))) done += lanes;
     }
-    return place(done) + (Last ? hn::FindKnownLastTrue(tag, hits(done)) : hn::FindKnownFirstTrue(tag, hits(done)));
+    return place(done) +
+           (Last ? hn::FindKnownLastTrue(tag, hits(done)) : hn::FindKnownFirstTrue(tag, hits(done)));
   }
 
   /// Blocks whose lines would leave most of a vector empty are transposed, a few at a time.
