@@ -96,7 +96,10 @@ class Process:
 
     def ask(self) -> Document:
         self.child.send_signal(signal.SIGCONT)
-        os.write(self.input.fileno(), b"\n")
+        try:
+            os.write(self.input.fileno(), b"\n")
+        except BrokenPipeError:
+            raise self.failure() from None
         return self.answer()
 
 
