@@ -29,19 +29,19 @@ template <Floats (*Compute)(Floats)>
 HWY_FLATTEN void unary(const Target& target, int64_t rows, int64_t columns) {
   if (target.row_stride == columns) columns *= std::exchange(rows, 1);
   const int64_t stride = target.row_stride;
-  for (float* row = target.data; rows > 0; --rows, row += stride) {
-    float* out = row;
-    // Two vectors at a time keep more of the processor busy.
-    for (; out + 2 * sums::lanes <= row + columns; out += 2 * sums::lanes) {
-      const Floats first = Compute(Part{}.load(out));
-      const Floats second = Compute(Part{}.load(out + sums::lanes));
-      Part{}.store(first, out);
-      Part{}.store(second, out + sums::lanes);
-    }
-    for (; out < row + columns; out += sums::lanes) {
-      const Part part{row + columns - out};
-      part.store(Compute(part.load(out)), out);
-    }
+  const int64_t whole = columns / sums::lanes;
+  // One loop covers all the rows, or the function's constants would be set up for each.
+  float* out = target.data;
+  for (int64_t left = rows * whole, in_row = whole; left > 0; --left, out += sums::lanes) {
+    Part{}.store(Compute(Part{}.load(out)), out);
+    if (--in_row > 0) continue;
+    in_row = whole;
+    if (left > 1) out += stride - (whole * sums::lanes);
+  }
+  const Part rest{columns % sums::lanes};
+  for (int64_t row = 0; rest.count > 0 && row < rows; ++row) {
+    out = target.at(row, columns - rest.count).data;
+    rest.store(Compute(rest.load(out)), out);
   }
 }
 

@@ -22,6 +22,10 @@ using sums::Tag;
 constexpr int64_t most_vectors = lanes == 16 ? 4 : 2;
 constexpr int64_t tallest(int64_t vectors) { return vectors == most_vectors ? 6 : 8; }
 
+/// The narrower tiles are too small to pay for setting up an activation, which then waits for the whole
+/// block.
+constexpr bool finishes_by_tile = lanes == 16;
+
 constexpr int64_t line = 64 / sizeof(float);
 
 /// A panel is prefetched from the second-level cache to the first this many elements ahead of its use.
@@ -154,7 +158,7 @@ void multiply_rows(const Block& block, Panel& panel, int64_t row, int64_t end, i
   }
   for (; row < end; row += Rows) {
     multiply_tile<Rows, Vectors>(block, panel, row);
-    if (block.finishes) finish_rest(panel.out.at(row, 0), Rows, panel.columns);
+    if (finishes_by_tile && block.finishes) finish_rest(panel.out.at(row, 0), Rows, panel.columns);
   }
 }
 
@@ -186,7 +190,6 @@ template <int64_t Rows>
 void multiply_panels(const Block& block, Panel& panel) {
   if (panel.b_stride == 0) panel.b_stride = most_vectors * lanes;
   multiply_tile<Rows, enough_sums / Rows>(block, panel, 0);
-  if (block.finishes) finish_rest(panel.out, Rows, panel.columns);
 }
 
 /// Writes the result a row at a time. The block must have all the terms, in one stretch, and whole panels.
@@ -249,6 +252,7 @@ void multiply_block(const Block& block) {
     }
     column += panel.columns;
   }
+  if (!finishes_by_tile && block.finishes) finish_rest(block.out, rows, block.columns);
 }
 
 /// Prefetches the rows itself, since the hardware does not foresee reads that are pages apart.
