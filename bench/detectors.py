@@ -108,6 +108,8 @@ class Yolo(nn.Module):
         boxes, scores, labels = boxes[likely], scores[likely], labels[likely]
         # Boxes of different classes are moved apart, so that they never suppress each other.
         kept = torchvision.ops.nms(boxes + 1024 * labels[:, None], scores, 0.45)[:300]
+        # In order of score, two boxes that nearly tie would change places with an engine's rounding.
+        kept = kept.sort().values
         return boxes[kept], labels[kept], scores[kept]
 
 
