@@ -83,9 +83,9 @@ Term concatenate(const Call& call) {
   if (count % 3 != 2)
     refuse("it takes Y_scale, Y_zero_point and three inputs for each tensor, not {} in all", count);
   OptionalTerms parts;
-  for (size_t position = 2; position < count; position += 3) parts.emplace_back(real_input(call, position));
-  return quantized_result(call, result_of("Concat", parts, attributes_from(call, {"axis"})), 0,
-                          call.main_type());
+  for (size_t position = 2; position < count; position += 3)
+    parts.emplace_back(quantized_result(call, real_input(call, position), 0, call.main_type()));
+  return result_of("Concat", parts, attributes_from(call, {"axis"}));
 }
 
 /// Without y_scale and y_zero_point, the result is float32.
