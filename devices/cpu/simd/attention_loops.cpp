@@ -11,7 +11,6 @@
 #include <hwy/highway.h>
 
 #include "devices/cpu/simd/lanes-inl.h"
-
 #include "devices/cpu/simd/math-inl.h"
 
 HWY_BEFORE_NAMESPACE();

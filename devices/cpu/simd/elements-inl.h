@@ -10,17 +10,14 @@
 
 #include <hwy/highway.h>
 
-#include "devices/cpu/simd/lanes-inl.h"
-
 #include <array>
 #include <utility>
 
+#include "devices/cpu/simd/lanes-inl.h"
 #include "devices/cpu/simd/loops.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graphrun::cpu::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 template <typename T>
 struct Argument {

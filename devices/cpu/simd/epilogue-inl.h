@@ -11,13 +11,10 @@
 #include <hwy/highway.h>
 
 #include "devices/cpu/simd/lanes-inl.h"
-
 #include "devices/cpu/simd/product_loops.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace graphrun::cpu::HWY_NAMESPACE {
-
-namespace hn = hwy::HWY_NAMESPACE;
 
 namespace sums {
 

@@ -94,7 +94,11 @@ HWY_INLINE Floats exp_from_parts(Power power, Floats rest) {
       _mm512_maskz_scalef_ps(hn::Not(power.n < all(-150)).raw, exp_near_zero(rest, 1).raw, power.n.raw)};
 }
 
-HWY_INLINE Floats exp_of_negative(Floats x) { return exp_from_parts(Power(x), Power(x).rest_of(x)); }
+HWY_INLINE Floats exp_of_negative(Floats x) {
+  const Power power(x);
+  return exp_from_parts(power, power.rest_of(x));
+}
+
 HWY_INLINE Floats exp(Floats x) { return exp_of_negative(at_most(x, 89)); }
 #else
 /// 2^n may be denormal, so it is taken 2^33 times too large, which makes n + bias its exponent's bits.
@@ -105,7 +109,8 @@ HWY_INLINE Floats exp_from_parts(Power power, Floats rest) {
 
 HWY_INLINE Floats exp_of_negative(Floats x) {
   x = at_least(x, vanishing);
-  return exp_from_parts(Power(x), Power(x).rest_of(x));
+  const Power power(x);
+  return exp_from_parts(power, power.rest_of(x));
 }
 
 /// A positive power may not fit in the exponent's bits, so a part of it is applied last.

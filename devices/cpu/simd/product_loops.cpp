@@ -234,16 +234,16 @@ void multiply_block(const Block& block) {
   const int64_t widest =
       lanes < 16 && rows <= 2 ? (rows == 1 ? enough_sums : enough_sums / 2) * lanes : width;
   const int64_t b_step = block.b_stride == 0 ? block.depth : 1;
-  const float* ahead = block.ahead.count > 0 ? block.ahead.data : block.b;
   for (int64_t column = 0; column < block.columns;) {
     const int64_t left = block.columns - column;
-    Panel panel{.b = block.b + column * b_step,
-                .b_stride = block.b_stride,
-                .next_b = width * b_step,
-                .out = block.out.at(0, column),
-                .columns = left >= widest ? widest : std::min(width, left),
-                .ahead = reinterpret_cast<const char*>(
-                    block.ahead.count > 0 ? ahead + block.ahead.count * column / block.columns : ahead)};
+    Panel panel{
+        .b = block.b + column * b_step,
+        .b_stride = block.b_stride,
+        .next_b = width * b_step,
+        .out = block.out.at(0, column),
+        .columns = left >= widest ? widest : std::min(width, left),
+        .ahead = reinterpret_cast<const char*>(
+            block.ahead.count > 0 ? block.ahead.data + block.ahead.count * column / block.columns : block.b)};
     if (block.finishes) panel.finisher = sums::Finisher(panel.out);
     if (lanes == 16 || panel.columns <= width) {
       multiply_panel(block, panel);

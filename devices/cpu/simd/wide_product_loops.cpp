@@ -9,6 +9,8 @@
 // This must follow foreach_target.h.
 #include <hwy/highway.h>
 
+#include "devices/cpu/simd/lanes-inl.h"
+
 HWY_BEFORE_NAMESPACE();
 namespace graphrun::cpu::HWY_NAMESPACE {
 namespace {
@@ -70,7 +72,7 @@ struct WideProduct {
   }
 
   static HWY_NOINLINE void write_first(hn::Vec<Tag> sum, bool continues, T* out, int64_t count) {
-    hn::StoreN(continues ? sum + hn::LoadN(Tag(), out, count) : sum, Tag(), out, count);
+    store_lanes(continues ? sum + hn::LoadN(Tag(), out, count) : sum, Tag(), out, count);
   }
 
   /// Multiplies the rows from `row` on, for as long as whole tiles remain. Returns the first row that is
